@@ -1,0 +1,68 @@
+"""Every error that Tickwork raises at its users."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class TickworkError(Exception):
+    """The base of all of Tickwork's errors."""
+
+
+class DefinitionError(TickworkError, ValueError):
+    """A name, option or argument can't be used."""
+
+
+class ScheduleError(DefinitionError):
+    """A schedule or time zone can't be read, or could be read in two ways."""
+
+
+class JobNotFound(TickworkError, LookupError):
+    """No job has that name."""
+
+
+class RunNotFound(TickworkError, LookupError):
+    """No run has that id."""
+
+
+class StateError(TickworkError):
+    """The job or run is in a state that doesn't allow the action."""
+
+
+class WaitTimeout(TickworkError, TimeoutError):
+    """The run hadn't finished when the time to wait ran out."""
+
+
+class LockBusy(TickworkError):
+    """Someone else has the lock."""
+
+
+class LockLost(TickworkError):
+    """The lock is no longer held by the caller."""
+
+
+class CommandFailed(TickworkError):
+    """A shell command exited with a status other than zero."""
+
+
+class AwsError(TickworkError):
+    """AWS refused a request, or couldn't be reached."""
+
+
+class NotDeployed(AwsError):
+    """The table or a queue doesn't exist, or `tickwork local` isn't running."""
+
+
+class NewerFormat(TickworkError):
+    """A later release of Tickwork stored the item, so this one leaves it alone."""
+
+
+class BulkError(TickworkError):
+    """A bulk call stopped partway. Making the same call again finishes it.
+
+    `stored` has the jobs or runs known to be stored, and `remaining` the positions of the other inputs.
+    """
+
+    def __init__(self, message: str, stored: Sequence[Any] = (), remaining: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.stored = list(stored)
+        self.remaining = list(remaining)
