@@ -1,0 +1,16 @@
+"""The `tickwork` command. Its libraries come with the `local` extra, so nothing is imported until it runs."""
+
+import sys
+
+from tickwork.cli.extra import missing_extra
+
+
+def main() -> None:
+    try:
+        from tickwork.cli.group import tickwork
+
+        tickwork(prog_name="tickwork")
+    except ModuleNotFoundError as error:
+        if (advice := missing_extra(error)) is None:
+            raise
+        sys.exit(f"Error: {advice}")

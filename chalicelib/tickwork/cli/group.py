@@ -1,0 +1,115 @@
+"""The group of verbs. Each is imported when it is used, and a user's mistake ends as one line."""
+
+import difflib
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from tickwork.cli.project import group_options
+from tickwork.errors import TickworkError
+
+# Section of the help -> verb -> its module and its line. The lines are here so that --help imports no verb.
+SECTIONS = {
+    "Develop": {
+        "init": ("init", "Start a project, or add Tickwork to a Chalice app."),
+        "local": ("local", "Run the whole system on this machine, without AWS."),
+        "explain": ("explain", "Say a schedule in English, with its next instants."),
+        "check": ("check", "Validate the jobs and the Chalice wiring."),
+        "upgrade": ("init", "Bring the project's copy of Tickwork up to date."),
+    },
+    "Deploy": {
+        "diff": ("deploy", "Show what a deploy would change."),
+        "deploy": ("deploy", "Deploy the table, queues, alarms and functions."),
+        "destroy": ("destroy", "Delete a stage, keeping its table unless told."),
+        "worker": ("worker", "Work a queue from this machine."),
+    },
+    "Look": {
+        "status": ("status", "Say whether the scheduler is healthy."),
+        "jobs": ("look", "List jobs."),
+        "job": ("look", "Show a job, and why it isn't running."),
+        "runs": ("look", "List runs, newest first."),
+        "run": ("look", "Show a run and its attempts."),
+        "logs": ("logs", "Show a run's log."),
+        "locks": ("look", "List held locks."),
+        "ui": ("ui", "Serve the dashboard on this machine."),
+    },
+    "Act": {
+        "trigger": ("act", "Run a job now."),
+        "enqueue": ("act", "Run a task in the background."),
+        "backfill": ("act", "Run a job's past occurrences."),
+        "cancel": ("act", "Cancel a queued or running run."),
+        "retry": ("act", "Run a finished run again."),
+        "add": ("act", "Add or update a run-time job."),
+        "remove": ("act", "Remove a run-time job."),
+        "pause": ("act", "Stop a job's new occurrences."),
+        "resume": ("act", "Let a paused job go on."),
+        "halt": ("act", "Start nothing new, and lose nothing."),
+        "unhalt": ("act", "End a halt."),
+        "unlock": ("act", "Release a lock by force."),
+    },
+}
+VERBS = {verb: entry for section in SECTIONS.values() for verb, entry in section.items()}
+
+
+class Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in VERBS:
+            if ctx.resilient_parsing:
+                return None
+            close = " or ".join(map(repr, difflib.get_close_matches(cmd_name, VERBS, n=2)))
+            ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {close}?" if close else ""))
+        module = importlib.import_module(f"tickwork.cli.{VERBS[cmd_name][0]}")
+        commands = (value for value in vars(module).values() if isinstance(value, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, VERBS))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(verb.ljust(width), line) for verb, (_, line) in section.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        verbs = [CompletionItem(verb, help=line) for verb, (_, line) in VERBS.items() if verb.startswith(incomplete)]
+        return verbs + click.Command.shell_complete(self, ctx, incomplete)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            cause = _cause(error)
+            if cause is None or os.environ.get("TICKWORK_TRACEBACK"):
+                raise
+            raise click.ClickException(cause) from error
+
+
+def _cause(error: Exception) -> str | None:
+    """The line to print for an error that the user can put right; None for a bug, which keeps its traceback."""
+    if isinstance(error, TickworkError):
+        return str(error)
+    if botocore := sys.modules.get("botocore.exceptions"):
+        if isinstance(error, botocore.NoCredentialsError):
+            return "There are no AWS credentials. Set AWS_PROFILE, or run `aws configure`."
+        if isinstance(error, botocore.NoRegionError):
+            return "No AWS region is chosen. Set AWS_DEFAULT_REGION, or run `aws configure`."
+        if isinstance(error, botocore.BotoCoreError | botocore.ClientError):
+            return " ".join(str(error).split())
+    return None
+
+
+@click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tickwork", message="tickwork %(version)s")
+@group_options
+def tickwork() -> None:
+    """Scheduled jobs and background tasks on AWS Lambda.
+
+    \b
+    To complete commands with Tab (also zsh_source and fish_source):
+      eval "$(_TICKWORK_COMPLETE=bash_source tickwork)"
+    """

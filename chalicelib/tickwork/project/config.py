@@ -1,0 +1,172 @@
+"""Reading a project: .chalice/config.json for a stage, and app.py as that stage would import it."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from chalice.app import BaseEventSourceConfig, Chalice, ScheduledEventConfig, SQSEventConfig
+from chalice.config import Config
+
+from tickwork.errors import TickworkError
+from tickwork.scaffold.packaged import read_json
+
+if TYPE_CHECKING:
+    from tickwork.scheduler import Scheduler
+
+CONFIG_PATH = Path(".chalice/config.json")
+LOCAL_STAGE = "local"
+
+
+class ProjectError(TickworkError):
+    """The project's files are missing, broken or at odds with each other."""
+
+
+@dataclass(frozen=True)
+class Handler:
+    """One of Tickwork's Lambda functions: the dispatcher, or the worker of `queue`."""
+
+    source: BaseEventSourceConfig
+    config: Config
+    queue: str | None
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def role(self) -> str:
+        return "dispatcher" if self.queue is None else "worker"
+
+    @property
+    def function_name(self) -> str:
+        return f"{self.config.app_name}-{self.config.chalice_stage}-{self.name}"
+
+    @property
+    def log_group(self) -> str:
+        return f"/aws/lambda/{self.function_name}"
+
+    @property
+    def timeout(self) -> int:
+        return self.config.lambda_timeout or 60
+
+
+@dataclass(frozen=True)
+class Project:
+    """A folder with app.py and .chalice/config.json. A process can import one project, for one stage."""
+
+    root: Path
+
+    @classmethod
+    def find(cls, start: Path) -> Project:
+        """The project in `start`, or in the nearest folder above it."""
+        start = start.resolve()
+        for folder in (start, *start.parents):
+            if (folder / CONFIG_PATH).is_file():
+                return cls(folder)
+        raise ProjectError(
+            f"There is no {CONFIG_PATH} in {start} or above it. "
+            "Pass --project-dir, or start a project with `tickwork init DIR`."
+        )
+
+    @property
+    def stages(self) -> list[str]:
+        return list(read_json(self.root / CONFIG_PATH).get("stages", {}))
+
+    def config(self, stage: str) -> Config:
+        """Chalice's view of a stage. `local` borrows the settings of dev, or else of the first stage."""
+        stages = self.stages
+        if stage == LOCAL_STAGE:
+            stage = "dev" if "dev" in stages or not stages else stages[0]
+        elif stage not in stages:
+            raise ProjectError(f"{CONFIG_PATH} has no stage {stage!r}. It has: {', '.join(stages) or 'none'}.")
+        return Config(
+            chalice_stage=stage,
+            config_from_disk=read_json(self.root / CONFIG_PATH),
+            default_params={"project_dir": str(self.root), "autogen_policy": True},
+        )
+
+    def options(self, stage: str) -> dict[str, Any]:
+        """The "tickwork" object of config.json, with the stage's own on top."""
+        config = self.config(stage)
+        on_disk = config.config_from_disk
+        return {**on_disk.get("tickwork", {}), **on_disk["stages"][config.chalice_stage].get("tickwork", {})}
+
+    def environment(self, stage: str) -> dict[str, str]:
+        """The variables that app.py is imported with."""
+        variables = self.config(stage).environment_variables
+        for name, value in variables.items():
+            if not isinstance(value, str):
+                raise ProjectError(f'{CONFIG_PATH}: the variable {name} must be a string, as in "{value}".')
+        return {**variables, "TICKWORK_STAGE": stage, "TICKWORK_PROJECT": str(self.root)}
+
+    def load_app(self, stage: str) -> ModuleType:
+        """Import app.py as `chalice deploy` does, with the stage's environment."""
+        os.environ.update(self.environment(stage))
+        if str(self.root) not in sys.path:
+            sys.path.insert(0, str(self.root))
+            sys.path.append(str(self.root / "vendor"))
+        try:
+            return importlib.import_module("app")
+        except Exception as error:
+            raise ProjectError(f"{self._place_of(error)}: {type(error).__name__}: {error}") from error
+
+    def scheduler(self, stage: str) -> Scheduler:
+        from tickwork.scheduler import Scheduler
+
+        for value in vars(self.load_app(stage)).values():
+            if isinstance(value, Scheduler):
+                return value
+        raise ProjectError("app.py doesn't import a Scheduler. `tickwork init .` prints the lines to add.")
+
+    def handlers(self, stage: str) -> list[Handler]:
+        """The dispatcher and the workers, among whatever other functions the app has."""
+        module, config = self.load_app(stage), self.config(stage)
+        app = getattr(module, "app", None)
+        if not isinstance(app, Chalice):
+            raise ProjectError("app.py has no Chalice object named app.")
+        prefix = self.scheduler(stage).queue_name().removesuffix("default")
+        handlers = []
+        for source in app.event_sources:
+            scoped = config.scope(config.chalice_stage, source.name)
+            if isinstance(source, ScheduledEventConfig) and _is_dispatcher(module, source):
+                handlers.append(Handler(source, scoped, None))
+            elif isinstance(source, SQSEventConfig) and source.queue and source.queue.startswith(prefix):
+                handlers.append(Handler(source, scoped, source.queue.removeprefix(prefix)))
+        return handlers
+
+    def function_names(self, stage: str) -> list[str]:
+        """The deployed names of the dispatcher and the workers."""
+        return [handler.function_name for handler in self.handlers(stage)]
+
+    def queues(self, stage: str) -> set[str]:
+        """Every queue that a task, a handler or config.json names."""
+        handled = {handler.queue for handler in self.handlers(stage) if handler.queue}
+        return {"default", *self.scheduler(stage).registry.queues, *handled, *self.external_queues(stage)}
+
+    def external_queues(self, stage: str) -> list[str]:
+        """The queues that `tickwork worker` serves, and so need no handler."""
+        return list(self.options(stage).get("external_queues", []))
+
+    def _place_of(self, error: Exception) -> str:
+        """The last line of the user's own code on the way to an error."""
+        place = "app.py"
+        for frame in traceback.extract_tb(error.__traceback__):
+            path = Path(frame.filename)
+            ours = path.is_relative_to(Path(__file__).parents[1])
+            if not ours and (path == self.root / "app.py" or path.is_relative_to(self.root / "chalicelib")):
+                place = f"{path.relative_to(self.root)}, line {frame.lineno}"
+        return place
+
+
+def _is_dispatcher(module: ModuleType, source: ScheduledEventConfig) -> bool:
+    """It is named so, or calls `dispatch`: an app may have schedules of its own."""
+    handler = getattr(module, source.handler_string.rpartition(".")[2], None)
+    code = getattr(getattr(handler, "func", None), "__code__", None)
+    return source.name == "dispatcher" or (code is not None and "dispatch" in code.co_names)
