@@ -1,0 +1,176 @@
+"""A whole cron expression, read in a named dialect, or as bare text where the dialects agree."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tickwork.errors import ScheduleError
+from tickwork.schedules import fields
+from tickwork.schedules.cron import Cron, Days
+from tickwork.schedules.english import describe_days
+from tickwork.schedules.fields import Field, read_month_days, read_numbers, read_week_days
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    field_counts: tuple[int, ...]
+    weekday: Field
+    long_steps: bool = False
+
+
+BARE = Dialect("cron", (5, 6, 7), fields.WEEKDAY)
+UNIX = Dialect("unix cron", (5,), fields.WEEKDAY, long_steps=True)
+SPRING = Dialect("Spring", (6,), fields.SPRING_WEEKDAY, long_steps=True)
+CRONEXPR = Dialect("cronexpr", (5, 6, 7), fields.GO_WEEKDAY)
+QUARTZ = Dialect("Quartz", (6, 7), fields.QUARTZ_WEEKDAY)
+AWS = Dialect("cron()", (6, 7), fields.QUARTZ_WEEKDAY)
+PREFIXES = {"unix": UNIX, "spring": SPRING, "quartz": QUARTZ, "cronexpr": CRONEXPR}
+
+
+class _Columns(NamedTuple):
+    second: str
+    minute: str
+    hour: str
+    day: str
+    month: str
+    weekday: str
+    year: str
+
+    @property
+    def both_days_set(self) -> bool:
+        return self.day not in ("*", "?") and self.weekday not in ("*", "?")
+
+    @property
+    def a_day_starts_with_star(self) -> bool:
+        return self.day.startswith("*") or self.weekday.startswith("*")
+
+
+def read_cron(text: str, dialect: Dialect) -> Cron:
+    words = text.upper().split()
+    columns = _respell(_lay_out(words, dialect), dialect)
+    cron = _read_columns(columns, dialect)
+    if dialect is BARE:
+        _refuse_two_readings(columns, words, cron.days)
+    elif dialect in (QUARTZ, AWS):
+        _refuse_as_quartz_does(columns, dialect)
+    return cron
+
+
+def _lay_out(words: list[str], dialect: Dialect) -> _Columns:
+    if len(words) not in dialect.field_counts:
+        raise ScheduleError(
+            f"has {len(words)} field{'s' * (len(words) != 1)}, and {dialect.name} takes "
+            f"{' or '.join(map(str, dialect.field_counts))}. Five are minute, hour, day of month, month and weekday; "
+            "seconds go before them and a year after."
+        )
+    if len(words) == 5 or _is_six_with_year(words, dialect):
+        words = ["0", *words]
+    return _Columns(*[*words, "*"][:7])
+
+
+def _is_six_with_year(words: list[str], dialect: Dialect) -> bool:
+    if len(words) == 6 and dialect is BARE:
+        return bool(re.search(r"[0-9]{4}", words[5])) or "?" in (words[2], words[4])
+    return len(words) == 6 and dialect in (CRONEXPR, AWS)
+
+
+def _respell(columns: _Columns, dialect: Dialect) -> _Columns:
+    """Put a dialect's private spellings into the common ones."""
+    if dialect is CRONEXPR:
+        return _Columns(*("*" if {"*", "?"} & set(text.split(",")) else text for text in columns))
+    if dialect is QUARTZ:
+        columns = _Columns(*(f"*{text}" if text.startswith("/") else text for text in columns))
+    if columns.weekday == "L" and (dialect in (QUARTZ, AWS) or (dialect is BARE and columns.day == "?")):
+        return columns._replace(weekday="SAT")
+    if dialect is SPRING:
+        # Spring's SUN is 7, so a step from it has nowhere to go.
+        return columns._replace(weekday=re.sub(r"(?<![^,])SUN(DAY)?/", "7/", columns.weekday))
+    return columns
+
+
+def _read_columns(columns: _Columns, dialect: Dialect) -> Cron:
+    def lenient(field: Field) -> Field:
+        return replace(field, long_steps=True) if dialect.long_steps else field
+
+    seconds = read_numbers(columns.second, lenient(fields.SECOND))
+    minutes = read_numbers(columns.minute, lenient(fields.MINUTE))
+    hours = read_numbers(columns.hour, lenient(fields.HOUR))
+    of_month = () if columns.day in ("*", "?") else read_month_days(columns.day, lenient(fields.DAY))
+    months = read_numbers(columns.month, lenient(fields.MONTH))
+    of_week = () if columns.weekday in ("*", "?") else read_week_days(columns.weekday, lenient(dialect.weekday))
+    years = () if columns.year == "*" else read_numbers(columns.year, fields.YEAR)
+
+    needs_both = dialect is SPRING or (dialect is UNIX and columns.a_day_starts_with_star)
+    days = Days(of_month, of_week, either=columns.both_days_set and not needs_both)
+    if dialect is AWS:
+        gap, fold = "skip", "first"
+    elif any(text.startswith("*") for text in columns[:3]):
+        gap, fold = "skip", "both"
+    else:
+        gap, fold = "run", "first"
+    return Cron(seconds, minutes, hours, days, months, years, gap, fold)
+
+
+def _refuse_as_quartz_does(columns: _Columns, dialect: Dialect) -> None:
+    if columns.both_days_set:
+        raise ScheduleError(f"sets both day fields, which {dialect.name} doesn't allow. Write ? in one of them.")
+    if dialect is AWS and (columns.day == "?") == (columns.weekday == "?"):
+        raise ScheduleError("needs ? in exactly one of its two day fields, as AWS requires: cron(0 9 ? * MON *).")
+    if dialect is AWS and "#" in columns.weekday and "," in columns.weekday:
+        raise ScheduleError("has # in a list, which AWS doesn't allow. Drop cron( ) and write the days' names.")
+
+
+def _refuse_two_readings(columns: _Columns, words: list[str], days: Days) -> None:
+    six_with_year = _is_six_with_year(words, BARE)
+    six_with_seconds = len(words) == 6 and not six_with_year
+    if len(words) == 6 and words[5].startswith("*/"):
+        raise ScheduleError(
+            f"ends in {words[5]!r}, a step over weekdays in Spring (from Monday) and Quartz (from Sunday), and over "
+            "years in cronexpr. List the days or years, or start with 'spring:', 'quartz:' or 'cronexpr:'."
+        )
+    if columns.day == "?" and re.search(r"(?<![^,-])0*[1-9]", columns.weekday):
+        raise _two_numberings(columns.weekday, len(words), six_with_year)
+    if columns.both_days_set and (six_with_seconds or columns.a_day_starts_with_star):
+        either, both = (describe_days(replace(days, either=either)) for either in (True, False))
+        if six_with_seconds:
+            system, fix = (
+                "Spring",
+                "Start with 'spring:' for the first; for the second, put 'cronexpr:' before and ' *' after.",
+            )
+        elif len(words) == 5:
+            system, fix = "unix cron", "Start with 'unix:' or 'cronexpr:'."
+        else:
+            system, fix = "unix cron", "Use six fields after 'spring:' for the first, or start with 'cronexpr:'."
+        raise ScheduleError(f"sets both day fields: it runs {both} in {system}, but {either} in Go. {fix}")
+    if days.of_week and any(_steps_onto_seven(item) for item in columns.weekday.split(",")):
+        raise ScheduleError(
+            f"has the weekdays {columns.weekday!r}, whose step reaches Sunday (7) in Spring and stops at Saturday "
+            "in Go. List the days, such as MON,WED,FRI."
+        )
+
+
+def _steps_onto_seven(item: str) -> bool:
+    if "/" not in item or "-" in item:
+        return False
+    numbers = read_numbers(item, fields.WEEKDAY)
+    return 7 in numbers and 0 not in numbers
+
+
+def _two_numberings(weekday: str, count: int, six_with_year: bool) -> ScheduleError:
+    if count == 6 and not six_with_year:
+        systems, fix = ("Spring", "Quartz"), "start with 'spring:' or 'quartz:'"
+    elif count == 5:
+        systems, fix = ("Go", "Quartz"), "start with 'unix:' to count Sunday as 0"
+    else:
+        systems, fix = ("cronexpr", "AWS and Quartz"), "start with 'cronexpr:' or put it inside cron( )"
+    from_zero = read_week_days(weekday, fields.WEEKDAY)
+    try:
+        from_one = read_week_days(weekday, fields.QUARTZ_WEEKDAY)
+    except ScheduleError:
+        from_one = ()
+    first, second = (describe_days(Days((), days)).removeprefix("on ") for days in (from_zero, from_one))
+    names = " or ".join(fields.WEEKDAY_NAMES[days[0].number][:3].upper() for days in (from_one, from_zero) if days)
+    write = f"the day's name ({names})" if len(from_zero) == 1 else "the days' names"
+    second = second if from_one else "a mistake"
+    return ScheduleError(f"is {first} in {systems[0]} and {second} in {systems[1]}. Write {write}, or {fix}.")

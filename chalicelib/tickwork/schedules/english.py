@@ -1,0 +1,183 @@
+"""Rules in English. The words come from the values that were read, never from the text."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from itertools import groupby, pairwise, product
+
+from tickwork.durations import split_duration
+from tickwork.schedules.clock import Clock
+from tickwork.schedules.cron import Cron, Days
+from tickwork.schedules.fields import LAST, MONTH_NAMES, WEEKDAY_NAMES, MonthDay, WeekDay
+from tickwork.schedules.intervals import Interval
+
+_UNITS = {"d": "day", "h": "hour", "m": "minute", "s": "second", "ms": "millisecond", "us": "microsecond"}
+_NTH = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", LAST: "last"}
+_MOST_TIMES_LISTED = 6
+
+
+def describe_rule(rule: Cron | Interval, clock: Clock) -> str:
+    words = _cron(rule) if isinstance(rule, Cron) else _interval(rule, clock)
+    return f"never: {words}" if rule.never_fires else words
+
+
+def describe_days(days: Days) -> str:
+    """Such as "on Monday to Friday"; "every day" when neither field is set."""
+    dates, weekdays = _month_days(days.of_month), _week_days(days.of_week)
+    if dates and weekdays:
+        return (
+            f"on {dates} and also on {weekdays}"
+            if days.either
+            else f"on {dates} if it falls on {_week_days(days.of_week, 'or')}"
+        )
+    return f"on {dates or weekdays}" if dates or weekdays else "every day"
+
+
+def describe_length(length: timedelta) -> str:
+    return _join(_length_parts(length))
+
+
+def describe_moment(moment: datetime) -> str:
+    return f"{describe_date(moment)} at {describe_time(moment)}"
+
+
+def describe_date(moment: datetime) -> str:
+    return f"{moment.day} {MONTH_NAMES[moment.month - 1]} {moment.year}"
+
+
+def describe_time(moment: datetime) -> str:
+    return moment.time().isoformat("auto" if moment.second or moment.microsecond else "minutes")
+
+
+def _interval(rule: Interval, clock: Clock) -> str:
+    start = rule.start and describe_moment(clock.wall(rule.start) if rule.start.tzinfo else rule.start)
+    if rule.runs == 1 and start:
+        return f"once, on {start}"
+    years, months = divmod(rule.period.months, 12)
+    weeks, days = (0, rule.period.days) if rule.period.days % 7 else (rule.period.days // 7, 0)
+    calendar = {"year": years, "month": months, "week": weeks, "calendar day": days}
+    parts = [_count(number, unit) for unit, number in calendar.items() if number]
+    parts += _length_parts(rule.period.elapsed)
+    if rule.runs == 1:
+        return f"once, {_join(parts)} after the job is first stored"
+    words = f"every {parts[0].removeprefix('1 ') if len(parts) == 1 else _join(parts)}"
+    if rule.period.elapsed.days:
+        words += " of elapsed time"
+    if rule.runs is not None:
+        words += f", {rule.runs:,} times"
+    return f"{words}, starting on {start}" if start else f"{words}, counted from when the job is first stored"
+
+
+def _length_parts(length: timedelta) -> list[str]:
+    counts = split_duration(length)
+    if counts == {"d": 1}:
+        counts = {"h": 24}
+    return [_count(number, _UNITS[unit]) for unit, number in counts.items()]
+
+
+def _cron(cron: Cron) -> str:
+    times = _times(cron)
+    days = describe_days(cron.days)
+    words = times if days == "every day" and times.startswith("every") else f"{times}{',' * (',' in times)} {days}"
+    if len(cron.months) < 12:
+        words += f", in {_join(_runs(cron.months, lambda month: MONTH_NAMES[month - 1]))}"
+    if cron.years:
+        words += f", in {_stepped(cron.years, 'year') or _join(_runs(cron.years, str))}"
+    return words
+
+
+def _times(cron: Cron) -> str:
+    seconds, minutes, hours = cron.seconds, cron.minutes, cron.hours
+    if len(seconds) * len(minutes) * len(hours) <= _MOST_TIMES_LISTED:
+        shape = "{:02}:{:02}" if seconds == (0,) else "{:02}:{:02}:{:02}"
+        return f"at {_join([shape.format(*time) for time in product(hours, minutes, seconds)])}"
+    if len(seconds) == len(minutes) == 1:
+        return _hourly(hours, f"{minutes[0]:02}" + (f":{seconds[0]:02}" if seconds[0] else ""))
+
+    if seconds == (0,):
+        words = _within(minutes, "minute", "hour")
+    elif len(minutes) == 60:
+        words = _within(seconds, "second", "minute")
+    else:
+        words = f"{_within(seconds, 'second', '')} during {_numbered(minutes, 'minute')} of each hour"
+    if len(hours) == 24:
+        return words
+    spans = [f"from {run[0]:02}:00 to {run[-1]:02}:59" for run in _consecutive(hours)]
+    return f"{words}, {_join(spans) if len(spans) <= 3 else 'during ' + _numbered(hours, 'hour')}"
+
+
+def _hourly(hours: Sequence[int], past: str) -> str:
+    step = _step(hours)
+    if len(hours) == 24:
+        return "every hour, on the hour" if past == "00" else f"every hour at :{past}"
+    if step:
+        return f"every {_count(step, 'hour').removeprefix('1 ')} from {hours[0]:02}:{past} to {hours[-1]:02}:{past}"
+    spans = _runs(hours, lambda hour: f"{hour:02}:{past}")
+    return f"at {_join([f'each hour from {span}' if ' to ' in span else span for span in spans])}"
+
+
+def _within(values: Sequence[int], unit: str, larger: str) -> str:
+    """Seconds of a minute, or minutes of an hour. "Every n" is only said when it also holds across the boundary."""
+    step = _step(values)
+    if step and step * len(values) == 60:
+        every = f"every {_count(step, unit).removeprefix('1 ')}"
+        return f"{every}, starting at {unit} {values[0]}" if values[0] else every
+    return f"at {_numbered(values, unit)}" + (f" of each {larger}" if larger else "")
+
+
+def _month_days(days: Sequence[MonthDay]) -> str:
+    plain = [day.number for day in days if not (day.from_end or day.nearest_weekday)]
+    parts = [_numbered(plain, "day")] if plain else []
+    for day in days:
+        if not day.from_end:
+            date = f"day {day.number}"
+        else:
+            date = f"the day {_count(day.number, 'day')} before the last" if day.number else "the last day"
+        if day.nearest_weekday:
+            parts.append("the last weekday" if date == "the last day" else f"the weekday nearest {date}")
+        elif day.from_end:
+            parts.append(date)
+    return f"{_join(parts)} of the month" if parts else ""
+
+
+def _week_days(days: Sequence[WeekDay], conjunction: str = "and") -> str:
+    monday_first = sorted(day.number or 7 for day in days if day.nth is None)
+    parts = _runs(monday_first, lambda number: WEEKDAY_NAMES[number % 7])
+    counted = [f"the {_NTH[day.nth]} {WEEKDAY_NAMES[day.number]}" for day in days if day.nth]
+    return _join(parts + counted, conjunction) + " of the month" * bool(counted)
+
+
+def _numbered(values: Sequence[int], unit: str) -> str:
+    return _stepped(values, unit) or f"{unit}{'s' * (len(values) > 1)} {_join(_runs(values, str))}"
+
+
+def _stepped(values: Sequence[int], unit: str) -> str:
+    """A long, evenly spaced list, shortened; otherwise nothing."""
+    if len(values) > 5 and (_step(values) or 1) > 1:
+        return f"{unit}s {values[0]}, {values[1]}, {values[2]} and so on to {values[-1]}"
+    return ""
+
+
+def _step(values: Sequence[int]) -> int | None:
+    steps = {later - earlier for earlier, later in pairwise(values)}
+    return steps.pop() if len(steps) == 1 else None
+
+
+def _runs(values: Sequence[int], name: Callable[[int], str]) -> list[str]:
+    """Each value's name, with three or more in a row as "a to b"."""
+    parts = []
+    for run in _consecutive(values):
+        parts += [f"{name(run[0])} to {name(run[-1])}"] if len(run) > 2 else map(name, run)
+    return parts
+
+
+def _consecutive(values: Sequence[int]) -> list[list[int]]:
+    groups = groupby(enumerate(values), lambda pair: pair[1] - pair[0])
+    return [[value for _, value in group] for _, group in groups]
+
+
+def _count(number: int, unit: str) -> str:
+    return f"{number} {unit}{'s' * (number != 1)}"
+
+
+def _join(parts: Sequence[str], conjunction: str = "and") -> str:
+    return f"{', '.join(parts[:-1])} {conjunction} {parts[-1]}" if len(parts) > 1 else "".join(parts)

@@ -1,0 +1,74 @@
+"""The occurrences of an interval: occurrence k is start + k * period, never reached by stepping."""
+
+from calendar import monthrange
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from typing import ClassVar
+
+from tickwork.durations import Period
+from tickwork.schedules.clock import LAST_YEAR, Clock
+
+_MEAN_MONTH = timedelta(days=365.2425 / 12)
+
+
+def mean_length(period: Period) -> timedelta:
+    return _MEAN_MONTH * period.months + timedelta(days=period.days) + period.elapsed
+
+
+@dataclass(frozen=True)
+class Interval:
+    """`runs` occurrences (None for no limit), from `start`, or else from one period after the anchor.
+
+    A naive `start` is a wall time in the job's zone. A single instant is an interval with one run.
+    """
+
+    period: Period
+    start: datetime | None = None
+    runs: int | None = None
+    gap: ClassVar[str] = "run"
+    fold: ClassVar[str] = "first"
+
+    @property
+    def anchored(self) -> bool:
+        return self.start is None
+
+    @property
+    def never_fires(self) -> bool:
+        return self.runs == 0
+
+    @property
+    def follows_calendar(self) -> bool:
+        return bool(self.period.months or self.period.days)
+
+    def origin(self, clock: Clock, anchor: datetime) -> datetime:
+        """The instant that periods count from."""
+        if self.start is None:
+            return anchor
+        if self.start.tzinfo:
+            return self.start.astimezone(UTC)
+        return clock._replace(gap="run").instants(self.start)[0]
+
+    def next_after(self, after: datetime, clock: Clock, anchor: datetime) -> datetime | None:
+        origin = self.origin(clock, anchor)
+        first = 1 if self.start is None else 0
+        if not self.follows_calendar:
+            k = max(first, (after - origin) // self.period.elapsed + 1)
+            return origin + self.period.elapsed * k if self.runs is None or k < first + self.runs else None
+
+        wall = self.start if self.start and not self.start.tzinfo else clock.wall(origin)
+        # Months and days vary in length, so begin a little before the estimate.
+        estimate = max(first, (after - origin) // mean_length(self.period) - 1)
+        for k in count(estimate) if self.runs is None else range(estimate, first + self.runs):
+            moved = _add_months(wall, self.period.months * k) + timedelta(days=self.period.days * k)
+            if moved.year > LAST_YEAR:
+                break
+            for instant in clock.instants(moved) if k else (origin,):
+                if (found := instant + self.period.elapsed * k) > after:
+                    return found
+        return None
+
+
+def _add_months(wall: datetime, months: int) -> datetime:
+    year, month = divmod(wall.year * 12 + wall.month - 1 + months, 12)
+    return wall.replace(year, month + 1, min(wall.day, monthrange(year, month + 1)[1]))

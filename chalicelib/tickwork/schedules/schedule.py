@@ -1,0 +1,170 @@
+"""A schedule: a rule, in a zone, with bounds and jitter."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from zoneinfo import ZoneInfo
+
+from tickwork.durations import Duration, format_duration, parse_duration
+from tickwork.errors import ScheduleError
+from tickwork.schedules.clock import EARLIEST, LAST_YEAR, LATEST, MICROSECOND, SECOND, Clock
+from tickwork.schedules.english import describe_length, describe_moment, describe_rule
+from tickwork.schedules.forms import Rule, read_text
+from tickwork.schedules.zones import load_zone
+
+ScheduleSpec = str | datetime | timedelta
+
+_NO_OFFSET = timedelta(0)
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """When something happens. `parse_schedule` makes one; it is immutable, and safe to share between threads."""
+
+    text: str
+    rule: Rule = field(repr=False, compare=False)
+    clock: Clock
+    # In UTC. A rule that isn't anchored has EARLIEST for its anchor.
+    anchor: datetime = field(repr=False)
+    start: datetime | None = None
+    end: datetime | None = None
+    offset: timedelta = _NO_OFFSET
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return self.clock.zone
+
+    @property
+    def timezone(self) -> str:
+        """The IANA name of the zone in force, which the text may have set."""
+        return self.clock.zone.key
+
+    @property
+    def anchored(self) -> bool:
+        """Whether the instants depend on the anchor."""
+        return self.rule.anchored
+
+    @property
+    def never_fires(self) -> bool:
+        """True for an impossible schedule, such as 31 February; false for one that has only run out."""
+        return self.rule.never_fires
+
+    def next_after(self, instant: datetime) -> datetime | None:
+        """The first occurrence strictly after `instant`, in the schedule's zone, or None if there is no more."""
+        found = self._next(_utc(instant, "instant"))
+        return found and found.astimezone(self.clock.zone)
+
+    def last_until(self, instant: datetime) -> datetime | None:
+        """The latest occurrence at or before `instant`, in the schedule's zone, or None if there was none."""
+        limit = _utc(instant, "instant")
+
+        def first_within(after: datetime) -> datetime | None:
+            found = self._next(after)
+            return found if found and found <= limit else None
+
+        # Look ever further back until something is found, then halve the stretch between that and `ceiling`.
+        ceiling, reach = limit, timedelta(minutes=1)
+        while not (latest := first_within(floor := max(limit - reach, EARLIEST))):
+            if floor == EARLIEST:
+                return None
+            ceiling, reach = floor, reach * 16
+        while following := first_within(latest):
+            middle = following + (ceiling - following) / 2
+            if later := first_within(middle):
+                latest = later
+            else:
+                latest, ceiling = following, middle
+        return latest.astimezone(self.clock.zone)
+
+    def describe(self) -> str:
+        """The schedule in English, as it was read."""
+        parts = [describe_rule(self.rule, self.clock)]
+        if self.offset:
+            parts.append(f"delayed {describe_length(self.offset)} by jitter")
+        for words, bound in (("not before", self.start), ("not after", self.end)):
+            if bound:
+                parts.append(f"{words} {describe_moment(bound.astimezone(self.zone))}")
+        sentence = ", ".join(parts)
+        return f"{sentence[0].upper()}{sentence[1:]} ({self.timezone})"
+
+    def __str__(self) -> str:
+        return self.text
+
+    def _next(self, after: datetime) -> datetime | None:
+        if self.start and after < self.start:
+            after = self.start - MICROSECOND
+        found = self.rule.next_after(after - self.offset, self.clock, self.anchor)
+        if found is None:
+            return None
+        found += self.offset
+        if (self.end and found > self.end) or (found.year >= LAST_YEAR and self.clock.wall(found).year > LAST_YEAR):
+            return None
+        return found
+
+
+def parse_schedule(
+    spec: ScheduleSpec,
+    timezone: str = "UTC",
+    anchor: datetime | None = None,
+    *,
+    dst_gap: str | None = None,
+    dst_fold: str | None = None,
+    start: datetime | None = None,
+    end: datetime | None = None,
+    jitter: Duration | None = None,
+    seed: str = "",
+) -> Schedule:
+    """Read a schedule, or raise ScheduleError if it is wrong or has two readings. See docs/schedules.md.
+
+    An interval without a start counts from `anchor`, by default now. `start` and `end` are inclusive bounds.
+    `jitter` delays every occurrence by the same whole number of seconds, which follows from `seed`.
+    """
+    text, rule, own_zone = read_text(spec if isinstance(spec, str) else _as_text(spec))
+    zone = load_zone(timezone)
+    if own_zone and own_zone is not zone and zone.key != "UTC":
+        raise ScheduleError(f"{text!r} is in {own_zone.key}, but timezone is {zone.key!r}. Keep one of the two.")
+    if dst_gap not in (None, "run", "skip"):
+        raise ScheduleError(f"dst_gap is {dst_gap!r}. Give 'run' or 'skip'.")
+    if dst_fold not in (None, "first", "second", "both"):
+        raise ScheduleError(f"dst_fold is {dst_fold!r}. Give 'first', 'second' or 'both'.")
+    start = None if start is None else _utc(start, "start")
+    end = None if end is None else _utc(end, "end")
+    if start and end and start > end:
+        raise ScheduleError(f"start ({start.isoformat()}) is after end ({end.isoformat()}). Swap or correct them.")
+    anchor = None if anchor is None else _utc(anchor, "anchor")
+    return Schedule(
+        text,
+        rule,
+        Clock(own_zone or zone, dst_gap or rule.gap, dst_fold or rule.fold),
+        (anchor or datetime.now(UTC)) if rule.anchored else EARLIEST,
+        start,
+        end,
+        _NO_OFFSET if jitter is None else _jitter_offset(parse_duration(jitter, "jitter"), seed),
+    )
+
+
+def _as_text(spec: object) -> str:
+    if isinstance(spec, timedelta):
+        return f"@every {format_duration(spec)}"
+    if isinstance(spec, datetime):
+        _utc(spec, "the schedule")
+        return f"at({spec.isoformat()})"
+    raise ScheduleError(f"{spec!r:.80} isn't a schedule. Give text such as '0 9 * * *', a datetime or a timedelta.")
+
+
+def _utc(moment: datetime, what: str) -> datetime:
+    """The same instant in UTC, pulled in to where date arithmetic can't overflow."""
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise ScheduleError(
+            f"{what} is {moment!r:.80}, and must be a datetime with a time zone, "
+            "such as datetime(2030, 1, 31, 9, tzinfo=UTC)."
+        )
+    if EARLIEST.year < moment.year < LATEST.year:
+        return moment.astimezone(UTC)
+    return min(max(moment, EARLIEST), LATEST).astimezone(UTC)
+
+
+def _jitter_offset(window: timedelta, seed: str) -> timedelta:
+    # Stored jobs depend on this staying the same from release to release.
+    drawn = int.from_bytes(sha256(seed.encode(errors="replace")).digest()[:8])
+    return SECOND * (drawn % max(window // SECOND, 1))
