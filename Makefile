@@ -1,0 +1,60 @@
+# Every target installs what it needs. For another Python: make test PYTHON=python3.13 VENV=.venv313
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+DEPENDENCIES = pyproject.toml requirements.txt constraints.txt
+
+# MiniStack pins botocore, so it has an environment of its own.
+MINISTACK = .tools/ministack
+MINISTACK_PINS = tests/deployed/ministack-requirements.txt
+
+.PHONY: run test lint test-deployed test-browser soak bench bench-dispatch ministack
+
+run: $(VENV)/.local-installed
+	$(BIN)/tickwork local $(ARGS)
+
+test: $(VENV)/.dev-installed
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p tickwork -m app -m chalicelib.jobs
+	$(BIN)/cfn-lint infra/template.json
+
+test-deployed: $(VENV)/.dev-installed ministack
+	$(BIN)/pytest tests/deployed $(ARGS)
+
+# Needs chromium on PATH.
+test-browser: $(VENV)/.dev-installed
+	$(BIN)/pytest tests/browser $(ARGS)
+
+soak: $(VENV)/.dev-installed
+	$(BIN)/python -m tests.integration.simulation.soak $(ARGS)
+
+bench: $(VENV)/.dev-installed ministack
+	$(BIN)/python -m tests.benchmarks.bench $(ARGS)
+
+bench-dispatch: $(VENV)/.dev-installed ministack
+	$(BIN)/python -m tests.benchmarks.bench --dispatch $(ARGS)
+
+ministack: $(MINISTACK)/.installed
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.local-installed: $(DEPENDENCIES) | $(BIN)/pip
+	@echo "Installing Tickwork in $(VENV)"
+	$(INSTALL) --editable '.[local]'
+	@touch $@
+
+$(VENV)/.dev-installed: $(DEPENDENCIES) | $(BIN)/pip
+	@echo "Installing Tickwork and its development tools in $(VENV)"
+	$(INSTALL) --editable '.[local,dev]'
+	@touch $@ $(VENV)/.local-installed
+
+$(MINISTACK)/.installed: $(MINISTACK_PINS) | $(BIN)/pip
+	$(BIN)/python -m venv $(MINISTACK)
+	$(MINISTACK)/bin/python -m pip install --quiet --requirement $(MINISTACK_PINS)
+	@touch $@
