@@ -5,7 +5,7 @@ years, both day fields at once) becomes a plain list of days, one month at a tim
 """
 
 from bisect import bisect_left
-from calendar import monthrange
+from calendar import isleap, monthrange
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -88,13 +88,24 @@ class Cron:
         years = self.years or _CALENDAR_CYCLE
         return not any(self.days.in_month(year, month) for year in years for month in self.months)
 
+    @property
+    def runs_per_day(self) -> float:
+        """The long-run average."""
+        years = self.years or _CALENDAR_CYCLE
+        dates = sum(len(self.days.in_month(year, month)) for year in years for month in self.months)
+        all_dates = sum(365 + isleap(year) for year in years)
+        return len(self.seconds) * len(self.minutes) * len(self.hours) * dates / all_dates
+
     def next_after(self, after: datetime, clock: Clock, anchor: datetime) -> datetime | None:
-        return None if self.never_fires else clock.next_instant(self._next_wall, after)
+        return clock.next_instant(self.next_wall, after)
 
-    def _next_wall(self, wall: datetime) -> datetime | None:
-        return _search(self, wall.replace(second=0 if self.seconds == (0,) else wall.second, microsecond=0))
+    def next_wall(self, wall: datetime) -> datetime | None:
+        """The first matching wall time after this one."""
+        if self.never_fires:
+            return None
+        return _remembered_search(self, wall.replace(second=0 if self.seconds == (0,) else wall.second, microsecond=0))
 
-    def search(self, wall: datetime) -> datetime | None:
+    def _search(self, wall: datetime) -> datetime | None:
         if self._whole:
             found = _ask(self._whole, wall)
             return found if found.year <= LAST_YEAR else None
@@ -124,12 +135,13 @@ class Cron:
 
     @cached_property
     def _template(self) -> str:
+        """croniter's field order, which has seconds last, with a blank for the three date fields."""
         seconds = "" if self.seconds == (0,) else f" {_listed(self.seconds)}"
         return f"{_listed(self.minutes)} {_listed(self.hours)} {{}}{seconds}"
 
 
 # A tick asks the same question for every job that shares an expression and a zone.
-_search = lru_cache(maxsize=8192)(Cron.search)
+_remembered_search = lru_cache(maxsize=8192)(Cron._search)
 
 
 def _listed(numbers: Sequence[int]) -> str:

@@ -32,6 +32,14 @@ def describe_days(days: Days) -> str:
     return f"on {dates or weekdays}" if dates or weekdays else "every day"
 
 
+def describe_rate(per_day: float) -> str:
+    """Such as "96 runs a day", or "0.71 runs a day (5 a week)"."""
+    if per_day >= 1 or per_day == 0:
+        return f"{_rounded(per_day)} run{'s' * (_rounded(per_day) != '1')} a day"
+    unit, days = ("week", 7) if per_day * 7 > 0.99 else ("year", 365.25)
+    return f"{per_day:.2g} runs a day ({_rounded(per_day * days)} a {unit})"
+
+
 def describe_length(length: timedelta) -> str:
     return _join(_length_parts(length))
 
@@ -77,7 +85,8 @@ def _length_parts(length: timedelta) -> list[str]:
 def _cron(cron: Cron) -> str:
     times = _times(cron)
     days = describe_days(cron.days)
-    words = times if days == "every day" and times.startswith("every") else f"{times}{',' * (',' in times)} {days}"
+    goes_without_saying = days == "every day" and (len(cron.hours) == 24 or times.startswith("every"))
+    words = times if goes_without_saying else f"{times}{',' * (',' in times)} {days}"
     if len(cron.months) < 12:
         words += f", in {_join(_runs(cron.months, lambda month: MONTH_NAMES[month - 1]))}"
     if cron.years:
@@ -131,7 +140,7 @@ def _month_days(days: Sequence[MonthDay]) -> str:
         if not day.from_end:
             date = f"day {day.number}"
         else:
-            date = f"the day {_count(day.number, 'day')} before the last" if day.number else "the last day"
+            date = f"the {_ordinal(day.number + 1)}-to-last day" if day.number else "the last day"
         if day.nearest_weekday:
             parts.append("the last weekday" if date == "the last day" else f"the weekday nearest {date}")
         elif day.from_end:
@@ -164,7 +173,7 @@ def _step(values: Sequence[int]) -> int | None:
 
 def _runs(values: Sequence[int], name: Callable[[int], str]) -> list[str]:
     """Each value's name, with three or more in a row as "a to b"."""
-    parts = []
+    parts: list[str] = []
     for run in _consecutive(values):
         parts += [f"{name(run[0])} to {name(run[-1])}"] if len(run) > 2 else map(name, run)
     return parts
@@ -173,6 +182,14 @@ def _runs(values: Sequence[int], name: Callable[[int], str]) -> list[str]:
 def _consecutive(values: Sequence[int]) -> list[list[int]]:
     groups = groupby(enumerate(values), lambda pair: pair[1] - pair[0])
     return [[value for _, value in group] for _, group in groups]
+
+
+def _rounded(number: float) -> str:
+    return f"{number:,.0f}" if number >= 10 else f"{number:.2g}"
+
+
+def _ordinal(number: int) -> str:
+    return f"{number}{'th' if 4 <= number <= 20 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
 
 
 def _count(number: int, unit: str) -> str:

@@ -82,7 +82,7 @@ def read_month_days(text: str, field: Field) -> tuple[MonthDay, ...]:
 
 
 def read_week_days(text: str, field: Field) -> tuple[WeekDay, ...]:
-    days = set()
+    days: set[WeekDay] = set()
     for item in text.split(","):
         nth = None
         if item == "L":

@@ -80,11 +80,10 @@ def _dialect(names: list[str]) -> Dialect:
 def _read_body(body: str, dialect: Dialect) -> Rule:
     if not body:
         raise ScheduleError(f"is empty. Write a schedule such as {_EXAMPLES}.")
-    if not body.replace("\N{MICRO SIGN}", "u").isascii():
-        odd = next(character for character in body if not character.isascii())
-        raise ScheduleError(f"has the character {odd!r} (U+{ord(odd):04X}). Type it again in plain ASCII.")
     if body.startswith("@"):
         return _read_macro(body.lower())
+    if odd := re.search(r"[^ -~]", body):
+        raise ScheduleError(f"has the character {odd[0]!r} (U+{ord(odd[0]):04X}). Type it again in plain ASCII.")
     if dialect is not BARE:
         return read_cron(body, dialect)
     if call := re.fullmatch(r"(cron|rate|at)\((.*)\)", body, re.IGNORECASE):
@@ -108,7 +107,7 @@ def _read_macro(body: str) -> Rule:
     length = body.removeprefix("@every").strip()
     if not re.search("[a-z]", length):
         raise ScheduleError("needs a duration with a unit, such as '@every 90s' or '@every 1h30m'.")
-    return Interval(_checked(Period(elapsed=parse_duration(length, "has an interval that is no use:"))))
+    return Interval(_checked(Period(elapsed=parse_duration(length, "can't be used: its interval"))))
 
 
 def _read_aws(kind: str, inside: str) -> Rule:
@@ -134,15 +133,14 @@ def _read_iso(body: str) -> Interval:
         )
     runs, start, length = match.groups()
     try:
-        period = _checked(parse_period(length.replace(" ", "")))
-    except ScheduleError:
-        raise
+        period = parse_period(length.replace(" ", ""))
     except (ValueError, OverflowError):
         raise ScheduleError(
             f"has {length!r}, which isn't an ISO 8601 period. Whole months, weeks and days go before a T and "
             "hours, minutes and seconds after it: P1M, P1DT12H, PT10S."
         ) from None
-    return Interval(period, _read_datetime(start) if start else None, int(runs) if runs and runs != "-1" else None)
+    limit = int(runs) if runs and runs != "-1" else None
+    return Interval(_checked(period), _read_datetime(start) if start else None, limit)
 
 
 def _read_datetime(text: str) -> datetime:
@@ -156,6 +154,7 @@ def _read_datetime(text: str) -> datetime:
 
 
 def _checked(period: Period) -> Period:
-    if not SECOND <= mean_length(period) <= LONGEST:
+    too_big_to_add = max(period.months, period.days, period.elapsed.days) > LONGEST.days
+    if too_big_to_add or not SECOND <= mean_length(period) <= LONGEST:
         raise ScheduleError("has an interval under a second or over 100 years. Write one between them.")
     return period

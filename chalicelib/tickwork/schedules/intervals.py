@@ -38,6 +38,12 @@ class Interval:
         return self.runs == 0
 
     @property
+    def runs_per_day(self) -> float:
+        """The average while it lasts."""
+        rate = timedelta(days=1) / mean_length(self.period)
+        return rate if self.runs is None else min(rate, float(self.runs))
+
+    @property
     def follows_calendar(self) -> bool:
         return bool(self.period.months or self.period.days)
 

@@ -1,0 +1,145 @@
+"""What lies ahead for a schedule, as `tickwork explain` and `tickwork check` show it."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from tickwork.schedules.clock import MICROSECOND, SECOND
+from tickwork.schedules.cron import Cron
+from tickwork.schedules.english import describe_date, describe_length, describe_rate, describe_time
+from tickwork.schedules.intervals import Interval
+from tickwork.schedules.schedule import Schedule
+
+_DAY = timedelta(days=1)
+_DAYS_AHEAD = 366
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """`runs_per_day` is an average while the schedule lasts, and `frequency` says it in words."""
+
+    schedule: str
+    timezone: str
+    description: str
+    next: tuple[datetime, ...]
+    runs_per_day: float
+    frequency: str
+    daylight_saving: str | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"next": [instant.isoformat() for instant in self.next]}
+
+
+class _Change(NamedTuple):
+    """A zone's offset changing from `old` to `new`."""
+
+    at: datetime
+    old: timedelta
+    new: timedelta
+
+    @property
+    def size(self) -> timedelta:
+        return abs(self.new - self.old)
+
+    def wall(self, offset: timedelta) -> datetime:
+        return (self.at + offset).replace(tzinfo=None)
+
+
+def outlook(schedule: Schedule, after: datetime, count: int = 5) -> Outlook:
+    """The schedule in English, its next `count` instants, how often it runs, and any clock change within a year."""
+    instants: list[datetime] = []
+    upcoming = first = schedule.next_after(after)
+    while upcoming and len(instants) < count:
+        instants.append(upcoming)
+        upcoming = schedule.next_after(upcoming)
+    rate = schedule.rule.runs_per_day if first else 0.0
+    return Outlook(
+        schedule=schedule.text,
+        timezone=schedule.timezone,
+        description=schedule.describe(),
+        next=tuple(instants),
+        runs_per_day=rate,
+        frequency=_frequency(schedule, rate),
+        daylight_saving=_daylight_saving(schedule, after.astimezone(UTC)) if first else None,
+    )
+
+
+def _frequency(schedule: Schedule, rate: float) -> str:
+    if not rate:
+        return "no runs ahead"
+    if isinstance(schedule.rule, Interval) and (runs := schedule.rule.runs):
+        return "1 run in all" if runs == 1 else f"{runs:,} runs in all, up to {describe_rate(rate)}"
+    return describe_rate(rate)
+
+
+def _daylight_saving(schedule: Schedule, after: datetime) -> str | None:
+    """A sentence on the first change that affects the schedule, or else on the first change."""
+    changes = [change for change in _changes(schedule.zone, after) if _is_active(schedule, change)]
+    if not changes:
+        return None
+    effects = ((change, effect) for change in changes if (effect := _effect(schedule, change)))
+    change, effect = next(effects, (changes[0], "No run falls in that stretch, and runs keep their local times."))
+    before, later = change.wall(change.old), change.wall(change.new)
+    return (
+        f"On {describe_date(before)}, clocks in {schedule.timezone} go {'forward' if later > before else 'back'} "
+        f"from {describe_time(before)} to {describe_time(later)}. {effect}"
+    )
+
+
+def _changes(zone: ZoneInfo, after: datetime) -> Iterator[_Change]:
+    def offset(instant: datetime) -> timedelta:
+        return instant.astimezone(zone).utcoffset() or timedelta(0)
+
+    def find(since: datetime) -> datetime:
+        seconds = bisect_left(range(_DAY // SECOND), True, key=lambda n: offset(since + SECOND * n) != offset(since))
+        return since + SECOND * seconds
+
+    for days in range(_DAYS_AHEAD):
+        day = after.replace(microsecond=0) + _DAY * days
+        if offset(day) != offset(day + _DAY):
+            yield _Change(find(day), offset(day), offset(day + _DAY))
+
+
+def _is_active(schedule: Schedule, change: _Change) -> bool:
+    begins = [schedule.start]
+    if isinstance(schedule.rule, Interval):
+        begins.append(schedule.rule.origin(schedule.clock, schedule.anchor))
+    begun = all(begin is None or begin <= change.at + change.size for begin in begins)
+    return begun and schedule.next_after(change.at - change.size - MICROSECOND) is not None
+
+
+def _effect(schedule: Schedule, change: _Change) -> str | None:
+    forward = change.new > change.old
+    if isinstance(schedule.rule, Interval) and not schedule.rule.follows_calendar:
+        if schedule.rule.runs == 1:
+            return None
+        shift = f"{describe_length(change.size)} {'later' if forward else 'earlier'}"
+        return f"The interval is elapsed time, so runs then come {shift} by the local clock."
+    if not _is_due_in_stretch(schedule, change):
+        return None
+    if forward and schedule.clock.gap == "run":
+        return f"What is due in the skipped stretch runs once, at {describe_time(change.wall(change.new))}."
+    if forward:
+        return "What is due in the skipped stretch doesn't run."
+    if schedule.clock.fold == "both":
+        return "What is due in the repeated stretch runs on both passes."
+    return f"What is due in the repeated stretch runs on the {schedule.clock.fold} pass only."
+
+
+def _is_due_in_stretch(schedule: Schedule, change: _Change) -> bool:
+    if isinstance(schedule.rule, Cron):
+        begin = change.wall(min(change.old, change.new))
+        found = schedule.rule.next_wall(begin - MICROSECOND)
+        return found is not None and found < begin + change.size
+    # A calendar interval has at most one occurrence there, and opposite rules disagree about it.
+    before = change.at - change.size - MICROSECOND
+    one, other = (
+        replace(schedule, clock=schedule.clock._replace(gap=gap, fold=fold)).next_after(before)
+        for gap, fold in (("run", "first"), ("skip", "second"))
+    )
+    if one is None or one.astimezone(UTC) > change.at + change.size:
+        return False
+    return other is None or one.timestamp() != other.timestamp()
