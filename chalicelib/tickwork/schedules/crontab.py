@@ -61,6 +61,8 @@ def read_crontab(text: str, *, source: str, system: bool, timezone: str = "UTC")
         heading = [f"{source} has {len(problems)} bad lines:"] if len(problems) > 1 else []
         raise DefinitionError("\n  ".join(heading + problems))
     reader.drop_name()
+    if not reader.entries and not reader.warnings:
+        reader.warnings.append(f"{source}, line 1: the file has no jobs.")
     return Crontab(_number_twins(reader.entries), reader.warnings)
 
 

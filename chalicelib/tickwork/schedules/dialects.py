@@ -78,6 +78,8 @@ def _is_six_with_year(words: list[str], dialect: Dialect) -> bool:
 def _respell(columns: _Columns, dialect: Dialect) -> _Columns:
     """Put a dialect's private spellings into the common ones."""
     if dialect is CRONEXPR:
+        # cronexpr's 7 is another way to write 0, so a step from it covers the week.
+        columns = columns._replace(weekday=re.sub(r"(?<![^,])7/", "0/", columns.weekday))
         return _Columns(*("*" if {"*", "?"} & set(text.split(",")) else text for text in columns))
     if dialect is QUARTZ:
         columns = _Columns(*(f"*{text}" if text.startswith("/") else text for text in columns))
