@@ -11,10 +11,10 @@ MAX_WORKERS = int(os.environ.get("TICKWORK_MAX_WORKERS", "10"))
 
 
 @app.schedule(Rate(1, Rate.MINUTES))
-def dispatcher(event: CloudWatchEvent) -> object:
+def dispatcher(event: CloudWatchEvent) -> dict[str, int]:
     return scheduler.dispatch(event)
 
 
 @app.on_sqs_message(queue=scheduler.queue_name(), batch_size=1, maximum_concurrency=MAX_WORKERS)
-def worker(event: SQSEvent) -> object:
-    return scheduler.work(event)
+def worker(event: SQSEvent) -> None:
+    scheduler.work(event)

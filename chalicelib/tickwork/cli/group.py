@@ -24,7 +24,7 @@ SECTIONS = {
     "Deploy": {
         "diff": ("deploy", "Show what a deploy would change."),
         "deploy": ("deploy", "Deploy the table, queues, alarms and functions."),
-        "destroy": ("destroy", "Delete a stage, keeping its table unless told."),
+        "destroy": ("deploy", "Delete a stage, keeping its table unless told."),
         "worker": ("worker", "Work a queue from this machine."),
     },
     "Look": {
@@ -91,16 +91,15 @@ class Verbs(click.Group):
 
 def _cause(error: Exception) -> str | None:
     """The line to print for an error that the user can put right; None for a bug, which keeps its traceback."""
-    if isinstance(error, TickworkError):
-        return str(error)
     if botocore := sys.modules.get("botocore.exceptions"):
-        if isinstance(error, botocore.NoCredentialsError):
+        original = error.__cause__ or error
+        if isinstance(original, botocore.NoCredentialsError):
             return "There are no AWS credentials. Set AWS_PROFILE, or run `aws configure`."
-        if isinstance(error, botocore.NoRegionError):
+        if isinstance(original, botocore.NoRegionError):
             return "No AWS region is chosen. Set AWS_DEFAULT_REGION, or run `aws configure`."
         if isinstance(error, botocore.BotoCoreError | botocore.ClientError):
             return " ".join(str(error).split())
-    return None
+    return str(error) if isinstance(error, TickworkError) else None
 
 
 @click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,5 +1,6 @@
 """A Chalice project on disk: its stages, its handlers, and whether they are wired correctly."""
 
-from tickwork.project.config import LOCAL_STAGE, Handler, Project, ProjectError
+from tickwork.aws.settings import LOCAL_STAGE
+from tickwork.project.config import Handler, Project, ProjectError
 
 __all__ = ["LOCAL_STAGE", "Handler", "Project", "ProjectError"]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from chalice.app import BaseEventSourceConfig, Chalice, ScheduledEventConfig, SQSEventConfig
 from chalice.config import Config
 
+from tickwork.aws.settings import LOCAL_STAGE
 from tickwork.errors import TickworkError
 from tickwork.scaffold.packaged import read_json
 
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from tickwork.scheduler import Scheduler
 
 CONFIG_PATH = Path(".chalice/config.json")
-LOCAL_STAGE = "local"
 
 
 class ProjectError(TickworkError):
@@ -125,13 +125,16 @@ class Project:
                 return value
         raise ProjectError("app.py doesn't import a Scheduler. `tickwork init .` prints the lines to add.")
 
+    def stack(self, stage: str) -> str:
+        return self.scheduler(stage).queue_name().removesuffix("_default")
+
     def handlers(self, stage: str) -> list[Handler]:
         """The dispatcher and the workers, among whatever other functions the app has."""
         module, config = self.load_app(stage), self.config(stage)
         app = getattr(module, "app", None)
         if not isinstance(app, Chalice):
             raise ProjectError("app.py has no Chalice object named app.")
-        prefix = self.scheduler(stage).queue_name().removesuffix("default")
+        prefix = f"{self.stack(stage)}_"
         handlers = []
         for source in app.event_sources:
             scoped = config.scope(config.chalice_stage, source.name)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tickwork.errors import DefinitionError
+from tickwork.model.names import DEFAULT_QUEUE, check_queue
 from tickwork.scaffold.packaged import FILES, read_json
 
 TEMPLATE_PATH = Path("infra/template.json")
@@ -27,9 +28,7 @@ def load_template(root: Path | None, queues: Iterable[str]) -> dict[str, Any]:
     originals = {name: resource for name, resource in resources.items() if name.startswith(_DEFAULT_ID)}
     widgets = _widgets(resources)
     original_widgets = [widget for widget in widgets if _DEFAULT_NAME in json.dumps(widget)]
-    for queue in sorted(set(queues) - {"default"}):
-        if queue == "dead-letters":
-            raise DefinitionError("The queue name 'dead-letters' is taken by the dead-letter queue. Choose another.")
+    for queue in sorted(set(map(check_queue, queues)) - {DEFAULT_QUEUE}):
         for name, resource in originals.items():
             resources.setdefault(_copy_for(queue, name), _copy_for(queue, resource))
         widgets[-1:-1] = _copy_for(queue, original_widgets)

@@ -1,0 +1,48 @@
+"""The operator's AWS account, for deploy-time calls. These can afford to wait, unlike a worker's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from botocore.config import Config
+from botocore.exceptions import ClientError
+
+from tickwork.aws.clients import Clients, error_code
+from tickwork.aws.settings import Settings
+
+_Found = TypeVar("_Found")
+_ABSENT = ("ResourceNotFoundException", "NoSuchEntity")
+
+
+@dataclass(frozen=True)
+class Account:
+    clients: Clients
+    id: str
+    region: str
+    partition: str
+
+    @classmethod
+    def of_caller(cls, settings: Settings) -> "Account":
+        clients = Clients(settings)
+        region = clients.client("cloudformation").meta.region_name
+        quick = Config(connect_timeout=10, retries={"total_max_attempts": 2})
+        identity = clients.client("sts", quick).get_caller_identity()
+        return cls(clients, identity["Account"], region, identity["Arn"].split(":")[1])
+
+    def client(self, service: str, read_timeout: int = 60) -> Any:
+        return self.clients.client(service, Config(read_timeout=read_timeout, retries={"mode": "standard"}))
+
+
+def message_of(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Message", "")
+
+
+def unless_absent(look: Callable[[], _Found]) -> _Found | None:
+    """What a call returns, or None if the thing that it names doesn't exist."""
+    try:
+        return look()
+    except ClientError as error:
+        # CloudFormation has no code of its own for a missing stack.
+        if error_code(error) in _ABSENT or message_of(error).endswith("does not exist"):
+            return None
+        raise

@@ -1,0 +1,177 @@
+"""The CloudFormation stack of one stage. Every method can be called again after a failure or an interruption."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+from botocore.exceptions import ClientError, WaiterError
+
+from tickwork.aws.account import Account, message_of, unless_absent
+from tickwork.errors import AwsError
+
+Template = dict[str, Any]
+
+_POLL_SECONDS = 1
+# A stack in one of these states never came into being, and can only be deleted.
+_STILLBORN = ("CREATE_FAILED", "ROLLBACK_COMPLETE", "ROLLBACK_FAILED", "REVIEW_IN_PROGRESS", "DELETE_FAILED")
+_SUCCESS = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "IMPORT_COMPLETE")
+_SAVED_QUERY = "AWS::Logs::QueryDefinition"
+
+
+class Stack:
+    def __init__(self, account: Account, name: str, say: Callable[[str], None]) -> None:
+        self.name = name
+        self._say = say
+        self._api = account.client("cloudformation")
+        self._dynamodb = account.client("dynamodb")
+
+    def template(self) -> Template | None:
+        """The deployed template, if any. Raises if the stack is someone else's: an update would empty it."""
+        described = self._describe()
+        if described is None or described["StackStatus"] == "REVIEW_IN_PROGRESS":
+            return None
+        body = self._api.get_template(StackName=self.name)["TemplateBody"]
+        table = body.get("Resources", {}).get("Table", {}) if isinstance(body, dict) else {}
+        if not _is_our_table(table.get("Properties", {})):
+            raise AwsError(f"The stack {self.name} exists, but isn't Tickwork's. Choose another TICKWORK_STACK.")
+        return None if described["StackStatus"] in _STILLBORN else dict(body)
+
+    def parameters(self) -> dict[str, str]:
+        given = (self._describe() or {}).get("Parameters", [])
+        return {parameter["ParameterKey"]: parameter.get("ParameterValue", "") for parameter in given}
+
+    def outputs(self) -> dict[str, str]:
+        return {output["OutputKey"]: output["OutputValue"] for output in (self._describe() or {}).get("Outputs", [])}
+
+    def has_table(self) -> bool:
+        """Whether the table exists, in the stack or left by one. Raises if a table of that name is someone else's."""
+        found = unless_absent(lambda: self._dynamodb.describe_table(TableName=self.name))
+        if found and not _is_our_table(found["Table"]):
+            raise AwsError(f"The table {self.name} exists, but isn't Tickwork's. Choose another TICKWORK_STACK.")
+        return found is not None
+
+    def apply(self, template: Template, parameters: dict[str, str]) -> None:
+        """Create or update the stack, and wait for it."""
+        self._settle()
+        exists = self.template() is not None
+        if not exists:
+            self.delete()
+            if exists := self.has_table():
+                self._adopt_table(template)
+        operation = self._api.update_stack if exists else self._api.create_stack
+        try:
+            self._submit(operation, template, parameters)
+        except ClientError as error:
+            if _SAVED_QUERY not in message_of(error):
+                raise
+            self._say(f"This endpoint has no {_SAVED_QUERY}, so the saved log queries are left out")
+            self._submit(operation, template, {**parameters, "LogGroups": ""})
+
+    def delete(self) -> None:
+        """Delete the stack. The table stays."""
+        if described := self._settle():
+            self._watch(described["StackId"], lambda: self._api.delete_stack(StackName=self.name), ("DELETE_COMPLETE",))
+
+    def delete_table(self) -> None:
+        if self.has_table():
+            self._dynamodb.delete_table(TableName=self.name)
+            self._dynamodb.get_waiter("table_not_exists").wait(TableName=self.name, WaiterConfig=_patience())
+
+    def _submit(self, operation: Callable[..., Any], template: Template, parameters: dict[str, str]) -> None:
+        def start() -> None:
+            operation(
+                StackName=self.name,
+                TemplateBody=json.dumps(template, separators=(",", ":")),
+                Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()],
+                Capabilities=["CAPABILITY_NAMED_IAM"],
+                # Or a failed first deploy would leave an empty table behind.
+                RetainExceptOnCreate=True,
+            )
+
+        try:
+            self._watch(self.name, start, _SUCCESS)
+        except ClientError as error:
+            if "No updates are to be performed" not in message_of(error):
+                raise
+            self._say("No changes")
+
+    def _adopt_table(self, template: Template) -> None:
+        """Start the stack from the table that `destroy` kept. An import may create nothing, so the rest follows."""
+        self._say(f"Taking over the existing table {self.name}")
+        change_set = {"StackName": self.name, "ChangeSetName": "adopt-table"}
+        table = template["Resources"]["Table"]
+        self._api.create_change_set(
+            **change_set,
+            ChangeSetType="IMPORT",
+            TemplateBody=json.dumps({"Resources": {"Table": table}}),
+            ResourcesToImport=[
+                {
+                    "ResourceType": table["Type"],
+                    "LogicalResourceId": "Table",
+                    "ResourceIdentifier": {"TableName": self.name},
+                }
+            ],
+        )
+        try:
+            self._api.get_waiter("change_set_create_complete").wait(**change_set, WaiterConfig=_patience())
+        except WaiterError as error:
+            reason = (error.last_response or {}).get("StatusReason", error)
+            raise AwsError(
+                f"CloudFormation can't take over the table {self.name} ({reason}). To start afresh, "
+                "delete it with `tickwork destroy --delete-table`, or choose another TICKWORK_STACK."
+            ) from error
+        self._watch(self.name, lambda: self._api.execute_change_set(**change_set), _SUCCESS)
+
+    def _describe(self, stack: str | None = None) -> dict[str, Any] | None:
+        found = unless_absent(lambda: self._api.describe_stacks(StackName=stack or self.name))
+        described: dict[str, Any] | None = found["Stacks"][0] if found else None
+        return None if described is None or described["StackStatus"] == "DELETE_COMPLETE" else described
+
+    def _settle(self) -> dict[str, Any] | None:
+        """Wait out an operation that an earlier, interrupted command began."""
+        described = self._describe()
+        if described and _is_busy(described["StackStatus"]):
+            self._say(f"Waiting for the stack, which is in {described['StackStatus']}")
+        while described and _is_busy(described["StackStatus"]):
+            time.sleep(_POLL_SECONDS)
+            described = self._describe()
+        return described
+
+    def _watch(self, stack: str, start: Callable[[], object], success: tuple[str, ...]) -> None:
+        """Start an operation, say each resource's outcome, and raise with the first failure if it ends badly."""
+        seen = {event["EventId"] for event in self._events(stack)}
+        failures = []
+        start()
+        while True:
+            described = self._describe(stack) or {"StackStatus": "DELETE_COMPLETE"}
+            for event in self._events(stack):
+                resource, status = event["LogicalResourceId"], event["ResourceStatus"]
+                if event["EventId"] not in seen and resource != self.name and not _is_busy(status):
+                    self._say(f"{resource}: {status}")
+                    if status.endswith("FAILED"):
+                        failures.append(f"{resource}: {event.get('ResourceStatusReason', status)}")
+                seen.add(event["EventId"])
+            if not described["StackStatus"].endswith("IN_PROGRESS"):
+                break
+            time.sleep(_POLL_SECONDS)
+        if described["StackStatus"] not in success:
+            reason = failures[0] if failures else described.get("StackStatusReason", "CloudFormation gave no reason.")
+            raise AwsError(f"The stack {self.name} ended in {described['StackStatus']}. {reason}")
+
+    def _events(self, stack: str) -> list[dict[str, Any]]:
+        """The latest page of events, oldest first."""
+        found = unless_absent(lambda: self._api.describe_stack_events(StackName=stack))
+        return list(reversed(found["StackEvents"])) if found else []
+
+
+def _is_busy(status: str) -> bool:
+    return status.endswith("IN_PROGRESS") and status != "REVIEW_IN_PROGRESS"
+
+
+def _is_our_table(table: dict[str, Any]) -> bool:
+    return {"due", "listing"} <= {index.get("IndexName") for index in table.get("GlobalSecondaryIndexes", [])}
+
+
+def _patience() -> dict[str, int]:
+    return {"Delay": _POLL_SECONDS, "MaxAttempts": 600}

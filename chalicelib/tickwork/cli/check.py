@@ -1,0 +1,74 @@
+"""`tickwork check`: how each schedule is read, and what is wrong with the wiring. It makes no network call."""
+
+import json
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+
+import click
+
+from tickwork.cli.project import choose_stage, find_project, stage_option
+from tickwork.model.instants import to_micros
+from tickwork.model.jobs import Definition
+from tickwork.project.checks import check_stage
+from tickwork.project.findings import Finding
+from tickwork.schedules.outlook import Outlook, outlook
+
+
+@click.command()
+@stage_option
+@click.option("--count", default=3, show_default=True, type=click.IntRange(0, 1000), help="Instants to list per job.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def check(stage: str | None, count: int, as_json: bool) -> None:
+    """Say how each schedule is read, and validate a stage's wiring. The stage is dev unless given.
+
+    It needs no AWS account, and exits with 1 if there is an error.
+    """
+    project = find_project()
+    stage = project.config(choose_stage(stage)).chalice_stage
+    click.echo(f"Stage: {stage}", err=True)
+    findings, registry = check_stage(project, stage), project.scheduler(stage).registry
+    now = datetime.now(UTC).replace(microsecond=0)
+    jobs = [
+        (job, outlook(replace(job.timing, anchor=to_micros(now)).parse(), now, count))
+        for job in registry.definitions(stage).values()
+    ]
+
+    if as_json:
+        listed = [
+            {"name": job.name, "task": job.task, "in_stage": job.in_stage, **ahead.to_dict()} for job, ahead in jobs
+        ]
+        click.echo(json.dumps({"stage": stage, "jobs": listed, "findings": list(map(asdict, findings))}, indent=2))
+    else:
+        for job, ahead in jobs:
+            _print_job(job, ahead, stage)
+        print_findings(findings)
+    refuse_errors(findings, "A deploy would be refused.")
+    if not as_json:
+        counts = _count(len(jobs), "job"), _count(len(registry.tasks), "task"), _count(len(findings), "warning")
+        click.echo("No errors: {}, {}, {}.".format(*counts))
+
+
+def _print_job(job: Definition, ahead: Outlook, stage: str) -> None:
+    click.echo(f"{click.style(job.name, bold=True)}  {ahead.schedule}")
+    lines = [ahead.description, ahead.frequency.capitalize()]
+    if job.in_stage:
+        lines += [f"  {instant:%a} {instant.isoformat()}" for instant in ahead.next]
+        lines += [ahead.daylight_saving] if ahead.daylight_saving else []
+    else:
+        lines.append(f"Not scheduled in {stage}")
+    click.echo("".join(f"  {line}\n" for line in lines))
+
+
+def print_findings(findings: list[Finding]) -> None:
+    for finding in findings:
+        label = click.style(f"{finding.level}:", fg="red" if finding.level == "error" else "yellow", bold=True)
+        click.echo(f"{label} {finding.message}", err=True)
+
+
+def refuse_errors(findings: list[Finding], consequence: str) -> None:
+    if errors := sum(finding.level == "error" for finding in findings):
+        raise click.ClickException(f"The check found {_count(errors, 'error')}. {consequence}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

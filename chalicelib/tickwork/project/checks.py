@@ -1,0 +1,147 @@
+"""The mistakes in a stage's wiring that Chalice would deploy without a word."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from chalice.app import ScheduledEventConfig, SQSEventConfig
+
+from tickwork.aws.settings import LOCAL_STAGE
+from tickwork.model.instants import SECOND
+from tickwork.model.names import suggestion
+from tickwork.model.options import in_stage
+from tickwork.model.registry import Registry
+from tickwork.project.config import CONFIG_PATH, Handler, Project
+from tickwork.project.findings import Finding, error, warning
+from tickwork.project.packaging import check_zip
+from tickwork.project.permissions import check_policy
+from tickwork.scaffold.template import TEMPLATE_PATH, load_template, queue_resource_id
+
+# What a worker keeps back from its Lambda's time, to stop the task and record the outcome.
+HEADROOM = 15
+_EVERY_MINUTE = ("rate(1 minute)", "cron(* * * * ? *)", "cron(* * ? * * *)")
+_OPTIONS = ("alarm_email", "external_queues")
+_MAX_FUNCTION_NAME = 64
+
+
+def check_stage(project: Project, stage: str) -> list[Finding]:
+    registry, handlers, stack = project.scheduler(stage).registry, project.handlers(stage), project.stack(stage)
+    queues = project.queues(stage)
+    resources = load_template(project.root, queues)["Resources"]
+    others = _other_stacks(project, stage)
+
+    findings = [*map(warning, registry.warnings), *check_zip(project.root), *_stage(project, stage, others)]
+    findings += _job_stages(registry, project.stages)
+    findings += _coverage(handlers, queues - set(project.external_queues(stage)), stage)
+    for handler in handlers:
+        findings += _function(handler)
+        if isinstance(handler.source, ScheduledEventConfig):
+            findings += _dispatcher(handler, handler.source)
+        elif isinstance(handler.source, SQSEventConfig) and handler.queue:
+            findings += _mapping(handler, handler.source, resources[queue_resource_id(handler.queue)])
+            findings += _timeouts(handler, registry)
+        findings += check_policy(project.root, handler, stack, queues, sorted(set(others.values()) - {stack}))
+    return sorted(dict.fromkeys(findings), key=lambda finding: finding.level)
+
+
+def _other_stacks(project: Project, stage: str) -> dict[str, str]:
+    variables = {other: project.config(other).environment_variables for other in project.stages if other != stage}
+    return {other: names["TICKWORK_STACK"] for other, names in variables.items() if "TICKWORK_STACK" in names}
+
+
+def _stage(project: Project, stage: str, others: dict[str, str]) -> Iterator[Finding]:
+    variables, stack = project.config(stage).environment_variables, project.stack(stage)
+    where = f"stages.{stage}.environment_variables in {CONFIG_PATH}"
+    if variables.get("TICKWORK_STAGE") != stage:
+        yield error(f'The functions wouldn\'t know their stage. Under {where}, set "TICKWORK_STAGE": "{stage}".')
+    if variables.get("TICKWORK_STACK") != stack and len(project.stages) > 1:
+        yield warning(f"The stack's name, {stack}, doesn't come from {where}. Make sure that each stage has its own.")
+    for other, other_stack in others.items():
+        if other_stack == stack:
+            yield error(f"Stages {stage} and {other} share the stack {stack}. Give each its own TICKWORK_STACK.")
+    for option in project.options(stage).keys() - _OPTIONS:
+        hint = suggestion(option, _OPTIONS) or f" It takes {' and '.join(_OPTIONS)}."
+        yield error(f'{CONFIG_PATH}: "tickwork" has no setting {option!r}.{hint}')
+
+
+def _job_stages(registry: Registry, stages: list[str]) -> Iterator[Finding]:
+    known = (LOCAL_STAGE, *stages)
+    for name, job in registry.jobs.items():
+        for stage in job.stages or ():
+            if not in_stage(known, stage):
+                hint = suggestion(stage, known) or f" The stages are: {', '.join(known)}."
+                yield error(f"Job {name!r} names the stage {stage!r}, which {CONFIG_PATH} doesn't have.{hint}")
+
+
+def _coverage(handlers: list[Handler], queues: set[str], stage: str) -> Iterator[Finding]:
+    handled = {handler.queue for handler in handlers}
+    if None not in handled:
+        yield error(
+            "app.py has no dispatcher. Add:\n"
+            "    @app.schedule(Rate(1, Rate.MINUTES))\n"
+            "    def dispatcher(event): return scheduler.dispatch(event)"
+        )
+    for queue in sorted(queues - handled):
+        name = f"worker_{queue.replace('-', '_')}".removesuffix("_default")
+        yield error(
+            f"Queue {queue!r} has no handler, so its runs would never start. Add to app.py:\n"
+            f'    @app.on_sqs_message(queue=scheduler.queue_name("{queue}"), batch_size=1, maximum_concurrency=10)\n'
+            f"    def {name}(event): return scheduler.work(event)\n"
+            f'  If `tickwork worker` serves it, set "external_queues": ["{queue}"] under stages.{stage}.tickwork '
+            f"in {CONFIG_PATH}."
+        )
+
+
+def _function(handler: Handler) -> Iterator[Finding]:
+    if len(handler.function_name) > _MAX_FUNCTION_NAME:
+        yield error(f"{handler.function_name} is over Lambda's {_MAX_FUNCTION_NAME} characters. Shorten a part of it.")
+    if (handler.config.lambda_memory_size or 128) <= 128:
+        yield warning(f"{handler.name} has 128 MB, and so under a tenth of a core. Raise its lambda_memory_size.")
+    if handler.config.subnet_ids:
+        yield warning(
+            f"{handler.name} is in a VPC. Unless its subnets have a NAT gateway, or endpoints for DynamoDB and SQS, "
+            "it has no route to them and will time out."
+        )
+
+
+def _dispatcher(handler: Handler, source: ScheduledEventConfig) -> Iterator[Finding]:
+    expression = source.schedule_expression
+    text = expression if isinstance(expression, str) else expression.to_string()
+    if text not in _EVERY_MINUTE:
+        yield error(f"{handler.name} runs at {text}, so jobs would start late. Use Rate(1, Rate.MINUTES).")
+    if handler.timeout < 2 * HEADROOM:
+        yield warning(f"{handler.name} has {handler.timeout} s, which may cut ticks short. Set lambda_timeout to 60.")
+
+
+def _mapping(handler: Handler, source: SQSEventConfig, queue: dict[str, Any]) -> Iterator[Finding]:
+    if source.batch_size != 1:
+        yield error(f"{handler.name} has batch_size={source.batch_size}, but a worker takes one run. Use batch_size=1.")
+    if source.maximum_batching_window_in_seconds:
+        yield error(f"{handler.name} has a batching window, which delays runs. Remove it.")
+    if source.maximum_concurrency is not None and not 2 <= source.maximum_concurrency <= 1000:
+        yield error(f"{handler.name} has maximum_concurrency={source.maximum_concurrency}. Lambda takes 2 to 1000.")
+    reserved = handler.config.reserved_concurrency
+    if reserved is not None and reserved < (source.maximum_concurrency or 1000):
+        yield warning(
+            f"{handler.name}'s reserved_concurrency ({reserved}) will throttle deliveries into the dead-letter queue. "
+            "Cap it with a maximum_concurrency that is no higher."
+        )
+    visibility = queue.get("Properties", {}).get("VisibilityTimeout", 30)
+    if str(visibility).isdigit() and int(visibility) < handler.timeout + 60:
+        yield (error if int(visibility) < handler.timeout else warning)(
+            f"{handler.name}'s lambda_timeout is {handler.timeout} s, but its queue's visibility timeout is "
+            f"{visibility} s. Lower the first, or set VisibilityTimeout to {handler.timeout + 60} in {TEMPLATE_PATH}."
+        )
+
+
+def _timeouts(handler: Handler, registry: Registry) -> Iterator[Finding]:
+    if handler.timeout <= HEADROOM:
+        yield error(f"{handler.name}'s lambda_timeout of {handler.timeout} s leaves a task no time. Raise it.")
+    for name, task in [*registry.tasks.items(), *((name, job.task) for name, job in registry.jobs.items())]:
+        seconds = (task.timeout or 0) / SECOND
+        if task.queue == handler.queue and seconds and seconds + HEADROOM > handler.timeout:
+            needed = seconds + HEADROOM
+            yield error(
+                f"{name!r} has a timeout of {seconds:g} s, but {handler.name}'s lambda_timeout is {handler.timeout} s, "
+                f"of which Tickwork keeps {HEADROOM}. Shorten the timeout, or "
+                + (f"raise lambda_timeout to {needed:g}." if needed <= 900 else "see continue_later().")
+            )

@@ -1,0 +1,96 @@
+"""Adding Tickwork to a folder, which may hold a Chalice app already."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tickwork.project.config import CONFIG_PATH, ProjectError
+from tickwork.project.packaging import carries_framework, requirement_lines
+from tickwork.scaffold.packaged import read_json
+from tickwork.scaffold.starter import Starter, as_json, missing_requirements, stack_safe
+from tickwork.scaffold.vendoring import VENDOR_PATH, vendor
+
+# Leaves room for a stage and a handler in the 64 characters of a function's or a rule's name.
+MAX_APP_NAME = 30
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What a user's own file lacks: `addition` is the part to add, and `result` the file with it."""
+
+    path: str
+    how: str
+    addition: str
+    result: str
+
+
+def starter_for(root: Path, name: str | None) -> Starter:
+    """Names for the project in `root` that collide with nothing there."""
+    if name is not None and (name != stack_safe(name) or len(name) > MAX_APP_NAME):
+        raise ProjectError(
+            f"{name!r} can't be an app's name. Use up to {MAX_APP_NAME} letters, digits and '-', a letter first."
+        )
+    config = read_json(root / CONFIG_PATH) if (root / CONFIG_PATH).exists() else {}
+    jobs, app = _text(root / "chalicelib/jobs.py"), _text(root / "app.py")
+    jobs_taken = (root / "chalicelib/jobs").is_dir() or (jobs.strip() and "tickwork" not in jobs)
+    names_taken = not _is_wired(app) and re.search(r"\b(dispatcher|worker|scheduler)\b", app)
+    return Starter(
+        app_name=config.get("app_name") or name or stack_safe(root.resolve().name)[:MAX_APP_NAME].rstrip("-"),
+        stages=tuple(config.get("stages") or ["dev"]) if config else Starter.stages,
+        jobs_module="tickwork_jobs" if jobs_taken else "jobs",
+        prefix="tickwork_" if names_taken or "def tickwork_dispatcher" in app else "",
+    )
+
+
+def add_missing_files(root: Path, starter: Starter) -> list[str]:
+    """Write the files that aren't there, and return their paths."""
+    is_new = not (root / "app.py").exists()
+    files = {**starter.needed_files(), **(starter.extra_files() if is_new else {})}
+    added = [path for path in files if not (root / path).exists()]
+    for path in added:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(files[path], encoding="utf-8")
+    if not carries_framework(root):
+        vendor(root)
+        added.append(f"{VENDOR_PATH}/")
+    return added
+
+
+def needed_edits(root: Path, starter: Starter) -> list[Edit]:
+    edits = []
+    if not _is_wired(app := _text(root / "app.py")):
+        lines = starter.handlers()
+        edits.append(Edit("app.py", "Add to the end of", lines, f"{app.rstrip()}\n\n\n{lines}"))
+
+    config = read_json(root / CONFIG_PATH)
+    if lacking := _lacking(config, {"stages": starter.stage_settings()}):
+        edits.append(Edit(str(CONFIG_PATH), "Merge into", as_json(lacking), as_json(_merged(config, lacking))))
+
+    if missing := missing_requirements(requirement_lines(root)):
+        lines = "".join(f"{line}\n" for line in missing)
+        result = f"{_text(root / 'requirements.txt').rstrip()}\n{lines}".lstrip("\n")
+        edits.append(Edit("requirements.txt", "Add to", lines, result))
+    return edits
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8") if path.is_file() else ""
+
+
+def _is_wired(app: str) -> bool:
+    return ".dispatch(" in app and ".queue_name(" in app
+
+
+def _lacking(present: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    lacking = {}
+    for key, value in wanted.items():
+        if key not in present:
+            lacking[key] = value
+        elif isinstance(value, dict) and isinstance(present[key], dict) and (inner := _lacking(present[key], value)):
+            lacking[key] = inner
+    return lacking
+
+
+def _merged(present: dict[str, Any], lacking: dict[str, Any]) -> dict[str, Any]:
+    return present | {key: _merged(present[key], value) if key in present else value for key, value in lacking.items()}

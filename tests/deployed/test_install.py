@@ -1,0 +1,95 @@
+"""A new user's first minutes: outside the checkout, in a clean environment, from a wheel and from a git URL."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.deployed.support import allow_batch_sends, run
+from tests.integration.projects import Folder
+
+REPOSITORY = Path(__file__).parents[2]
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A git repository of the working tree as it is now."""
+    copy = tmp_path_factory.mktemp("source")
+    for name in ("app.py", "pyproject.toml", "README.md", "requirements.txt"):
+        shutil.copy(REPOSITORY / name, copy)
+    for name in (".chalice", "chalicelib", "infra"):
+        ignored = shutil.ignore_patterns("__pycache__", "deployments", "deployed")
+        shutil.copytree(REPOSITORY / name, copy / name, symlinks=True, ignore=ignored)
+    run("git", "init", cwd=copy)
+    run("git", "add", ".", cwd=copy)
+    run("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-m", "Test", cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def tools(request, source, tmp_path_factory):
+    """The bin folder of an environment that got the `local` extra by following the error's advice."""
+    folder = tmp_path_factory.mktemp(request.param)
+    if request.param == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", folder, source)
+        [origin] = folder.glob("*.whl")
+    else:
+        origin = f"git+{source.as_uri()}"
+    run(sys.executable, "-m", "venv", folder / "venv")
+    tools, pins = folder / "venv/bin", ["--constraint", REPOSITORY / "constraints.txt"]
+    run(tools / "pip", "install", origin, *pins)
+
+    run(tools / "tickwork", "init", "bare", cwd=folder)
+    refused = subprocess.run([tools / "tickwork", "local", "--for", "1s"], cwd=folder / "bare", capture_output=True)
+    complaint, _, advice = refused.stderr.decode().partition("Get it with: pip ")
+    assert (refused.returncode, "`local` extra" in complaint, "Traceback" in complaint) == (1, True, False), complaint
+    run(tools / "pip", *shlex.split(advice), *pins)
+    return tools
+
+
+@pytest.fixture
+def demo(tools, tmp_path):
+    run(tools / "tickwork", "init", "demo", cwd=tmp_path)
+    return tmp_path / "demo"
+
+
+def import_from_zip(tools, root):
+    """Build the zip with plain Chalice, and import it with nothing but the standard library beside it."""
+    run(tools / "chalice", "package", "out", cwd=root)
+    zipfile.ZipFile(root / "out/deployment.zip").extractall(root / "out/task")
+    code = "import app, tickwork; print(tickwork.__file__, sorted(app.scheduler.registry.jobs))"
+    printed = run(sys.executable, "-S", "-E", "-c", code, cwd=root / "out/task")
+    assert printed == f"{root}/out/task/tickwork/__init__.py ['disk_report', 'heartbeat']\n"
+    return set(os.listdir(root / "out/task"))
+
+
+def test_new_project_runs_a_job_locally(tools, demo):
+    printed = run(tools / "tickwork", "local", "--for", "15s", "--port", "0", cwd=demo)
+
+    assert any("heartbeat" in line and "succeeded" in line for line in printed.splitlines()), printed
+
+
+def test_new_projects_zip_imports_and_has_no_build_tools(tools, demo):
+    assert not import_from_zip(tools, demo) & {"pip", "setuptools", "click", "moto"}
+
+
+@pytest.mark.parametrize("tools", ["git"], indirect=True)
+def test_existing_apps_zip_imports(tools, tmp_path):
+    Folder.chalice_app(tmp_path)
+    run(tools / "tickwork", "init", ".", "--edit", cwd=tmp_path)
+
+    import_from_zip(tools, tmp_path)
+
+
+@pytest.mark.parametrize("tools", ["wheel"], indirect=True)
+def test_new_project_deploys_and_runs_there(aws, tools, demo):
+    allow_batch_sends(demo)
+
+    assert "the dispatcher ticked" in run(tools / "tickwork", "deploy", cwd=demo)
+    run(tools / "tickwork", "trigger", "disk_report", "--stage", "dev", "--wait", cwd=demo)

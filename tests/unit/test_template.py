@@ -1,0 +1,107 @@
+import json
+import re
+from fnmatch import fnmatchcase
+
+import pytest
+from cfnlint.api import lint
+
+from tickwork.aws.telemetry import METRICS, NAMESPACE
+from tickwork.errors import DefinitionError
+from tickwork.scaffold import load_template, starter
+
+
+def properties(kind, *queues):
+    resources = load_template(None, queues)["Resources"]
+    return {name: resource["Properties"] for name, resource in resources.items() if resource["Type"] == kind}
+
+
+def widgets(*queues):
+    _, pieces = properties("AWS::CloudWatch::Dashboard", *queues)["Dashboard"]["DashboardBody"]["Fn::Join"]
+    body = "".join(piece if isinstance(piece, str) else piece["Fn::Sub"] for piece in pieces)
+    return [widget["properties"] for widget in json.loads(body)["widgets"]]
+
+
+def test_template_with_named_queues_passes_cfn_lint():
+    assert lint(json.dumps(load_template(None, ["reports", "big-files"]))) == []
+
+
+def test_alarms_watch_only_metrics_that_the_code_emits():
+    own = [alarm for alarm in properties("AWS::CloudWatch::Alarm").values() if alarm["Namespace"] != "AWS/SQS"]
+
+    assert {alarm["MetricName"] for alarm in own} == {"Ticks", "RunsFailed", "RunsMissed"} <= METRICS.keys()
+    for alarm in own:
+        assert alarm["Namespace"] == NAMESPACE
+        assert alarm["Dimensions"] == [{"Name": "stack", "Value": {"Ref": "AWS::StackName"}}]
+
+
+def test_dashboard_shows_exactly_the_metrics_that_the_code_emits():
+    shown = {tuple(line[:4]) for widget in widgets() for line in widget["metrics"] if line[0] != "AWS/SQS"}
+
+    assert shown == {(NAMESPACE, name, "stack", "${AWS::StackName}") for name in METRICS}
+
+
+def test_silence_alone_raises_the_no_tick_alarm():
+    alarm = properties("AWS::CloudWatch::Alarm")["NoTickAlarm"]
+
+    assert alarm["TreatMissingData"] == "breaching"
+    assert (alarm["ComparisonOperator"], alarm["Threshold"]) == ("LessThanThreshold", 1)
+    assert alarm["Period"] * alarm["EvaluationPeriods"] == 300
+
+
+def test_every_alarm_goes_to_the_topic():
+    for alarm in properties("AWS::CloudWatch::Alarm", "reports").values():
+        assert alarm["AlarmActions"] == [{"Ref": "AlarmTopic"}]
+
+
+def test_named_queue_gets_a_queue_an_alarm_and_a_widget():
+    queues = properties("AWS::SQS::Queue", "reports")
+    name = "${AWS::StackName}_reports"
+
+    assert queues["ReportsQueue"] == {**queues["DefaultQueue"], "QueueName": {"Fn::Sub": name}}
+    alarm = properties("AWS::CloudWatch::Alarm", "reports")["ReportsQueueBehindAlarm"]
+    assert alarm["AlarmName"] == {"Fn::Sub": f"{name}_behind"}
+    assert alarm["Dimensions"][0]["Value"] == {"Fn::GetAtt": ["ReportsQueue", "QueueName"]}
+    assert [widget["title"] for widget in widgets("reports", "default")] == [w["title"] for w in widgets()] + [name]
+
+
+def test_queues_whose_names_differ_only_by_dashes_stay_apart():
+    names = ["a1", "a-1", "a--1", "a-dash1", "default-"]
+    queues = properties("AWS::SQS::Queue", *names)
+
+    assert len(queues) == len(names) + 2
+    assert all(re.fullmatch("[A-Za-z0-9]+", resource_id) for resource_id in queues)
+
+
+def test_queue_that_the_template_defines_itself_is_kept(tmp_path):
+    template = load_template(None, ["reports"])
+    template["Resources"]["ReportsQueue"]["Properties"]["VisibilityTimeout"] = 120
+    (tmp_path / "infra").mkdir()
+    (tmp_path / "infra/template.json").write_text(json.dumps(template))
+
+    assert load_template(tmp_path, ["reports"])["Resources"]["ReportsQueue"] == template["Resources"]["ReportsQueue"]
+
+
+@pytest.mark.parametrize(("text", "complaint"), [(None, "Can't read"), ("{", "isn't valid JSON"), ("{}", "Table")])
+def test_broken_template_is_reported_with_its_path(tmp_path, text, complaint):
+    if text is not None:
+        (tmp_path / "infra").mkdir()
+        (tmp_path / "infra/template.json").write_text(text)
+
+    with pytest.raises(DefinitionError, match=complaint) as raised:
+        load_template(tmp_path, [])
+    assert "infra/template.json" in str(raised.value)
+
+
+@pytest.mark.parametrize("role", starter.ROLES)
+def test_policy_reaches_no_stack_whose_name_starts_with_its_own(role):
+    statements = json.loads(starter.policy(role, "shop-dev", f"shop-dev-{role}"))["Statement"]
+    resources = [statement["Resource"] for statement in statements]
+    patterns = [arn for resource in resources for arn in ([resource] if isinstance(resource, str) else resource)]
+
+    def reaches(stack):
+        table = f"arn:aws:dynamodb:us-east-1:1:table/{stack}"
+        arns = [table, f"{table}/index/due", f"arn:aws:sqs:us-east-1:1:{stack}_default"]
+        return {any(fnmatchcase(arn, pattern) for pattern in patterns) for arn in arns}
+
+    assert reaches("shop-dev") == {True}
+    assert reaches("shop-dev2") == reaches("shop-dev-eu") == reaches("shop-prod") == {False}
