@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Bytecode checked by hash, not by time, stays valid in the Lambda zip.
+PRECOMPILE = $(BIN)/python -m compileall -q -f --invalidation-mode checked-hash chalicelib
 DEPENDENCIES = pyproject.toml requirements.txt constraints.txt
 
 # MiniStack pins botocore, so it has an environment of its own.
@@ -47,11 +49,13 @@ $(BIN)/pip:
 $(VENV)/.local-installed: $(DEPENDENCIES) | $(BIN)/pip
 	@echo "Installing Tickwork in $(VENV)"
 	$(INSTALL) --editable '.[local]'
+	@$(PRECOMPILE)
 	@touch $@
 
 $(VENV)/.dev-installed: $(DEPENDENCIES) | $(BIN)/pip
 	@echo "Installing Tickwork and its development tools in $(VENV)"
 	$(INSTALL) --editable '.[local,dev]'
+	@$(PRECOMPILE)
 	@touch $@ $(VENV)/.local-installed
 
 $(MINISTACK)/.installed: $(MINISTACK_PINS) | $(BIN)/pip

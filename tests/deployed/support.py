@@ -22,7 +22,7 @@ def eventually(look, seconds=90):
 
 def allow_batch_sends(root):
     """AWS covers SendMessageBatch by sqs:SendMessage. MiniStack wants an action of its own, which AWS doesn't have."""
-    for path in root.glob(".chalice/policy-*.json"):
+    for path in [*root.glob(".chalice/policy-*.json"), root / "infra/template.json"]:
         path.write_text(path.read_text().replace('"sqs:SendMessage"', '"sqs:SendMessage", "sqs:SendMessageBatch"'))
 
 

@@ -64,9 +64,9 @@ def import_from_zip(tools, root):
     run(tools / "chalice", "package", "out", cwd=root)
     zipfile.ZipFile(root / "out/deployment.zip").extractall(root / "out/task")
     code = "import app, tickwork; print(tickwork.__file__, sorted(app.scheduler.registry.jobs))"
-    printed = run(sys.executable, "-S", "-E", "-c", code, cwd=root / "out/task")
+    printed = run(sys.executable, "-SEB", "-c", code, cwd=root / "out/task")
     assert printed == f"{root}/out/task/tickwork/__init__.py ['disk_report', 'heartbeat']\n"
-    return set(os.listdir(root / "out/task"))
+    return root / "out/task"
 
 
 def test_new_project_runs_a_job_locally(tools, demo):
@@ -75,8 +75,12 @@ def test_new_project_runs_a_job_locally(tools, demo):
     assert any("heartbeat" in line and "succeeded" in line for line in printed.splitlines()), printed
 
 
-def test_new_projects_zip_imports_and_has_no_build_tools(tools, demo):
-    assert not import_from_zip(tools, demo) & {"pip", "setuptools", "click", "moto"}
+def test_new_projects_zip_has_usable_bytecode_and_no_build_tools(tools, demo):
+    task = import_from_zip(tools, demo)
+
+    assert not set(os.listdir(task)) & {"pip", "setuptools", "click", "moto"}
+    traced = subprocess.run([sys.executable, "-SEBv", "-c", "import app"], cwd=task, capture_output=True, text=True)
+    assert f"code object from '{task}/tickwork/__pycache__/scheduler." in traced.stderr
 
 
 @pytest.mark.parametrize("tools", ["git"], indirect=True)

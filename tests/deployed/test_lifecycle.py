@@ -131,6 +131,7 @@ def test_stage_that_lives_in_another_account_is_refused(aws, project):
 
 
 def test_enqueue_policy_allows_enqueueing_in_its_own_stage_and_no_more(aws, project, monkeypatch):
+    allow_batch_sends(project.root)
     for stage in ("dev", "prod"):
         succeed(project, "deploy", "--infra-only", "--stage", stage)
     outputs = aws.client("cloudformation").describe_stacks(StackName="demo-dev")["Stacks"][0]["Outputs"]
@@ -146,9 +147,8 @@ def test_enqueue_policy_allows_enqueueing_in_its_own_stage_and_no_more(aws, proj
 
     assert Scheduler(stack="demo-dev").get_run(run.id).state == "queued"
     sqs = aws.client("sqs")
-    assert sqs.receive_message(QueueUrl=sqs.get_queue_url(QueueName="demo-dev_default")["QueueUrl"], WaitTimeSeconds=5)[
-        "Messages"
-    ]
+    url = sqs.get_queue_url(QueueName="demo-dev_default")["QueueUrl"]
+    assert "Messages" in sqs.receive_message(QueueUrl=url, WaitTimeSeconds=5)
     with pytest.raises(AwsError, match="not authorized"):
         Scheduler(stack="demo-prod").enqueue("count_primes")
     with pytest.raises(ClientError, match="not authorized"):

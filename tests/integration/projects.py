@@ -111,4 +111,4 @@ class Folder:
         self.configure("worker_reports")
 
     def snapshot(self):
-        return {path: path.read_bytes() for path in self.root.rglob("*") if path.is_file()}
+        return {path: path.read_bytes() for path in self.root.rglob("*") if path.is_file() and path.suffix != ".pyc"}

@@ -90,6 +90,7 @@ def deploy(stage: str | None, yes: bool, infra_only: bool) -> None:
 
     _step("Applying the stack")
     has_old_queues = deployment.apply_stack(keep_old_queues=True)
+    deployment.precompile()
     if infra_only:
         click.echo(f"The stack is ready. Next: chalice deploy --stage {stage}")
         return

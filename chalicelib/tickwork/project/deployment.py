@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from tickwork.aws.account import Account
@@ -14,6 +15,7 @@ from tickwork.model.records import Change
 from tickwork.project.chalice_cli import DeployedRecord, run_chalice
 from tickwork.project.config import Project, ProjectError
 from tickwork.scaffold import load_template
+from tickwork.scaffold.vendoring import VENDOR_PATH, precompile
 
 # A role's new permissions take some seconds to apply, and so the first tick is tried after each of these waits.
 TICK_WAITS = (0, 2, 4, 8, 16)
@@ -68,6 +70,10 @@ class Deployment:
         template = load_template(self._project.root, queues | old)
         self.stack.apply(template, self._parameters(template))
         return bool(old)
+
+    def precompile(self) -> None:
+        for folder in (Path("chalicelib"), VENDOR_PATH):
+            precompile(self._project.root, folder)
 
     def deploy_functions(self) -> None:
         self._record.refresh(self._functions, self._handlers)
