@@ -1,0 +1,67 @@
+"""The tasks, jobs and hooks that a program declares."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tickwork.errors import DefinitionError
+from tickwork.model.jobs import Definition
+from tickwork.model.names import DEFAULT_QUEUE, NAME
+from tickwork.model.options import in_stage, read_job, read_stages, read_task
+from tickwork.model.records import Run
+from tickwork.model.tasks import TaskSpec
+from tickwork.schedules import ScheduleSpec
+
+
+@dataclass(frozen=True)
+class DeclaredJob:
+    definition: Definition
+    # The task with this job's own options: one function may be scheduled twice, with two timeouts.
+    task: TaskSpec
+    stages: tuple[str, ...] | None
+
+
+@dataclass
+class Registry:
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    tasks: dict[str, TaskSpec] = field(default_factory=dict)
+    jobs: dict[str, DeclaredJob] = field(default_factory=dict)
+    hooks: list[Callable[[Run], object]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # The options given to @task, for jobs stacked on it. A task that only a job registered has no entry.
+    _task_options: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    @property
+    def queues(self) -> list[str]:
+        specs = [*self.tasks.values(), *(job.task for job in self.jobs.values())]
+        return [DEFAULT_QUEUE, *sorted({spec.queue for spec in specs} - {DEFAULT_QUEUE})]
+
+    def add_task(self, name: str, function: Callable[..., Any], options: Mapping[str, Any]) -> TaskSpec:
+        spec = read_task(name, function, {**self.defaults, **options})
+        if name in self._task_options or (name in self.tasks and self.tasks[name].function is not function):
+            raise DefinitionError("that name is used twice. Give one of them another: name='...'.")
+        self.tasks[name], self._task_options[name] = spec, options
+        return spec
+
+    def add_job(
+        self, name: str, task: str, function: Callable[..., Any], schedule: ScheduleSpec, options: Mapping[str, Any]
+    ) -> TaskSpec:
+        if not NAME.fullmatch(task) or (task in self.tasks and self.tasks[task].function is not function):
+            task = name  # A lambda, or one of several functions that a loop made under one name.
+        if name in self.jobs or (task in self.tasks and self.tasks[task].function is not function):
+            raise DefinitionError("that name is used twice. Give one of them another: name='...'.")
+        merged = {**self.defaults, **self._task_options.get(task, {}), **options}
+        spec = read_task(task, function, merged)
+        definition = replace(read_job(name, spec, schedule, merged), source="code")
+        self.jobs[name] = DeclaredJob(definition, spec, read_stages(merged.get("stages")))
+        return self.tasks.setdefault(task, spec)
+
+    def task_of(self, task: str, job: str | None) -> TaskSpec | None:
+        declared = self.jobs.get(job or "")
+        return declared.task if declared and declared.task.name == task else self.tasks.get(task)
+
+    def definitions(self, stage: str | None) -> dict[str, Definition]:
+        return {
+            name: job.definition if in_stage(job.stages, stage) else replace(job.definition, in_stage=False)
+            for name, job in sorted(self.jobs.items())
+        }

@@ -1,0 +1,61 @@
+"""Everything that decides a job's instants, in the form that is stored."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any
+
+from tickwork.errors import ScheduleError
+from tickwork.model.instants import Micros, to_datetime, to_micros
+from tickwork.schedules import Schedule, parse_schedule
+
+
+@dataclass(frozen=True)
+class Timing:
+    schedule: str
+    timezone: str = "UTC"
+    dst_gap: str | None = None
+    dst_fold: str | None = None
+    start: Micros | None = None
+    end: Micros | None = None
+    jitter: Micros | None = None
+    # These two are set only where they matter, so that jobs with one schedule share one parse.
+    seed: str = ""
+    anchor: Micros | None = None
+
+    def parse(self) -> Schedule:
+        return _parse(self)
+
+    def next_after(self, instant: Micros) -> Micros | None:
+        found = _parse(self).next_after(to_datetime(instant))
+        return None if found is None else to_micros(found)
+
+    def last_until(self, instant: Micros, *, since: Micros) -> Micros:
+        """The latest occurrence in [since, instant], where `since` is itself one."""
+        following = self.next_after(since)
+        if following is None or following > instant:
+            return since
+        found = _parse(self).last_until(to_datetime(instant))
+        return following if found is None else to_micros(found)
+
+    def between(self, first: Micros, last: Micros, limit: int) -> list[Micros]:
+        """The first `limit` occurrences in [first, last]."""
+        found: list[Micros] = []
+        instant = self.next_after(first - 1)
+        while instant is not None and instant <= last and len(found) < limit:
+            found.append(instant)
+            instant = self.next_after(instant)
+        return found
+
+
+@lru_cache(maxsize=4096)
+def _parse(timing: Timing) -> Schedule:
+    bounds = {"anchor": timing.anchor or 0, "start": timing.start, "end": timing.end}
+    options: dict[str, Any] = {key: to_datetime(value) for key, value in bounds.items() if value is not None}
+    options.update(dst_gap=timing.dst_gap, dst_fold=timing.dst_fold, seed=timing.seed)
+    if timing.jitter:
+        options["jitter"] = timedelta(microseconds=timing.jitter)
+    schedule = parse_schedule(timing.schedule, timing.timezone, **options)
+    if schedule.never_fires:
+        raise ScheduleError(f"{timing.schedule!r} never fires: no date matches it. Check the day against the month.")
+    return schedule

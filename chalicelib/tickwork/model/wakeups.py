@@ -1,0 +1,123 @@
+"""Wake-ups, and which of them a tick owes an item of the `due` index."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from tickwork.errors import DefinitionError
+from tickwork.model.instants import MINUTE, SECOND, Micros
+from tickwork.model.jobs import StoredJob
+from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.timing import Timing
+from tickwork.model.values import dumps
+
+FORMAT = 1
+
+# A tick looks this far ahead: the next one may be a minute late, and anywhere within its minute.
+TICK_HORIZON: Micros = 150 * SECOND
+# Whoever else makes an item due looks further, because the next tick may not see the item in the index yet.
+WRITER_HORIZON: Micros = 240 * SECOND
+OVERDUE_AFTER: Micros = 10 * SECOND
+# Lambda drops a chain of about 16 messages that functions send to themselves.
+MAX_HOPS = 12
+
+Kind = Literal["job", "run"]
+
+
+class Wakeup(NamedTuple):
+    """Says "look at this now". It decides nothing, and may come late, twice, out of order or never."""
+
+    kind: Kind
+    name: str
+    at: Micros
+    queue: str
+    hops: int = 0
+
+    def to_json(self) -> str:
+        return dumps({"v": FORMAT, self.kind: self.name, "at": self.at, "queue": self.queue, "hops": self.hops})
+
+    @classmethod
+    def from_json(cls, body: str) -> "Wakeup":
+        match json.loads(body):
+            case {"v": 1, "job": str(name), "at": int(at), "queue": str(queue), "hops": int(hops)}:
+                return cls("job", name, at, queue, hops)
+            case {"v": 1, "run": str(name), "at": int(at), "queue": str(queue), "hops": int(hops)}:
+                return cls("run", name, at, queue, hops)
+        raise ValueError("not a wake-up of a format that this release reads")
+
+
+class Entry(NamedTuple):
+    """As much of a job or run as the `due` index holds."""
+
+    kind: Kind
+    name: str
+    due: Micros
+    queue: str
+    written: Micros
+    running: bool = False
+    timing: Timing | None = None
+
+    @classmethod
+    def of(cls, item: StoredJob | StoredRun, written: Micros) -> "Entry | None":
+        if item.due is None:
+            return None
+        if isinstance(item, StoredRun):
+            return cls("run", item.id, item.due, item.queue, written, item.state is RunState.RUNNING)
+        timing = None if item.cursor is None else item.timing
+        return cls("job", item.name, item.due, item.definition.queue, written, timing=timing)
+
+    @property
+    def overdue_at(self) -> Micros:
+        return self.due if self.running else self.due + OVERDUE_AFTER
+
+
+@dataclass
+class Window:
+    """The wake-ups for instants in (after, until], and reminders for what is overdue."""
+
+    now: Micros
+    after: Micros
+    until: Micros
+    _known: dict[tuple[Timing | None, Micros], list[Micros]] = field(default_factory=dict)
+
+    @classmethod
+    def of_tick(cls, now: Micros, last: Micros | None) -> "Window":
+        return cls(now, -1 if last is None else last + TICK_HORIZON, now + TICK_HORIZON)
+
+    @classmethod
+    def of_writer(cls, now: Micros) -> "Window":
+        return cls(now, -1, now + WRITER_HORIZON)
+
+    def wakeups(self, entry: Entry, queue_is_idle: Callable[[str], bool] = lambda _: True) -> list[Wakeup]:
+        key = (entry.timing, entry.due)
+        if (instants := self._known.get(key)) is None:
+            try:
+                instants = self._instants(*key)
+            except (DefinitionError, OverflowError):
+                # Its schedule can't be read. The worker that gets the one wake-up sets the job aside.
+                instants = self._instants(None, entry.due)
+            self._known[key] = instants
+        if entry.running:
+            instants = []
+        overdue = entry.overdue_at <= self.now and not (instants and instants[0] <= self.now)
+        if overdue and (self._crossed_a_step(entry) or queue_is_idle(entry.queue)):
+            instants = [self.now, *instants]
+        return [Wakeup(entry.kind, entry.name, instant, entry.queue) for instant in instants]
+
+    def _instants(self, timing: Timing | None, due: Micros) -> list[Micros]:
+        instant = due if due > self.after else timing and timing.next_after(self.after)
+        instants = []
+        while instant is not None and instant <= self.until:
+            # Instants already past share one wake-up.
+            instants.append(max(instant, self.now))
+            instant = timing and timing.next_after(instants[-1])
+        return instants
+
+    def _crossed_a_step(self, entry: Entry) -> bool:
+        """Whether the item's age passed 2, 8, 32… minutes since the last tick. So a backlog doesn't feed itself."""
+        since = max(entry.overdue_at, entry.written)
+        age_then, step = self.after - TICK_HORIZON - since, 2 * MINUTE
+        while step <= age_then:
+            step *= 4
+        return step <= self.now - since
