@@ -1,0 +1,234 @@
+"""The table's layout: where each record is kept, and which indexes list it."""
+
+import hashlib
+import zlib
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from pynamodb.attributes import NumberAttribute, UnicodeAttribute
+from pynamodb.indexes import GlobalSecondaryIndex, IncludeProjection, KeysOnlyProjection
+from pynamodb.models import Model
+
+from tickwork.aws.codec import decode, encode
+from tickwork.errors import NewerFormat, RunNotFound
+from tickwork.model.instants import DAY, SECOND, Micros
+from tickwork.model.jobs import StoredJob
+from tickwork.model.locks import StoredLock, Ticket
+from tickwork.model.names import DEFAULT_QUEUE, RunAddress
+from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.stored import Declared, Deployment, Halt, RunKey, Stored, Ticks
+from tickwork.model.timing import Timing
+from tickwork.model.wakeups import FORMAT, Entry, Kind
+
+RawItem = Mapping[str, Mapping[str, Any]]
+
+# Jobs and runs have separate shards, so that either can be listed without reading the other.
+JOB_SHARDS = range(4)
+RUN_SHARDS = range(4, 8)
+SHARDS = range(8)
+
+JOBS_SHELF, SET_ASIDE_SHELF, LOCKS_SHELF = "jobs", "set-aside", "locks"
+# A run is shelved once, when it is made. Only one that ends otherwise than well pays to move.
+RUN_SHELVES = tuple(f"runs#{number}" for number in range(4))
+UNSUCCESSFUL = (RunState.FAILED, RunState.CANCELLED, RunState.SKIPPED, RunState.MISSED)
+
+CONTROL, DECLARED = "control", "declared"
+_CONTROLS: dict[str, type[Stored]] = {"halt": Halt, "ticks": Ticks, "deployment": Deployment}
+
+
+class DueIndex(GlobalSecondaryIndex["Item"]):
+    """Every active job, at its cursor, and every run that a worker still has to look at."""
+
+    class Meta:
+        index_name = "due"
+        projection = IncludeProjection(["wake"])
+
+    shard = NumberAttribute(hash_key=True)
+    due = NumberAttribute(range_key=True)
+
+
+class ListingIndex(GlobalSecondaryIndex["Item"]):
+    """Jobs by name, runs by time and held locks. It has keys only, so an item's other changes cost it nothing."""
+
+    class Meta:
+        index_name = "listing"
+        projection = KeysOnlyProjection()
+
+    shelf = UnicodeAttribute(hash_key=True)
+    place = UnicodeAttribute(range_key=True)
+
+
+class Item(Model):
+    """One class for every kind of item, because PynamoDB makes a client for each class."""
+
+    class Meta:
+        table_name = "named-by-the-stack"
+
+    pk = UnicodeAttribute(hash_key=True)
+    sk = UnicodeAttribute(range_key=True)
+    format = NumberAttribute()
+    version = UnicodeAttribute()
+    # The record, as JSON: DynamoDB's own numbers would round large integers and turn floats into decimals.
+    body = UnicodeAttribute()
+    fault = UnicodeAttribute(null=True)
+    ttl = NumberAttribute(null=True)
+
+    shard = NumberAttribute(null=True)
+    due = NumberAttribute(null=True)
+    # All that a tick needs, in one attribute: "FORMAT QUEUE WRITTEN DETAIL", the last a job's timing or "running".
+    wake = UnicodeAttribute(null=True)
+    due_index = DueIndex()
+
+    shelf = UnicodeAttribute(null=True)
+    place = UnicodeAttribute(null=True)
+    listing_index = ListingIndex()
+
+
+class Key(NamedTuple):
+    pk: str
+    sk: str
+
+    @classmethod
+    def of_job(cls, name: str) -> "Key":
+        return cls(f"job#{name}", "job")
+
+    @classmethod
+    def of_run(cls, run: str) -> "Key":
+        address = RunAddress.of(run)
+        return cls(f"runs#{address.name}", address.order)
+
+    @classmethod
+    def of_lock(cls, name: str) -> "Key":
+        return cls(f"lock#{name}", "lock")
+
+    @classmethod
+    def of_raw(cls, raw: RawItem) -> "Key":
+        return cls(raw["pk"]["S"], raw["sk"]["S"])
+
+    @classmethod
+    def of(cls, record: Stored) -> "Key":
+        match record:
+            case StoredJob():
+                return cls.of_job(record.name)
+            case StoredRun():
+                return cls.of_run(record.id)
+            case StoredLock():
+                return cls.of_lock(record.name)
+            case Ticket():
+                return cls(cls.of_lock(record.lock).pk, f"wait#{record.order}")
+            case RunKey():
+                return cls(f"key#{record.task}#{hashlib.sha256(record.key.encode()).hexdigest()[:32]}", "key")
+            case Declared():
+                return cls(DECLARED, record.name)
+        return cls(CONTROL, next(name for name, kind in _CONTROLS.items() if isinstance(record, kind)))
+
+    @property
+    def name(self) -> str:
+        """The name of the job or lock, or the id of the run."""
+        prefix, _, name = self.pk.partition("#")
+        return RunAddress(name, self.sk).id if prefix == "runs" else name
+
+    def blank(self) -> Stored:
+        """A record of this key's kind with nothing in it, to stand for one that can't be read."""
+        match self.pk.partition("#")[0]:
+            case "job":
+                return StoredJob.blank(self.name)
+            case "runs":
+                return StoredRun(id=self.name, task="", scheduled=0, state=RunState.FAILED)
+            case "lock":
+                return StoredLock(name=self.name) if self.sk == "lock" else Ticket(lock=self.name, waiter="", since=0)
+            case "key":
+                return RunKey(task="", key="")
+            case "declared":
+                return Declared(name=self.sk)
+        return _CONTROLS.get(self.sk, Stored)()
+
+
+def _spread(name: str, count: int) -> int:
+    return zlib.crc32(name.encode()) % count
+
+
+def run_place(run: str) -> str:
+    address = RunAddress.of(run)
+    return f"{address.order} {address.name}"
+
+
+def shelving(record: Stored, now: Micros) -> tuple[str, str] | None:
+    match record:
+        case StoredJob() if record.fault or not record.removed:
+            return SET_ASIDE_SHELF if record.fault else JOBS_SHELF, record.name
+        case StoredRun() if record.fault:
+            return RunState.FAILED.value, run_place(record.id)
+        case StoredRun():
+            usual = RUN_SHELVES[_spread(record.id, len(RUN_SHELVES))]
+            return record.state.value if record.state in UNSUCCESSFUL else usual, run_place(record.id)
+        case StoredLock() if record.owner or record.kept or record.not_before > now:
+            return LOCKS_SHELF, record.name
+    return None
+
+
+def _expiry(record: Stored, history: Micros) -> Micros | None:
+    match record:
+        case StoredJob() if record.spent is not None:
+            return record.spent + history
+        case StoredRun() if record.finished_at is not None and record.due is None:
+            return record.finished_at + history
+        case StoredLock() if not record.kept:
+            return record.free_at + DAY
+        case Ticket():
+            return record.until or record.since + max(history, 30 * DAY)
+        case RunKey():
+            return record.at + history
+    return None
+
+
+def to_item(record: Stored, now: Micros, history: Micros) -> Item:
+    item = Item(*Key.of(record), format=FORMAT, version=record.version, body=encode(record), fault=record.fault)
+    if isinstance(record, StoredJob | StoredRun) and (entry := Entry.of(record, now)):
+        shards = JOB_SHARDS if entry.kind == "job" else RUN_SHARDS
+        detail = "running" if entry.running else encode(entry.timing) if entry.timing else "-"
+        item.shard, item.due = shards[_spread(entry.name, len(shards))], entry.due
+        item.wake = f"{FORMAT} {entry.queue} {now} {detail}"
+    if shelved := shelving(record, now):
+        item.shelf, item.place = shelved
+    if (expiry := _expiry(record, history)) is not None:
+        item.ttl = -(-expiry // SECOND)
+    return item
+
+
+def from_item(raw: RawItem) -> Stored:
+    """The item's record. One that can't be read comes back blank, with the cause as its fault."""
+    key = Key.of_raw(raw)
+    if (written_in := float(raw.get("format", {}).get("N", 0))) > FORMAT:
+        raise NewerFormat(f"{key.name or key.sk} is stored in format {written_in:g}. Upgrade Tickwork to read it.")
+    blank = key.blank()
+    version, fault = raw.get("version", {}).get("S"), raw.get("fault", {}).get("S")
+    try:
+        record = decode(type(blank), raw.get("body", {}).get("S", ""), version=version, fault=fault)
+        if Key.of(record) != key:
+            raise ValueError("it is stored under another item's key")
+    except (ValueError, OverflowError, RunNotFound) as error:
+        return replace(blank, version=version, fault=f"the stored item can't be read: {error}")
+    return record
+
+
+@lru_cache(maxsize=4096)
+def _timing(text: str) -> Timing:
+    return decode(Timing, text)
+
+
+def to_entry(raw: RawItem) -> Entry:
+    key = Key.of_raw(raw)
+    kind: Kind = "job" if key.sk == "job" else "run"
+    due = int(float(raw["due"]["N"]))
+    try:
+        written_in, queue, written, detail = raw["wake"]["S"].split(" ", 3)
+        if written_in == str(FORMAT):
+            timing = _timing(detail) if detail[0] == "{" else None
+            return Entry(kind, key.name, due, queue, int(written), detail == "running", timing)
+    except (LookupError, ValueError):
+        pass
+    # Woken at its time all the same: a worker reads the whole item, and reports what is wrong with it.
+    return Entry(kind, key.name, due, DEFAULT_QUEUE, due)

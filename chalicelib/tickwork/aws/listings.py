@@ -1,0 +1,139 @@
+"""Lazy listings. Indexes only say where to look: each record is then read from the table itself."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from typing import Any, cast
+
+from pynamodb.expressions.condition import Condition
+
+from tickwork.aws.items import (
+    JOBS_SHELF,
+    LOCKS_SHELF,
+    RUN_SHARDS,
+    RUN_SHELVES,
+    SET_ASIDE_SHELF,
+    UNSUCCESSFUL,
+    Item,
+    Key,
+    RawItem,
+    from_item,
+    run_place,
+    to_entry,
+)
+from tickwork.aws.table import Table, chunks
+from tickwork.errors import NewerFormat, RunNotFound
+from tickwork.model.instants import LEASE, SKEW, Micros
+from tickwork.model.jobs import StoredJob
+from tickwork.model.locks import StoredLock
+from tickwork.model.names import RunAddress, stamp
+from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.stored import Stored
+from tickwork.model.wakeups import Entry
+
+PAGE = 100
+_LAST = "\U0010ffff"
+
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
+
+
+def _shown(raw: RawItem) -> Stored:
+    """One item of a newer format mustn't end a listing."""
+    try:
+        return from_item(raw)
+    except NewerFormat as error:
+        return replace(Key.of_raw(raw).blank(), fault=str(error))
+
+
+class Listings:
+    def __init__(self, table: Table, concurrently: Mapper) -> None:
+        self._table = table
+        self._concurrently = concurrently
+
+    def due(self, shard: int, until: Micros | None, limit: int | None = None) -> Iterator[list[Entry]]:
+        """One shard of the `due` index, earliest first, a page at a time."""
+        within = None if until is None else Item.due <= until
+        for page in self._table.pages(shard, within, index_name="due", limit=limit):
+            yield [to_entry(raw) for raw in page]
+
+    def _shelved(self, shelves: Sequence[str], within: Condition, page: int, *, forward: bool = True) -> Iterator[Key]:
+        def opened(shelf: str) -> Iterator[RawItem]:
+            pages = self._table.pages(shelf, within, index_name="listing", limit=page, scan_index_forward=forward)
+            return chain(next(pages), chain.from_iterable(pages))
+
+        streams = self._concurrently(opened, shelves)
+        return map(Key.of_raw, heapq.merge(*streams, key=lambda raw: raw["place"]["S"], reverse=not forward))
+
+    def read(self, keys: Iterable[Key], page: int = PAGE) -> Iterator[list[Any]]:
+        """The records that exist, in the keys' order, a page at a time."""
+        for chunk in chunks(keys, page):
+            found = self._table.get_raw(chunk)
+            yield [_shown(found[key]) for key in dict.fromkeys(chunk) if key in found]
+
+    def runs_by_id(self, ids: Iterable[str | None]) -> dict[str | None, StoredRun]:
+        keys = []
+        for run in filter(None, ids):
+            with suppress(RunNotFound):
+                keys.append(Key.of_run(run))
+        return {run.id: run for page in self.read(keys) for run in page}
+
+    def jobs(self, prefix: str, after: str | None, page: int) -> Iterator[list[StoredJob]]:
+        # "!" sorts before every character that a name can hold, so this is the least text after `after`.
+        first, last = max(prefix or "!", f"{after}!" if after else ""), prefix + _LAST
+        if first <= last:
+            yield from self.read(
+                self._shelved([JOBS_SHELF, SET_ASIDE_SHELF], Item.place.between(first, last), page), page
+            )
+
+    def set_aside(self) -> Iterator[str]:
+        return (key.name for key in self._shelved([SET_ASIDE_SHELF], Item.place > "!", PAGE))
+
+    def locks(self) -> Iterator[StoredLock]:
+        return chain.from_iterable(self.read(self._shelved([LOCKS_SHELF], Item.place > "\x01", PAGE)))
+
+    def runs(
+        self,
+        name: str | None,
+        state: RunState | None,
+        span: tuple[Micros | None, Micros | None],
+        before: str | None,
+        page: int,
+        now: Micros,
+    ) -> Iterator[StoredRun]:
+        """Runs whose instant is in [since, until), newest first, from just after the run `before`."""
+        since, until = span
+        first, last = "0" if since is None else stamp(since), "9" if until is None else stamp(until - 1) + _LAST
+        if before:
+            last = min(last, RunAddress.of(before).order if name else run_place(before))
+        if first > last:
+            return
+        pages: Iterable[Iterable[Any]]
+        if state is not None and not state.finished:
+            pages = self.read(self._unfinished(name, state, first, last, now), page)
+        elif name:
+            within = Item.sk.between(first, last)
+            size = page if state is None else None
+            raw_pages = self._table.pages(f"runs#{name}", within, limit=size, scan_index_forward=False)
+            pages = (map(_shown, raws) for raws in raw_pages)
+        else:
+            shelves = [each.value for each in UNSUCCESSFUL if state in (None, each)]
+            shelves += RUN_SHELVES if state in (None, RunState.SUCCEEDED) else ()
+            pages = self.read(self._shelved(shelves, Item.place.between(first, last), page, forward=False), page)
+        for run in cast(Iterator[StoredRun], chain.from_iterable(pages)):
+            if state in (None, run.state) and run.id != before:
+                yield run
+
+    def _unfinished(self, name: str | None, state: RunState, first: str, last: str, now: Micros) -> list[Key]:
+        running = state is RunState.RUNNING
+
+        def places(shard: int) -> list[tuple[str, Key]]:
+            entries = chain.from_iterable(self.due(shard, now + LEASE + 2 * SKEW if running else None))
+            ids = [entry.name for entry in entries if entry.running == running]
+            if name:
+                return [(key.sk, key) for key in map(Key.of_run, ids) if key.pk == f"runs#{name}"]
+            return [(run_place(run), Key.of_run(run)) for run in ids]
+
+        found = sorted(chain.from_iterable(self._concurrently(places, RUN_SHARDS)), reverse=True)
+        return [key for place, key in found if first <= place <= last]

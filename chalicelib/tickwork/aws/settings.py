@@ -1,0 +1,98 @@
+"""Which stack a program talks to, and where: AWS, or a running `tickwork local`."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tickwork.errors import NotDeployed
+from tickwork.model.names import check_stack
+
+LOCAL_STAGE = "local"
+LOCAL_REGION = "us-east-1"
+DEFAULT_STACK = "tickwork"
+
+
+@dataclass(frozen=True)
+class Settings:
+    stack: str
+    stage: str | None = None
+    region: str | None = None
+    endpoint: str | None = None
+    # With an emulator, no real credentials, profile or endpoint setting is consulted.
+    emulated: bool = False
+
+    @classmethod
+    def resolve(cls, stack: str | None = None) -> "Settings":
+        stage = stage_name()
+        if stage == LOCAL_STAGE:
+            return _running_local()
+        return cls(stack_name(stack), stage, os.environ.get("AWS_REGION") or None)
+
+    def not_deployed(self, what: str) -> NotDeployed:
+        if self.stage == LOCAL_STAGE:
+            return NotDeployed(f"{what} doesn't exist. Restart `tickwork local`.")
+        command = f"tickwork deploy --stage {self.stage or 'STAGE'}"
+        return NotDeployed(f"{what} doesn't exist. Run `{command}`, or check TICKWORK_STACK and the AWS region.")
+
+
+def stack_name(stack: str | None) -> str:
+    return check_stack(stack or os.environ.get("TICKWORK_STACK", "").strip() or DEFAULT_STACK)
+
+
+def stage_name() -> str | None:
+    stage = os.environ.get("TICKWORK_STAGE", "").strip()
+    return LOCAL_STAGE if stage.lower() == LOCAL_STAGE else stage or None
+
+
+def _announcements() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tickwork" / "local"
+
+
+@contextmanager
+def announce_local(root: Path, endpoint: str, stack: str) -> Iterator[None]:
+    """Lets this user's other programs find this process's emulator for as long as the block lasts."""
+    import fcntl
+
+    _announcements().mkdir(parents=True, exist_ok=True, mode=0o700)
+    path = _announcements() / f"{os.getpid()}.json"
+    with path.open("w") as file:
+        # The kernel drops the lock when the process dies, so a file left by a crash is known to be stale.
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(json.dumps({"root": str(root.resolve()), "endpoint": endpoint, "stack": stack}), file=file, flush=True)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def running_locals() -> dict[Path, Settings]:
+    """Each running `tickwork local`, by its project's root."""
+    import fcntl
+
+    running = {}
+    for path in _announcements().glob("*.json"):
+        with suppress(FileNotFoundError, json.JSONDecodeError), path.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                said = json.load(file)
+                running[Path(said["root"])] = Settings(said["stack"], LOCAL_STAGE, LOCAL_REGION, said["endpoint"], True)
+    return running
+
+
+def _running_local() -> Settings:
+    running = running_locals()
+    here = Path(os.environ.get("TICKWORK_PROJECT") or ".").resolve()
+    for folder in (here, *here.parents):
+        if folder in running:
+            return running[folder]
+        if (folder / ".chalice").is_dir():
+            raise NotDeployed(f"`tickwork local` isn't running for {folder}. Start it, or choose another stage.")
+    if len(running) == 1:
+        return running.popitem()[1]
+    if running:
+        raise NotDeployed(f"Set TICKWORK_PROJECT to the `tickwork local` you mean: {' or '.join(map(str, running))}.")
+    raise NotDeployed("`tickwork local` isn't running. Start it, or choose another stage.")
