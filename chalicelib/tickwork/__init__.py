@@ -1,6 +1,60 @@
 """Scheduled jobs and background tasks on AWS Lambda."""
 
-from tickwork.errors import DefinitionError, ScheduleError, TickworkError
-from tickwork.schedules import Schedule, parse_schedule
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = ["DefinitionError", "Schedule", "ScheduleError", "TickworkError", "parse_schedule"]
+from tickwork.errors import (
+    AwsError,
+    BulkError,
+    CommandFailed,
+    DefinitionError,
+    JobNotFound,
+    LockBusy,
+    LockLost,
+    NewerFormat,
+    NotDeployed,
+    RunNotFound,
+    ScheduleError,
+    StateError,
+    TickworkError,
+    WaitTimeout,
+)
+
+if TYPE_CHECKING:
+    from tickwork.engine.context import CurrentRun, current_run
+    from tickwork.engine.execution import TaskStopped
+    from tickwork.engine.held_lock import HeldLock
+    from tickwork.model.policies import Lock, Retry, RetryAfter
+    from tickwork.model.records import Attempt, Backfill, Change, Job, LockInfo, Run, Status
+    from tickwork.model.runs import Progress, RunState
+    from tickwork.scheduler import Scheduler
+    from tickwork.schedules import Schedule, parse_schedule
+    from tickwork.task import Task
+
+# Imported on first use, so that `tickwork --help` and `tickwork explain` don't pay for boto3.
+_HOMES = {
+    "engine.context": ("CurrentRun", "current_run"),
+    "engine.execution": ("TaskStopped",),
+    "engine.held_lock": ("HeldLock",),
+    "model.policies": ("Lock", "Retry", "RetryAfter"),
+    "model.records": ("Attempt", "Backfill", "Change", "Job", "LockInfo", "Run", "Status"),
+    "model.runs": ("Progress", "RunState"),
+    "scheduler": ("Scheduler",),
+    "schedules": ("Schedule", "parse_schedule"),
+    "task": ("Task",),
+}
+
+__all__ = [
+    "Attempt", "AwsError", "Backfill", "BulkError", "Change", "CommandFailed", "CurrentRun", "DefinitionError",
+    "HeldLock", "Job", "JobNotFound", "Lock", "LockBusy", "LockInfo", "LockLost", "NewerFormat", "NotDeployed",
+    "Progress", "Retry", "RetryAfter", "Run", "RunNotFound", "RunState", "Schedule", "ScheduleError", "Scheduler",
+    "StateError", "Status", "Task", "TaskStopped", "TickworkError", "WaitTimeout", "current_run", "parse_schedule",
+]  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"tickwork.{home}"), name)
+        raise AttributeError(f"module 'tickwork' has no attribute {name!r}")
