@@ -1,0 +1,101 @@
+"""Virtual time. Each invocation is an actor: a greenlet that runs until it sleeps, all in the test's own thread."""
+
+import contextvars
+import heapq
+import itertools
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from greenlet import getcurrent, greenlet
+
+from tickwork.model.instants import Micros
+
+# A killed actor is never unwound, as a killed process isn't. Dropping its greenlet would run its `finally` blocks.
+_killed: list[greenlet] = []
+
+
+class Timeline:
+    def __init__(self, now: Micros, on_move: Callable[[Micros], None] = lambda _: None) -> None:
+        self.now = now
+        self.actors: dict[Actor, None] = {}
+        self._on_move = on_move
+        self._events: list[tuple[Micros, int, Callable[[], object]]] = []
+        self._order = itertools.count()
+
+    @property
+    def next_event(self) -> Micros | None:
+        return self._events[0][0] if self._events else None
+
+    def at(self, instant: Micros, event: Callable[[], object]) -> None:
+        heapq.heappush(self._events, (max(instant, self.now), next(self._order), event))
+
+    def run_until(self, instant: Micros) -> None:
+        while self._events and self._events[0][0] <= instant:
+            due, _, event = heapq.heappop(self._events)
+            self._move(due)
+            event()
+        self._move(instant)
+
+    def _move(self, instant: Micros) -> None:
+        if instant > self.now:
+            self.now = instant
+            self._on_move(instant)
+
+
+class Actor:
+    """Starts at the timeline's next step. `around` is entered whenever the actor is the one running."""
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        function: Callable[[], object],
+        around: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        self.starter = Actor.current()
+        timeline.actors[self] = None
+        self._timeline = timeline
+        self._around = around
+        self._naps = 0
+        self._greenlet: Any = greenlet(lambda _: function())
+        self._greenlet.gr_context = contextvars.copy_context()
+        self._greenlet.actor = self
+        self.wake()
+
+    @staticmethod
+    def current() -> "Actor | None":
+        actor: Actor | None = getattr(getcurrent(), "actor", None)
+        return actor
+
+    @property
+    def alive(self) -> bool:
+        return self in self._timeline.actors
+
+    def sleep(self, span: Micros) -> None:
+        """Called by the actor itself."""
+        self._wake_at(self._timeline.now + span, None)
+        if error := self._greenlet.parent.switch():
+            raise error
+
+    def wake(self, error: BaseException | None = None) -> None:
+        """Cuts its sleep short, with an exception if one is given."""
+        self._wake_at(self._timeline.now, error)
+
+    def kill(self) -> None:
+        if self.alive and self._greenlet:
+            _killed.append(self._greenlet)
+        self._timeline.actors.pop(self, None)
+
+    def _wake_at(self, instant: Micros, error: BaseException | None) -> None:
+        self._naps += 1
+        nap = self._naps
+        self._timeline.at(instant, lambda: self._resume(error) if nap == self._naps and self.alive else None)
+
+    def _resume(self, error: BaseException | None) -> None:
+        self._greenlet.parent = getcurrent()
+        try:
+            with self._around():
+                self._greenlet.switch(error)
+        finally:
+            if self._greenlet.dead:
+                self.kill()
