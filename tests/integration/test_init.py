@@ -107,6 +107,16 @@ def test_existing_app_keeps_its_own_worker_and_jobs_module(shop):
     assert "has everything already" in shop.tickwork("init", ".").stdout
 
 
+@pytest.mark.parametrize("settings", [{}, {"environment_variables": {"TICKWORK_STACK": "chosen"}}])
+def test_new_stage_is_filled_in(project, settings):
+    with project.editing(".chalice/config.json") as config:
+        config["stages"]["staging"] = settings
+
+    project.tickwork("init", ".", "--edit")
+
+    assert_checks_clean(project, "staging")
+
+
 def test_upgrade_replaces_the_framework_and_nothing_of_the_users(project):
     project.replace("infra/template.json", '"maxReceiveCount": 5', '"maxReceiveCount": 9')
     project.replace(".chalice/policy-dev-worker.json", '"dynamodb:GetItem"', '"dynamodb:GetItem", "s3:GetObject"')

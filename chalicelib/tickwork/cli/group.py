@@ -97,7 +97,7 @@ def _cause(error: Exception) -> str | None:
             return "There are no AWS credentials. Set AWS_PROFILE, or run `aws configure`."
         if isinstance(original, botocore.NoRegionError):
             return "No AWS region is chosen. Set AWS_DEFAULT_REGION, or run `aws configure`."
-        if isinstance(error, botocore.BotoCoreError | botocore.ClientError):
+        if type(error).__module__.startswith("botocore."):
             return " ".join(str(error).split())
     return str(error) if isinstance(error, TickworkError) else None
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from tickwork.aws.settings import stage_name
 from tickwork.errors import TickworkError
 from tickwork.project import LOCAL_STAGE, Project
 
@@ -81,7 +82,7 @@ def find_project() -> Project:
 
 
 def choose_stage(stage: str | None, default: str = LOCAL_STAGE) -> str:
-    return stage or os.environ.get("TICKWORK_STAGE") or default
+    return stage or stage_name() or default
 
 
 def open_scheduler(stage: str | None) -> Scheduler:

@@ -27,7 +27,7 @@ def check_stage(project: Project, stage: str) -> list[Finding]:
     registry, handlers, stack = project.scheduler(stage).registry, project.handlers(stage), project.stack(stage)
     queues = project.queues(stage)
     resources = load_template(project.root, queues)["Resources"]
-    others = _other_stacks(project, stage)
+    others = {other: name for other, name in project.named_stacks().items() if other != stage}
 
     findings = [*map(warning, registry.warnings), *check_zip(project.root), *_stage(project, stage, others)]
     findings += _job_stages(registry, project.stages)
@@ -43,17 +43,12 @@ def check_stage(project: Project, stage: str) -> list[Finding]:
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.level)
 
 
-def _other_stacks(project: Project, stage: str) -> dict[str, str]:
-    variables = {other: project.config(other).environment_variables for other in project.stages if other != stage}
-    return {other: names["TICKWORK_STACK"] for other, names in variables.items() if "TICKWORK_STACK" in names}
-
-
 def _stage(project: Project, stage: str, others: dict[str, str]) -> Iterator[Finding]:
     variables, stack = project.config(stage).environment_variables, project.stack(stage)
     where = f"stages.{stage}.environment_variables in {CONFIG_PATH}"
     if variables.get("TICKWORK_STAGE") != stage:
         yield error(f'The functions wouldn\'t know their stage. Under {where}, set "TICKWORK_STAGE": "{stage}".')
-    if variables.get("TICKWORK_STACK") != stack and len(project.stages) > 1:
+    if variables.get("TICKWORK_STACK") != stack:
         yield warning(f"The stack's name, {stack}, doesn't come from {where}. Make sure that each stage has its own.")
     for other, other_stack in others.items():
         if other_stack == stack:

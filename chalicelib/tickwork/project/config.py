@@ -16,6 +16,7 @@ from chalice.config import Config
 
 from tickwork.aws.settings import LOCAL_STAGE
 from tickwork.errors import TickworkError
+from tickwork.model.names import check_queue
 from tickwork.scaffold.packaged import read_json
 
 if TYPE_CHECKING:
@@ -77,15 +78,15 @@ class Project:
 
     @property
     def stages(self) -> list[str]:
-        return list(read_json(self.root / CONFIG_PATH).get("stages", {}))
+        return list(read_json(self.root / CONFIG_PATH).get("stages") or ["dev"])
 
     def config(self, stage: str) -> Config:
         """Chalice's view of a stage. `local` borrows the settings of dev, or else of the first stage."""
         stages = self.stages
         if stage == LOCAL_STAGE:
-            stage = "dev" if "dev" in stages or not stages else stages[0]
+            stage = "dev" if "dev" in stages else stages[0]
         elif stage not in stages:
-            raise ProjectError(f"{CONFIG_PATH} has no stage {stage!r}. It has: {', '.join(stages) or 'none'}.")
+            raise ProjectError(f"{CONFIG_PATH} has no stage {stage!r}. It has: {', '.join(stages)}.")
         return Config(
             chalice_stage=stage,
             config_from_disk=read_json(self.root / CONFIG_PATH),
@@ -93,10 +94,16 @@ class Project:
         )
 
     def options(self, stage: str) -> dict[str, Any]:
-        """The "tickwork" object of config.json, with the stage's own on top."""
+        """The "tickwork" object of config.json, with the stage's own on top. An empty string sets nothing."""
         config = self.config(stage)
         on_disk = config.config_from_disk
-        return {**on_disk.get("tickwork", {}), **on_disk["stages"][config.chalice_stage].get("tickwork", {})}
+        levels = (on_disk, on_disk.get("stages", {}).get(config.chalice_stage, {}))
+        return {key: value for level in levels for key, value in level.get("tickwork", {}).items() if value != ""}
+
+    def named_stacks(self) -> dict[str, str]:
+        """TICKWORK_STACK, for each stage that sets it."""
+        variables = {stage: self.config(stage).environment_variables for stage in self.stages}
+        return {stage: names["TICKWORK_STACK"] for stage, names in variables.items() if "TICKWORK_STACK" in names}
 
     def environment(self, stage: str) -> dict[str, str]:
         """The variables that app.py is imported with."""
@@ -155,7 +162,8 @@ class Project:
 
     def external_queues(self, stage: str) -> list[str]:
         """The queues that `tickwork worker` serves, and so need no handler."""
-        return list(self.options(stage).get("external_queues", []))
+        queues = self.options(stage).get("external_queues", [])
+        return list(map(check_queue, queues if isinstance(queues, list) else [queues]))
 
     def _place_of(self, error: Exception) -> str:
         """The last line of the user's own code on the way to an error."""

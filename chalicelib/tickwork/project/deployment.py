@@ -115,7 +115,7 @@ class Deployment:
 
     def _parameters(self, template: Template) -> dict[str, str]:
         values = {
-            "AlarmEmail": self._project.options(self._stage).get("alarm_email") or "",
+            "AlarmEmail": self._project.options(self._stage).get("alarm_email", ""),
             "LogGroups": ",".join(handler.log_group for handler in self._handlers),
         }
         return {name: value for name, value in values.items() if name in template.get("Parameters", {})}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tickwork.project.config import CONFIG_PATH, ProjectError
+from tickwork.project.config import CONFIG_PATH, Project, ProjectError
 from tickwork.project.packaging import carries_framework, requirement_lines
 from tickwork.scaffold.packaged import read_json
 from tickwork.scaffold.starter import Starter, as_json, missing_requirements, stack_safe
@@ -38,6 +38,7 @@ def starter_for(root: Path, name: str | None) -> Starter:
     return Starter(
         app_name=config.get("app_name") or name or stack_safe(root.resolve().name)[:MAX_APP_NAME].rstrip("-"),
         stages=tuple(config.get("stages") or ["dev"]) if config else Starter.stages,
+        stacks=Project(root).named_stacks() if config else {},
         jobs_module="tickwork_jobs" if jobs_taken else "jobs",
         prefix="tickwork_" if names_taken or "def tickwork_dispatcher" in app else "",
     )

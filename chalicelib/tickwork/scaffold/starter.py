@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from tickwork.scaffold.packaged import FILES, read_json
@@ -54,12 +54,14 @@ def as_json(document: object) -> str:
 class Starter:
     app_name: str
     stages: tuple[str, ...] = ("dev", "prod")
+    # The stacks that config.json names already, by stage.
+    stacks: Mapping[str, str] = field(default_factory=dict)
     # These differ only in an app that already uses the usual names for something else.
     jobs_module: str = "jobs"
     prefix: str = ""
 
     def stack(self, stage: str) -> str:
-        return stack_safe(f"{self.app_name}-{stage}")
+        return self.stacks.get(stage) or stack_safe(f"{self.app_name}-{stage}")
 
     def app(self) -> str:
         return packaged("app.py.txt").replace(f'app_name="{_APP}"', f'app_name="{self.app_name}"')
