@@ -1,0 +1,165 @@
+"""Reading one run's lines back from CloudWatch Logs."""
+
+import base64
+import hashlib
+import heapq
+import json
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from tickwork.aws.clients import Clients, translated
+from tickwork.errors import DefinitionError
+from tickwork.model.instants import to_datetime, to_micros
+from tickwork.model.records import Record, Run
+
+PAGE_LINES = 2_000
+_PAGE_CHARACTERS = 1_000_000
+
+# All in milliseconds, as CloudWatch counts. How long a line may take to become searchable:
+_LATE = 120_000
+# A run may be logged about while it waits to start, and reported on by a later worker if its own has died.
+_BEFORE_START = 3_600_000
+_AFTER_END = 900_000
+
+
+@dataclass(frozen=True)
+class LogLine(Record):
+    at: datetime
+    level: str
+    message: str
+    action: str
+    attempt: int | None
+
+
+class _Event(NamedTuple):
+    at: int
+    stream: str
+    keys: dict[str, Any]
+
+
+@dataclass
+class _Cursor:
+    """Streams reach CloudWatch independently, but each in order, so one mark for each tells new lines from old."""
+
+    # Every line before this has been given out, and no more can arrive.
+    settled: int
+    # Where to search from: after a full page, its end, and otherwise `settled`.
+    resume: int
+    # Stream -> the time of the last line given out, and how many lines of that time were.
+    marks: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    def encode(self) -> str:
+        return base64.urlsafe_b64encode(json.dumps(astuple(self)).encode()).decode().rstrip("=")
+
+    @classmethod
+    def decode(cls, text: str) -> "_Cursor":
+        try:
+            settled, resume, marks = json.loads(base64.urlsafe_b64decode(text + "=="))
+            return cls(int(settled), int(resume), {stream: (int(at), int(n)) for stream, (at, n) in marks.items()})
+        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+            raise DefinitionError(f"{text!r:.60} isn't a log cursor. Pass the one from the last page.") from None
+
+    def unseen(self, events: Iterator[_Event]) -> Iterator[_Event]:
+        """Marks each event as it is taken."""
+        passed: Counter[tuple[str, int]] = Counter()
+        for event in events:
+            passed[event.stream, event.at] += 1
+            position = event.at, passed[event.stream, event.at]
+            if position > self.marks.get(event.stream, (0, 0)):
+                self.marks[event.stream] = position
+                yield event
+
+    def move(self, now: int, full_at: int | None) -> None:
+        if self.resume == self.settled:
+            self.settled = max(self.settled, min(now - _LATE, full_at or now))
+        self.resume = full_at or self.settled
+        self.marks = {stream: mark for stream, mark in self.marks.items() if mark[0] >= self.settled}
+
+
+class RunLogs:
+    def __init__(self, clients: Clients, groups: Sequence[str]) -> None:
+        self._clients = clients
+        self._groups = list(dict.fromkeys(groups))
+
+    def read(self, run: Run, after: str | None = None) -> tuple[list[LogLine], str]:
+        """A page of the run's lines, oldest first, and the cursor to go on from. No lines means none for now."""
+        now = time.time_ns() // 1_000_000
+        start, end = _window(run, now)
+        cursor = _Cursor.decode(after) if after else _Cursor(start, start)
+        searches = [self._search(group, run.id, max(cursor.resume, start), end) for group in self._groups]
+        lines: list[LogLine] = []
+        characters, full_at = 0, None
+        for event in cursor.unseen(heapq.merge(*searches, key=lambda event: event.at)):
+            lines.append(_line(event, run))
+            characters += len(lines[-1].message)
+            if len(lines) == PAGE_LINES or characters >= _PAGE_CHARACTERS:
+                full_at = event.at
+                break
+        cursor.move(now, full_at)
+        return lines, cursor.encode()
+
+    def _search(self, group: str, run_id: str, start: int, end: int) -> Iterator[_Event]:
+        if start > end:
+            return
+        logs = self._clients.client("logs")
+        # AWS always interleaves streams by time; moto does so only when asked.
+        pages = logs.get_paginator("filter_log_events").paginate(
+            logGroupName=group, filterPattern=_phrase(run_id), startTime=start, endTime=end, interleaved=True
+        )
+        with translated(f"read the log group {group}"):
+            try:
+                for found in (found for page in pages for found in page["events"]):
+                    keys = _keys(found["message"])
+                    if keys.get("run_id") == run_id:
+                        stream = hashlib.sha256(f"{group} {found['logStreamName']}".encode()).hexdigest()[:10]
+                        yield _Event(found["timestamp"], stream, keys)
+            except logs.exceptions.ResourceNotFoundException:
+                return  # Lambda creates a function's group when the function first runs.
+
+
+def _window(run: Run, now: int) -> tuple[int, int]:
+    def millis(moment: datetime | None) -> int:
+        return now if moment is None else to_micros(moment) // 1000
+
+    began = millis(run.started_at or run.finished_at)
+    waited = min(max(began - millis(run.scheduled_at), 0), _BEFORE_START)
+    return began - waited - _LATE, millis(run.finished_at) + _AFTER_END
+
+
+def _phrase(run_id: str) -> str:
+    """A quoted phrase, the one kind of filter that AWS and moto read alike.
+
+    It is the id's plain tail: JSON escapes other letters, and nothing in it can close the quotes.
+    """
+    return '"{}"'.format(re.split(r"[^A-Za-z0-9_.:@-]", run_id)[-1])
+
+
+def _keys(text: str) -> dict[str, Any]:
+    try:
+        keys = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return keys if isinstance(keys, dict) else {}
+
+
+def _line(event: _Event, run: Run) -> LogLine:
+    keys, action = event.keys, str(event.keys.get("action", ""))
+    message = keys.get("message", "")
+    message = message if isinstance(message, str) else json.dumps(message, ensure_ascii=False)
+    if action != "task.output" and (cause := keys.get("error") or keys.get("reason")):
+        message += f": {cause}"
+    if exception := keys.get("exception"):
+        message += f"\n{exception}"
+    attempt = keys.get("attempt")
+    return LogLine(
+        at=to_datetime(event.at * 1000).astimezone(run.scheduled_at.tzinfo),
+        level=str(keys.get("level", "INFO")).upper(),
+        message=message,
+        action=action,
+        attempt=attempt if isinstance(attempt, int) and attempt > 0 else None,
+    )

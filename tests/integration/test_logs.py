@@ -1,0 +1,132 @@
+import json
+from datetime import timedelta
+
+import pytest
+
+from tickwork import DefinitionError, Scheduler
+from tickwork.aws import logs
+from tickwork.aws.logs import RunLogs
+from tickwork.testing import Sandbox
+
+
+class Log:
+    """A queued run, and log groups to write its lines to."""
+
+    def __init__(self, box, task="report"):
+        self.box, self.clients = box, box.scheduler.engine.clients
+        self.run = box.scheduler.enqueue(task, delay="P1D")
+        self.reader = RunLogs(self.clients, ["worker", "dispatcher", "never-ran"])
+        self.client = self.clients.client("logs")
+        for group in ("worker", "dispatcher"):
+            self.client.create_log_group(logGroupName=group)
+            for stream in "ab":
+                self.client.create_log_stream(logGroupName=group, logStreamName=stream)
+
+    def write(self, *messages, ago=0, group="worker", stream="a", **keys):
+        line = {"level": "INFO", "action": "task.output", "run_id": self.run.id, "attempt": 1, **keys}
+        self.write_raw(*(json.dumps({**line, "message": text}) for text in messages), ago=ago, to=(group, stream))
+
+    def write_raw(self, *texts, ago=0, to=("worker", "a")):
+        at = int((self.box.now.timestamp() - ago) * 1000)
+        events = [{"timestamp": at, "message": text} for text in texts]
+        self.client.put_log_events(logGroupName=to[0], logStreamName=to[1], logEvents=events)
+
+    def read(self, after=None):
+        lines, cursor = self.reader.read(self.run, after)
+        return [line.message for line in lines], cursor
+
+
+@pytest.fixture
+def box():
+    with Sandbox(Scheduler(), now="2027-03-14T12:00:00Z") as box:
+        yield box
+
+
+@pytest.fixture
+def log(box):
+    return Log(box)
+
+
+def test_lines_of_all_groups_and_streams_come_in_time_order(log):
+    log.write("third", ago=1)
+    log.write("first", ago=3, stream="b")
+    log.write("second", ago=2, group="dispatcher")
+    assert log.read()[0] == ["first", "second", "third"]
+
+
+def test_a_line_has_its_time_level_action_and_attempt(log):
+    log.write("failed", ago=5, level="ERROR", action="run.finished", attempt=2, error="ValueError: no")
+    (line,), _ = log.reader.read(log.run)
+    assert line.to_dict() == {
+        "at": "2027-03-14T11:59:55+00:00",
+        "level": "ERROR",
+        "message": "failed: ValueError: no",
+        "action": "run.finished",
+        "attempt": 2,
+    }
+
+
+def test_lines_that_only_mention_the_run_are_left_out(log):
+    log.write(f"waiting for {log.run.id}", run_id="other@20270314T120000Z")
+    log.write("a longer id", run_id=log.run.id + "0")
+    log.write_raw(f"START {log.run.id}", json.dumps([log.run.id]))
+    log.write("mine")
+    assert log.read()[0] == ["mine"]
+
+
+def test_a_name_that_json_escapes_is_found(box):
+    log = Log(box, "übersicht_日報")
+    log.write("found")
+    assert log.read()[0] == ["found"]
+
+
+def test_structured_messages_and_logged_exceptions_become_text(log):
+    log.write({"rows": 3}, exception="Traceback: here")
+    assert log.read()[0] == ['{"rows": 3}\nTraceback: here']
+
+
+def test_following_repeats_nothing_even_within_one_millisecond(log):
+    log.write("same", "same")
+    first, cursor = log.read()
+    log.write("same", "other")
+    second, cursor = log.read(cursor)
+    assert (first, second, log.read(cursor)[0]) == (["same", "same"], ["same", "other"], [])
+
+
+def test_following_picks_up_a_stream_that_arrives_late(log):
+    log.write("prompt")
+    _, cursor = log.read()
+    log.box.advance("PT30S")
+    _, cursor = log.read(cursor)
+    log.write("late", ago=40, stream="b")
+    assert log.read(cursor)[0] == ["late"]
+
+
+@pytest.mark.parametrize("ago", [0, 110])
+def test_a_long_log_comes_in_bounded_pages_with_each_line_once(log, monkeypatch, ago):
+    monkeypatch.setattr(logs, "PAGE_LINES", 4)
+    log.write(*"abcdef", ago=ago + 2)
+    log.write(*"ghi", ago=ago + 1, group="dispatcher")
+    log.write(*"jk", ago=ago)
+    pages, cursor = [], None
+    for _ in range(5):
+        page, cursor = log.read(cursor)
+        pages.append("".join(page))
+        log.box.advance("PT10S")
+    assert pages == ["abcd", "efgh", "ijk", "", ""]
+
+
+def test_the_search_keeps_to_the_runs_own_time(log):
+    log.write("long before", ago=timedelta(hours=3).total_seconds())
+    log.write("during")
+    log.run = log.box.scheduler.cancel(log.run.id)
+    log.box.advance("PT3H")
+    log.write("long after")
+    lines, cursor = log.read()
+    assert (lines, log.read(cursor)[0]) == (["during"], [])
+
+
+@pytest.mark.parametrize("cursor", ["nonsense", "é", "WzEsIDJd", "WzEsIDIsIDNd"])
+def test_a_damaged_cursor_is_refused(log, cursor):
+    with pytest.raises(DefinitionError, match="isn't a log cursor"):
+        log.read(cursor)
