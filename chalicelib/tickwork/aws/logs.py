@@ -91,7 +91,7 @@ class RunLogs:
         now = time.time_ns() // 1_000_000
         start, end = _window(run, now)
         cursor = _Cursor.decode(after) if after else _Cursor(start, start)
-        searches = [self._search(group, run.id, max(cursor.resume, start), end) for group in self._groups]
+        searches = [self._search(group, run.id, cursor.resume, end) for group in self._groups]
         lines: list[LogLine] = []
         characters, full_at = 0, None
         for event in cursor.unseen(heapq.merge(*searches, key=lambda event: event.at)):
