@@ -1,0 +1,135 @@
+"""From a request to a route's handler and back, whichever server it came through."""
+
+import inspect
+import json
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from http import HTTPStatus
+from typing import Any, NamedTuple, get_args, get_type_hints
+from urllib.parse import unquote
+
+from tickwork.errors import AwsError, DefinitionError, JobNotFound, NotDeployed, RunNotFound, TickworkError
+from tickwork.model.names import suggestion
+from tickwork.model.records import Record
+from tickwork.model.values import dumps
+from tickwork.scheduler import Scheduler
+from tickwork.web.replies import Problem
+from tickwork.web.shapes import Schema, checked, from_query, schema_of
+
+JSON_HEADERS = {"Content-Type": "application/json", "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+# The first that fits.
+STATUSES: dict[type[TickworkError], HTTPStatus] = {
+    DefinitionError: HTTPStatus.BAD_REQUEST,
+    JobNotFound: HTTPStatus.NOT_FOUND,
+    RunNotFound: HTTPStatus.NOT_FOUND,
+    NotDeployed: HTTPStatus.SERVICE_UNAVAILABLE,
+    AwsError: HTTPStatus.BAD_GATEWAY,
+    TickworkError: HTTPStatus.CONFLICT,
+}
+
+_log = logging.getLogger(__name__.replace(".", "_"))
+
+
+class Api(NamedTuple):
+    """What a handler works with."""
+
+    scheduler: Scheduler
+    log_groups: Sequence[str]
+    mounted_at: str
+
+
+class Call(NamedTuple):
+    # Still percent-encoded, as API Gateway hands them over.
+    path: Mapping[str, str]
+    query: Mapping[str, list[str]]
+    body: str | bytes
+
+
+class Reply(NamedTuple):
+    status: int
+    body: str
+
+    @classmethod
+    def of_problem(cls, status: HTTPStatus, message: str, error: str | None = None) -> "Reply":
+        return cls(status.value, dumps(Problem(error or status.phrase.replace(" ", ""), message).to_dict()))
+
+
+class Parameter(NamedTuple):
+    schema: Schema
+    required: bool
+
+
+@dataclass(frozen=True)
+class Route:
+    """The handler's signature is the route's contract: a GET's parameters are in the query, others' in the body."""
+
+    method: str
+    path: str
+    handler: Callable[..., Record | dict[str, Any]]
+    status: HTTPStatus
+
+    @property
+    def name(self) -> str:
+        return self.handler.__name__
+
+    @property
+    def path_names(self) -> list[str]:
+        return re.findall(r"\{(\w+)\}", self.path)
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """Those that aren't in the path."""
+        hints, found = get_type_hints(self.handler), {}
+        for name, given in list(inspect.signature(self.handler).parameters.items())[1:]:
+            if given.kind is given.VAR_KEYWORD:
+                options = get_type_hints(get_args(hints[name])[0])
+                found.update({option: Parameter(schema_of(kind, {}), False) for option, kind in options.items()})
+            elif name not in self.path_names:
+                found[name] = Parameter(schema_of(hints[name], {}), given.default is given.empty)
+        return found
+
+    def match(self, path: str) -> dict[str, str] | None:
+        found = re.fullmatch(re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[^/]+)", re.escape(self.path)), path)
+        return found and found.groupdict()
+
+
+def answer(route: Route, api: Callable[[], Api], call: Call) -> Reply:
+    try:
+        result = route.handler(api(), **_arguments(route, call))
+        return Reply(route.status.value, dumps(result.to_dict() if isinstance(result, Record) else result))
+    except TickworkError as error:
+        status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+        return Reply.of_problem(status, str(error), type(error).__name__)
+    except Exception:
+        _log.exception("%s %s failed.", route.method, route.path)
+        return Reply.of_problem(HTTPStatus.INTERNAL_SERVER_ERROR, "Tickwork failed. The server's log has the cause.")
+
+
+def _arguments(route: Route, call: Call) -> dict[str, Any]:
+    in_query, known = route.method == "GET", route.parameters
+    if call.query and not in_query:
+        raise DefinitionError(f"{route.method} {route.path} takes no query. Put its parameters in a JSON body.")
+    arguments: dict[str, Any] = {name: unquote(text) for name, text in call.path.items()}
+    for name, value in (call.query if in_query else _json_object(call.body)).items():
+        if name not in known:
+            hint = suggestion(name, known) or f" It takes: {', '.join(known) or 'none'}."
+            raise DefinitionError(f"{name!r:.80} isn't a parameter of {route.method} {route.path}.{hint}")
+        schema = known[name].schema
+        arguments[name] = checked(name, from_query(name, value, schema) if in_query else value, schema)
+    if missing := [name for name, parameter in known.items() if parameter.required and name not in arguments]:
+        raise DefinitionError(f"{route.method} {route.path} needs {' and '.join(missing)}.")
+    return arguments
+
+
+def _json_object(body: str | bytes) -> dict[str, Any]:
+    try:
+        given = json.loads(body or "{}")
+    except (ValueError, RecursionError) as error:
+        raise DefinitionError(f"The body isn't JSON: {error}.") from None
+    if not isinstance(given, dict):
+        raise DefinitionError(f"The body is {given!r:.80}. Use a JSON object.")
+    return given
