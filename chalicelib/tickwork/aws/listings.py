@@ -55,7 +55,7 @@ class Listings:
     def due(self, shard: int, until: Micros | None, limit: int | None = None) -> Iterator[list[Entry]]:
         """One shard of the `due` index, earliest first, a page at a time."""
         within = None if until is None else Item.due <= until
-        for page in self._table.pages(shard, within, index_name="due", limit=limit):
+        for page in self._table.pages(str(shard), within, index_name="due", limit=limit):
             yield [to_entry(raw) for raw in page]
 
     def _shelved(self, shelves: Sequence[str], within: Condition, page: int, *, forward: bool = True) -> Iterator[Key]:

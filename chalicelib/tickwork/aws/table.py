@@ -121,7 +121,7 @@ class Table:
     def get_all(self, keys: Iterable[Key]) -> dict[Key, Stored]:
         return {key: from_item(raw) for key, raw in self.get_raw(keys).items()}
 
-    def pages(self, partition: Any, within: Condition | None = None, **options: Any) -> Iterator[list[RawItem]]:
+    def pages(self, partition: str, within: Condition | None = None, **options: Any) -> Iterator[list[RawItem]]:
         """A query's pages, each fetched when it is wanted. Queries of the table itself are consistent."""
         options["consistent_read"] = "index_name" not in options
         while True:
