@@ -25,17 +25,25 @@ Edit = Callable[[StoredJob, Micros], StoredJob]
 def retimed(engine: Engine, old: StoredJob, new: StoredJob, now: Micros) -> StoredJob:
     """Gives an edited job its cursor. A change counts from now, so what is due under the old timing is recorded."""
     if not new.keeps_cursor_of(old):
-        what = "removed" if new.removed else "paused" if new.paused is not None else "given a new schedule"
-        while old.active and old.cursor is not None and old.cursor <= now and _usable(old):
-            last = old.timing.last_until(now, since=old.cursor)
-            stretch = PassOver(RunState.MISSED, old.cursor, last, f"the job was {what} before this could start")
-            missed = record_of(old, stretch).concluded_outside(RunState.MISSED, now, stretch.reason(old.timing))
-            record = engine.table.create(missed)
-            if record.unreported:
-                engine.announce(record)
-            old = old.past(record)
+        if old.active and old.cursor is not None and old.cursor <= now and _usable(old):
+            what = "removed" if new.removed else "paused" if new.paused is not None else "given a new schedule"
+            old = _record_missed(engine, old, f"the job was {what} before this could start", now)
         new = replace(new, cursor=new.timing.next_after(now) if new.active else None, last_run=old.last_run)
     return new.marked_if_spent(now)
+
+
+def _record_missed(engine: Engine, job: StoredJob, why: str, now: Micros) -> StoredJob:
+    # The job was read before `now`. If it has changed since, its timing may not have lasted until then.
+    if engine.table.job(job.name).version != job.version:
+        raise Conflict
+    while job.cursor is not None and job.cursor <= now:
+        stretch = PassOver(RunState.MISSED, job.cursor, job.timing.last_until(now, since=job.cursor), why)
+        missed = record_of(job, stretch).concluded_outside(RunState.MISSED, now, stretch.reason(job.timing))
+        record = engine.table.create(missed)
+        if record.unreported:
+            engine.announce(record)
+        job = job.past(record)
+    return job
 
 
 def _usable(job: StoredJob) -> bool:

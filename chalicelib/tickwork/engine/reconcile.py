@@ -113,10 +113,10 @@ def _apply(
             return None if None in parts else [change for part in parts for change in part or ()]
         jobs, now = _read(engine, names), engine.host.now()
         edited = [(job, _wanted(job, definitions.get(job.name), now)) for job in jobs]
-        edited = [(old, retimed(engine, old, new, now)) for old, new in edited if new is not old]
         to_list = [Declared(name=job.name) for job in jobs if job.name in definitions and job.name not in listed]
         to_unlist = [listed[job.name] for job in jobs if job.name not in definitions]
         try:
+            edited = [(old, retimed(engine, old, new, now)) for old, new in edited if new is not old]
             if edited or to_list or to_unlist:
                 engine.table.transact([*(new for _, new in edited), *to_list], to_unlist, marker)
         except Conflict:
