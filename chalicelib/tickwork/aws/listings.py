@@ -87,6 +87,9 @@ class Listings:
                 self._shelved([JOBS_SHELF, SET_ASIDE_SHELF], Item.place.between(first, last), page), page
             )
 
+    def job_names(self, page: int) -> Iterator[str]:
+        return (key.name for key in self._shelved([JOBS_SHELF, SET_ASIDE_SHELF], Item.place > "!", page))
+
     def set_aside(self) -> Iterator[str]:
         return (key.name for key in self._shelved([SET_ASIDE_SHELF], Item.place > "!", PAGE))
 
