@@ -1,0 +1,58 @@
+"""moto's server, for this machine's programs and not for its browser."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
+from werkzeug.serving import make_server
+
+from tickwork.local.polling import LongPolls
+from tickwork.testing.emulation import atomic_moto
+
+if TYPE_CHECKING:
+    from wsgiref.types import StartResponse, WSGIEnvironment
+
+
+class Emulator:
+    """The WSGI application. It has no passwords, so it refuses whatever a web page could send."""
+
+    def __init__(self, port: int) -> None:
+        self._hosts = (f"127.0.0.1:{port}", f"localhost:{port}")
+        self.polls = LongPolls(DomainDispatcherApplication(create_backend_app))
+
+    def __call__(self, environ: "WSGIEnvironment", start_response: "StartResponse") -> Iterable[bytes]:
+        if environ.get("HTTP_HOST") not in self._hosts or "HTTP_ORIGIN" in environ:
+            start_response("403 Forbidden", [("Content-Type", "text/plain")])
+            return [b"This is the AWS emulator of `tickwork local`. It doesn't answer web pages.\n"]
+
+        def without_cors(status: str, headers: list[tuple[str, str]], *rest: Any) -> Any:
+            kept = [header for header in headers if not header[0].lower().startswith("access-control-")]
+            return start_response(status, kept, *rest)
+
+        return self.polls(environ, without_cors)
+
+
+class _Handler(MotoRequestHandler):
+    disable_nagle_algorithm = True
+
+    def log(self, type: str, message: str, *args: Any) -> None:
+        pass
+
+
+@contextmanager
+def emulating(listener: socket.socket) -> Iterator[Emulator]:
+    """Serves on `listener` in the background."""
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    host, port = listener.getsockname()
+    emulator = Emulator(port)
+    server = make_server(host, port, emulator, threaded=True, request_handler=_Handler, fd=listener.fileno())
+    with atomic_moto():
+        threading.Thread(target=server.serve_forever, args=(0.2,), name="emulator", daemon=True).start()
+        try:
+            yield emulator
+        finally:
+            server.shutdown()

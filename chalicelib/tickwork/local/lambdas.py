@@ -1,0 +1,78 @@
+"""Calling app.py's handlers as Lambda would."""
+
+import os
+import signal
+import time
+import uuid
+from datetime import UTC, datetime
+from pkgutil import resolve_name
+from typing import Any
+
+from tickwork.aws.queues import Message
+from tickwork.aws.settings import LOCAL_REGION
+from tickwork.local.sealing import harmless
+from tickwork.project import Handler
+
+ACCOUNT = "123456789012"
+
+
+class Context:
+    function_version = "$LATEST"
+    log_stream_name = "local"
+    identity = client_context = None
+
+    def __init__(self, handler: Handler) -> None:
+        self.function_name = handler.function_name
+        self.invoked_function_arn = f"arn:aws:lambda:{LOCAL_REGION}:{ACCOUNT}:function:{handler.function_name}"
+        self.memory_limit_in_mb = handler.config.lambda_memory_size or 128
+        self.log_group_name = handler.log_group
+        self.aws_request_id = str(uuid.uuid4())
+        self._ends = time.monotonic() + handler.timeout
+
+    def get_remaining_time_in_millis(self) -> int:
+        return max(int((self._ends - time.monotonic()) * 1000), 0)
+
+
+def invoke(handler: Handler, event: dict[str, Any]) -> None:
+    """A handler that outlasts its timeout loses its process."""
+    os.environ.update(harmless(_own_variables(handler)))
+    function = resolve_name(":".join(handler.source.handler_string.rsplit(".", 1)))
+    signal.alarm(handler.timeout)
+    try:
+        function(event, Context(handler))
+    finally:
+        signal.alarm(0)
+
+
+def _own_variables(handler: Handler) -> dict[str, str]:
+    """The function's variables, but for those that say which stage this is."""
+    variables = handler.config.environment_variables
+    return {name: str(value) for name, value in variables.items() if not name.startswith("TICKWORK_")}
+
+
+def schedule_event() -> dict[str, Any]:
+    return {
+        "version": "0",
+        "id": str(uuid.uuid4()),
+        "detail-type": "Scheduled Event",
+        "source": "aws.events",
+        "account": ACCOUNT,
+        "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "region": LOCAL_REGION,
+        "resources": [],
+        "detail": {},
+    }
+
+
+def queue_event(queue_name: str, message: Message) -> dict[str, Any]:
+    record = {
+        "messageId": str(uuid.uuid4()),
+        "receiptHandle": message.receipt,
+        "body": message.body,
+        "attributes": {"ApproximateReceiveCount": "1"},
+        "messageAttributes": {},
+        "eventSource": "aws:sqs",
+        "eventSourceARN": f"arn:aws:sqs:{LOCAL_REGION}:{ACCOUNT}:{queue_name}",
+        "awsRegion": LOCAL_REGION,
+    }
+    return {"Records": [record]}

@@ -1,0 +1,179 @@
+"""The process that holds one version of the project's code, and forks the dispatcher, dashboard and workers.
+
+Its output goes to `tickwork local`, with reports among the lines. It starts work when a line comes back.
+"""
+
+import json
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tickwork.aws.queues import Message
+from tickwork.engine.pool import Member, Pool, Stop, die_with_parent, serve_queue
+from tickwork.errors import TickworkError
+from tickwork.local import lambdas
+from tickwork.local.claims import is_unclaimed
+from tickwork.local.sealing import SealedProject, seal_boto3
+from tickwork.local.shipping import Shipper
+from tickwork.project import LOCAL_STAGE, Handler, Project, ProjectError
+from tickwork.scaffold import load_template
+
+# JSON escapes this character, so no task's output can pass for a report.
+REPORT = "\0"
+DEFAULT_WORKERS = 8
+_TICK_SECONDS = 60
+_PORT_HANDOVER_SECONDS = 3
+
+
+def report(kind: str, **details: object) -> None:
+    print(REPORT + json.dumps({"kind": kind, **details}), flush=True)
+
+
+class Release:
+    def __init__(self, project: Project, port: int, workers: int | None) -> None:
+        self.port = port
+        self.workers = workers
+        self.scheduler = project.scheduler(LOCAL_STAGE)
+        self.queues = sorted(project.queues(LOCAL_STAGE))
+        self.template = load_template(project.root, self.queues)
+        self.handlers = {handler.queue: handler for handler in project.handlers(LOCAL_STAGE)}
+        self.log_groups = [handler.log_group for handler in self.handlers.values()]
+        if None not in self.handlers:
+            raise ProjectError("app.py has no dispatcher. `tickwork init .` prints the lines to add.")
+        self.log_group = partial(log_group_of, list(self.handlers.values()))
+
+    def members(self) -> Iterator[Member]:
+        yield Member("dispatcher", self._dispatch, self.log_group(None))
+        yield Member("dashboard", self._serve_dashboard)
+        for queue in self.queues:
+            member = Member(f"worker of {queue!r}", partial(self._work, queue), self.log_group(queue))
+            yield from [member] * self._worker_count(queue)
+
+    def _worker_count(self, queue: str) -> int:
+        if self.workers is not None:
+            return self.workers
+        source = self.handlers[queue].source if queue in self.handlers else None
+        return min(getattr(source, "maximum_concurrency", None) or DEFAULT_WORKERS, DEFAULT_WORKERS)
+
+    def _dispatch(self, stop: Stop) -> None:
+        # Killing a tick harms nothing, whereas one that outlived its release would put the old jobs back.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        parent = os.getppid()
+        while not stop.asked and os.getppid() == parent:
+            began = time.time()
+            with suppress(TickworkError):  # The tick has logged it.
+                lambdas.invoke(self.handlers[None], lambdas.schedule_event())
+            report("ticked")
+            # By the wall clock, so that a laptop ticks as soon as it wakes.
+            while 0 <= time.time() - began < _TICK_SECONDS and not stop.asked and os.getppid() == parent:
+                stop.wait(min(began + _TICK_SECONDS - time.time(), 1))
+
+    def _serve_dashboard(self, stop: Stop) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        from tickwork.web.server import serving
+
+        parent, give_up = os.getppid(), time.monotonic() + _PORT_HANDOVER_SECONDS
+        with ExitStack() as stack:
+            while True:
+                try:
+                    report(
+                        "serving", url=stack.enter_context(serving(lambda: self.scheduler, self.log_groups, self.port))
+                    )
+                    break
+                except (OSError, TickworkError) as error:
+                    if time.monotonic() > give_up:
+                        report("no_dashboard", error=str(error))
+                        break
+                    time.sleep(0.05)  # The last release's dashboard is on its way out.
+            while not stop.asked and os.getppid() == parent:
+                stop.wait(1)
+
+    def _work(self, queue: str, stop: Stop) -> None:
+        engine = self.scheduler.engine
+        if handler := self.handlers.get(queue):
+
+            def handle(message: Message) -> None:
+                lambdas.invoke(handler, lambdas.queue_event(self.scheduler.queue_name(queue), message))
+
+            serve_queue(engine, queue, stop, handle)
+        else:
+            serve_queue(engine, queue, stop, wanted=partial(is_unclaimed, str(engine.settings.endpoint), queue))
+
+
+def log_group_of(handlers: list[Handler], queue: str | None) -> str | None:
+    """`tickwork logs` reads the handlers' groups, so a queue with no handler borrows one."""
+    groups = {handler.queue: handler.log_group for handler in handlers}
+    return groups.get(queue) or groups.get("default") or groups.get(None)
+
+
+@contextmanager
+def _noting_reads(root: Path, files: set[str]) -> Iterator[None]:
+    """Collects the project's files that are read in the block, such as a crontab."""
+    listening = True
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if listening and event == "open" and arguments[1] == "r" and not isinstance(arguments[0], int):
+            path = os.path.abspath(os.fsdecode(arguments[0]))
+            if path.startswith(f"{root}{os.sep}") and not path.endswith(".pyc") and "site-packages" not in path:
+                files.add(path)
+
+    sys.addaudithook(hook)
+    try:
+        yield
+    finally:
+        listening = False
+
+
+def main(root: Path, port: int, workers: int | None) -> None:
+    die_with_parent()
+    orders = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup(1)  # Every descendant inherits this one, so the pipe ends only when they are all gone.
+    seal_boto3()
+    files: set[str] = set()
+    try:
+        with _noting_reads(root, files):
+            release = Release(SealedProject(root), port, workers)
+    except TickworkError as error:
+        report("broken", error=str(error), files=list(files))
+        return
+    scheduler, stop = release.scheduler, Stop()
+    jobs, tasks = len(scheduler.registry.jobs), len(scheduler.registry.tasks)
+    report("loaded", stack=scheduler.stack, template=release.template, files=list(files), jobs=jobs, tasks=tasks)
+    if not os.read(orders, 1):
+        return
+    clients = scheduler.engine.clients
+    for service in ("dynamodb", "sqs"):
+        clients.client(service)  # Reads the service's description once, for all the processes.
+    shipper = Shipper(clients, partial(print, flush=True))
+    for group in release.log_groups:
+        shipper.open(group)
+    if Pool(release.members(), _Reports(shipper), stop).run(lambda: bool(select.select([orders], [], [], 0)[0])):
+        shipper.send()
+
+
+class _Reports:
+    """Keeps the members' reports out of the log."""
+
+    def __init__(self, shipper: Shipper) -> None:
+        self._shipper = shipper
+        self.flush = shipper.flush
+
+    def line(self, member: Member, text: str) -> None:
+        if REPORT in text:
+            print(text, flush=True)
+        else:
+            self._shipper.line(member, text)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), *json.loads(sys.argv[2]))
+    sys.stdout.flush()
+    os._exit(0)  # Not waiting for any thread that the project's import started.

@@ -1,0 +1,229 @@
+"""The first process of `tickwork local`: it holds the emulator, and starts a release for each version of the code."""
+
+import json
+import math
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from tickwork.aws.clients import Clients
+from tickwork.aws.settings import LOCAL_REGION, LOCAL_STAGE, Settings, announce_local, running_locals
+from tickwork.engine.guard import signal_group
+from tickwork.engine.pool import LineReader, Stop
+from tickwork.errors import TickworkError
+from tickwork.local.claims import forget_claims
+from tickwork.local.console import as_text, say, show
+from tickwork.local.release import REPORT
+from tickwork.local.sealing import seal_environment
+from tickwork.local.watching import Watcher
+
+_WATCH_SECONDS = 0.3
+_GRACE_SECONDS = 5
+
+
+class LocalError(TickworkError):
+    """`tickwork local` can't start."""
+
+
+class ReleaseProcess:
+    def __init__(self, root: Path, port: int, workers: int | None) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tickwork.local.release", str(root), json.dumps([port, workers])],
+            cwd=root,
+            env={**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            start_new_session=True,  # Ctrl-C is for this process, which passes it on in good order.
+        )
+        assert self.process.stdin and self.process.stdout
+        self.orders, self.output = self.process.stdin, LineReader(self.process.stdout.fileno())
+        self.reports: dict[str, dict[str, Any]] = {}
+
+    def signal(self, number: int) -> None:
+        if self.process.returncode is None:
+            signal_group(self.process.pid, number)
+
+    def close(self) -> None:
+        self.signal(signal.SIGKILL)
+        with self.process:
+            pass
+
+
+class Runtime:
+    def __init__(self, root: Path, port: int, workers: int | None) -> None:
+        self._root, self._port, self._workers = root, port, workers
+        self._exits = ExitStack()
+        self._stop = Stop()
+        self._watcher = Watcher(root)
+        self._changed: list[str] = []
+        self._releases: list[ReleaseProcess] = []
+        self._loading: ReleaseProcess | None = None
+        self._current: ReleaseProcess | None = None
+        self._clients: Clients | None = None
+        self._ready_at = math.inf
+
+    def run(self, seconds: float = math.inf) -> None:
+        """Until a signal, or for `seconds` from when it is ready."""
+        self._refuse_a_twin()
+        _check_port(self._port)
+        with self._exits as exits:
+            listener = exits.enter_context(socket.create_server(("127.0.0.1", 0), backlog=512))
+            self._endpoint = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            seal_environment(self._endpoint)
+            exits.callback(forget_claims, self._endpoint)
+            try:
+                self._load()
+                from tickwork.local.emulator import emulating  # Only now, so that it loads while the project does.
+
+                emulator = exits.enter_context(emulating(listener))
+                watch_at = 0.0
+                while not self._stop.asked and time.monotonic() < self._ready_at + seconds:
+                    self._listen(_WATCH_SECONDS)
+                    if time.monotonic() >= watch_at:
+                        self._reload_if_changed()
+                        watch_at = time.monotonic() + _WATCH_SECONDS / 2
+                self._retire(self._loading, self._current)
+                self._loading = self._current = None
+                emulator.polls.close()
+                self._let_runs_finish()
+            finally:
+                self._kill_the_rest()
+        say("stopped", "The table and the logs are gone.")
+
+    def _refuse_a_twin(self) -> None:
+        if self._root in running_locals():
+            raise LocalError(f"`tickwork local` is already running for {self._root}. Use that one, or stop it first.")
+
+    def _load(self) -> None:
+        self._retire(self._loading)
+        self._loading = ReleaseProcess(self._root, self._port, self._workers)
+        self._releases.append(self._loading)
+
+    def _retire(self, *releases: ReleaseProcess | None) -> None:
+        for release in filter(None, releases):
+            release.signal(signal.SIGKILL if release is self._loading else signal.SIGTERM)
+
+    def _reload_if_changed(self) -> None:
+        """Once the files have been still for a moment: an editor or git may write in several steps."""
+        if changed := self._watcher.changes():
+            self._changed += changed
+        elif self._changed:
+            first, *others = dict.fromkeys(self._changed)
+            say("reloading", f"{first}{f' and {len(others)} more' if others else ''} changed")
+            self._changed = []
+            self._load()
+
+    def _listen(self, seconds: float) -> None:
+        self._stop.wait(seconds, [release.output.source for release in self._releases])
+        for release in list(self._releases):
+            for line in release.output.read():
+                text, marker, report = line.partition(REPORT + '{"kind"')
+                if text:
+                    show(text)
+                if marker and release in (self._loading, self._current):
+                    self._hear(release, json.loads(marker[1:] + report))
+            if release.output.ended:
+                self._releases.remove(release)
+                release.close()
+                self._ended(release)
+
+    def _hear(self, release: ReleaseProcess, report: dict[str, Any]) -> None:
+        kind = report["kind"]
+        was_ready = _is_ready(release)
+        release.reports[kind] = report
+        if "files" in report:
+            self._watcher.watch(report["files"])
+        if kind == "loaded":
+            self._activate(release, report)
+        elif kind == "serving":
+            self._port = urlsplit(report["url"]).port or 0
+        elif kind == "no_dashboard":
+            self._fail(report["error"], "The jobs go on without a dashboard.")
+        if _is_ready(release) and not was_ready:
+            self._greet(release)
+
+    def _activate(self, release: ReleaseProcess, report: dict[str, Any]) -> None:
+        from tickwork.testing.emulation import apply_template
+
+        if self._clients is None:
+            self._clients = Clients(Settings(report["stack"], LOCAL_STAGE, LOCAL_REGION, self._endpoint, True))
+        try:
+            apply_template(self._clients, report["template"])
+        except Exception as error:
+            release.reports["broken"] = {"error": f"infra/template.json can't be applied: {error!r}"}
+            self._retire(release)
+            return
+        if self._root not in running_locals() or running_locals()[self._root] != self._clients.settings:
+            self._refuse_a_twin()
+            self._exits.enter_context(announce_local(self._root, self._endpoint, self._clients.settings.stack))
+        self._retire(self._current)
+        self._loading, self._current = None, release
+        with suppress(BrokenPipeError):
+            release.orders.write(b"\n")
+
+    def _greet(self, release: ReleaseProcess) -> None:
+        loaded = release.reports["loaded"]
+        counts = ", ".join(f"{loaded[f'{noun}s']} {noun}{'s' * (loaded[f'{noun}s'] != 1)}" for noun in ("job", "task"))
+        if self._ready_at < math.inf:
+            say("reloaded", counts)
+            return
+        self._ready_at = time.monotonic()
+        url = release.reports["serving"]["url"]
+        say("ready", f"{counts}. Dashboard: {url}\nAWS is emulated at {self._endpoint}. Ctrl-C stops everything.")
+
+    def _ended(self, release: ReleaseProcess) -> None:
+        status = release.process.returncode
+        if release is self._loading:
+            self._loading = None
+            cause = release.reports.get("broken", {}).get("error", f"Importing app.py ended with status {status}.")
+            self._fail(cause, "The earlier code keeps running." if self._current else "Waiting for a change.")
+        elif release is self._current:
+            self._current = None
+            cause = f"The process that holds the workers ended with status {status}."
+            self._fail(cause, "Starting it again." if _is_ready(release) else "Waiting for a change.")
+            if _is_ready(release):
+                self._load()
+
+    def _fail(self, cause: str, consequence: str) -> None:
+        if self._ready_at == math.inf:
+            raise LocalError("\n".join(map(as_text, cause.split("\n"))))
+        say("error", f"{cause}\n{consequence}")
+
+    def _let_runs_finish(self) -> None:
+        began, told = time.monotonic(), False
+        while self._releases and not self._stop.insisted and (waited := time.monotonic() - began) < _GRACE_SECONDS:
+            if waited > 1.5 and not told:
+                told = True
+                say("stopping", "Running tasks have a few seconds to finish. Ctrl-C kills them now.")
+            self._listen(0.1)
+
+    def _kill_the_rest(self) -> None:
+        """A task's guard kills it when its worker dies. The pipe's end shows that they are all gone."""
+        give_up = time.monotonic() + 2
+        for release in self._releases:
+            release.signal(signal.SIGKILL)
+            while not release.output.ended and time.monotonic() < give_up:
+                self._stop.wait(0.1, [release.output.source])
+                release.output.read()
+            release.close()
+
+
+def _is_ready(release: ReleaseProcess) -> bool:
+    return "ticked" in release.reports and not release.reports.keys().isdisjoint(("serving", "no_dashboard"))
+
+
+def _check_port(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        cause = os.strerror(error.errno or 0).lower()
+        raise LocalError(f"Port {port} can't be used: {cause}. Choose another with --port, or 0 for any.") from None

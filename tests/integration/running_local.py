@@ -1,0 +1,150 @@
+"""`tickwork local` and other commands as real processes, for tests and benchmarks.
+
+root = new_project(tmp_path / "demo", jobs=SOURCE)
+with RunningLocal(root) as local:  # returns once the jobs are in the table and the dashboard is up
+    local.url, local.endpoint
+    local.wait_for(r"succeeded +heartbeat")
+    local.scheduler().get_job("heartbeat")
+"""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+from tickwork import Scheduler
+
+TICKWORK = (sys.executable, "-m", "tickwork.cli")
+
+
+def new_project(root, jobs=None):
+    """What `tickwork init` makes, with `jobs` as the source of chalicelib/jobs.py."""
+    subprocess.run([*TICKWORK, "init", str(root)], check=True, capture_output=True)
+    if jobs is not None:
+        (root / "chalicelib/jobs.py").write_text(jobs)
+    return root
+
+
+def eventually(probe, timeout=30):
+    """The first true value of `probe`."""
+    give_up = time.monotonic() + timeout
+    while not (value := probe()):
+        assert time.monotonic() < give_up, f"still {value!r} after {timeout} s"
+        time.sleep(0.05)
+    return value
+
+
+class Running:
+    """A verb in a process of its own. `lines` is its output so far, standard error included."""
+
+    def __init__(self, root, *arguments, env=None):
+        self.root = Path(root)
+        self.lines = []
+        self.process = subprocess.Popen(
+            [*TICKWORK, *arguments],
+            cwd=root,
+            env={**os.environ, "TICKWORK_PROJECT": str(root), **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        for line in self.process.stdout:
+            self.lines.append(line.rstrip("\n"))
+
+    @property
+    def output(self):
+        return "\n".join(self.lines)
+
+    def wait_for(self, pattern, after=0, timeout=30):
+        """The first match in the lines from number `after` on."""
+        give_up = time.monotonic() + timeout
+        while True:
+            alive = self._reader.is_alive()
+            for line in self.lines[after:]:
+                if found := re.search(pattern, line):
+                    return found
+            assert alive and time.monotonic() < give_up, f"no {pattern!r} in:\n{self.output}"
+            time.sleep(0.02)
+
+    def descendants(self):
+        """Each live process under this one, with its parent. Linux only."""
+        parents = dict(_live_processes())
+        found, edge = {}, {self.process.pid}
+        while edge := {pid for pid, parent in parents.items() if parent in edge}:
+            found |= {pid: parents[pid] for pid in edge}
+        return found
+
+    def wait(self, timeout=30):
+        status = self.process.wait(timeout)
+        self._reader.join(timeout)
+        return status
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        try:
+            self.stop()
+        finally:
+            self.process.kill()
+            self.process.stdout.close()
+
+
+class RunningLocal(Running):
+    def __init__(self, root, *arguments, env=None):
+        super().__init__(root, "local", "--port", "0", *arguments, env=env)
+        self._exits = ExitStack()
+
+    def __enter__(self):
+        try:
+            self.url = self.wait_for(r"ready .*Dashboard: (http://\S+)", timeout=60)[1]
+            self.endpoint = self.wait_for(r"emulated at (http://[\d.]+:\d+)")[1]
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    @property
+    def env(self):
+        """The variables that point a program at this one."""
+        return {"TICKWORK_STAGE": "local", "TICKWORK_PROJECT": str(self.root)}
+
+    def scheduler(self):
+        """One with no tasks of its own. It points this process's environment here until the block ends."""
+        self._exits.enter_context(patch.dict(os.environ, self.env))
+        return Scheduler()
+
+    def tickwork(self, *arguments):
+        env = {**os.environ, **self.env}
+        return subprocess.run([*TICKWORK, *arguments], cwd=self.root, env=env, capture_output=True, text=True)
+
+    def __exit__(self, *_):
+        self._exits.close()
+        super().__exit__()
+
+
+def _live_processes():
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, parent = stat.read_bytes().rpartition(b")")[2].split()[:2]
+            if state != b"Z":
+                yield int(stat.parent.name), int(parent)
+
+
+def still_alive(pids):
+    return {pid for pid, _ in _live_processes()} & set(pids)
