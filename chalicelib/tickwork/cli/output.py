@@ -1,0 +1,161 @@
+"""What the verbs print. Answers go to standard output, and remarks about them to standard error.
+
+Everything passes through `printable` here, so the verbs hand over users' text as it is.
+"""
+
+import json
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple, NoReturn, TypeVar
+
+import click
+from rich.cells import cell_len, set_cell_size
+
+from tickwork.cli.text import printable, printable_lines, styled
+from tickwork.model.records import Record
+
+T = TypeVar("T")
+
+_GAP = "  "
+_LABEL_WIDTH = 11
+# Rows are measured this many at a time, so a list of any length starts at once and takes no more memory.
+_MEASURED = 100
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
+
+
+class Cell(NamedTuple):
+    text: str
+    style: str | None = None
+
+
+class Row(NamedTuple):
+    # A name or an id. It is never cut, because it gets copied.
+    key: str
+    cells: Sequence[Cell]
+    # Goes on a line of its own.
+    note: str | None = None
+
+
+def _screen_width() -> int:
+    return shutil.get_terminal_size().columns
+
+
+def remark(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def fail(text: str) -> NoReturn:
+    raise click.ClickException(printable(text))
+
+
+def at_a_terminal() -> bool:
+    return sys.stdin.isatty()
+
+
+def confirm(question: str) -> None:
+    if not click.confirm(printable(question), err=True):
+        fail("Nothing was changed.")
+
+
+def print_line(text: str, style: str | None = None) -> None:
+    click.echo(styled(printable(text), style))
+
+
+def print_heading(title: str) -> None:
+    click.echo(f"\n{styled(printable(title), 'bold')}")
+
+
+def print_block(text: str) -> None:
+    click.echo("\n".join(f"  {line}" for line in printable_lines(text)))
+
+
+def print_field(label: str, value: str | None, style: str | None = None) -> None:
+    """Wraps between words only, so that an id stays whole. A field with no value is left out."""
+    room = max(_screen_width() - _LABEL_WIDTH, 20)
+    for paragraph in printable_lines(value) if value else []:
+        for line in textwrap.wrap(paragraph, room, break_long_words=False, break_on_hyphens=False):
+            click.echo(styled(label.ljust(_LABEL_WIDTH), "dim") + styled(line, style))
+            label = ""
+
+
+def print_json(record: Record) -> None:
+    click.echo(json.dumps(record.to_dict(), indent=2))
+
+
+def print_json_list(records: Iterable[Record]) -> None:
+    """A record to a line, as each arrives. A failure on the way leaves the list open, so it can't pass for whole."""
+    opening = "["
+    for record in records:
+        click.echo(f"{opening}\n{json.dumps(record.to_dict())}", nl=False)
+        opening = ","
+    click.echo("[]" if opening == "[" else "\n]")
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
+
+
+def _cut(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+
+
+def _pad(text: str, width: int) -> str:
+    return " " * (width - cell_len(text))
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Row], *, coverable: int = 0, elastic: int | None = None) -> bool:
+    """Fits the screen, and returns whether there was a row.
+
+    A key too long for its column may cover the `coverable` cells after it, and otherwise takes a line of its own.
+    The cell at `elastic` is cut when room is short.
+    """
+    screen, widths = _screen_width(), [0] * len(titles)
+    heading = [Row(titles[0], [Cell(title, "dim") for title in titles[1:]])]
+    for batch in batches(rows, _MEASURED):
+        safe = [Row(printable(key), [Cell(printable(t), s) for t, s in cells], note) for key, cells, note in batch]
+        widths = _measure([*heading, *safe], widths, screen, elastic)
+        lines = [_row_text(row, widths, coverable, "dim") for row in heading]
+        for row in safe:
+            lines.append(_row_text(row, widths, coverable, None))
+            if row.note:
+                lines.append(styled(_cut(f"  {printable_lines(row.note)[0]}", screen), "dim"))
+        click.echo("\n".join(lines))
+        heading = []
+    return not heading
+
+
+def _measure(rows: list[Row], least: list[int], screen: int, elastic: int | None) -> list[int]:
+    keys = [least[0], *(cell_len(row.key) for row in rows)]
+    columns = zip(least[1:], zip(*(row.cells for row in rows), strict=True), strict=True)
+    widths = [max(so_far, *(cell_len(cell.text) for cell in cells)) for so_far, cells in columns]
+
+    def room() -> int:
+        return screen - sum(width + len(_GAP) for width in widths)
+
+    if elastic is not None and (lacking := max(keys) - room()) > 0:
+        widths[elastic] = max(widths[elastic] - lacking, min(widths[elastic], 16))
+    fitting = max(key for key in keys if key <= max(room(), 8, least[0]))
+    return [fitting if fitting == max(keys) else max(fitting, room()), *widths]
+
+
+def _row_text(row: Row, widths: list[int], coverable: int, key_style: str | None) -> str:
+    cells, reach = list(zip(row.cells, widths[1:], strict=True)), widths[0]
+    covered, covering = 0, reach
+    while cell_len(row.key) > covering and covered < coverable:
+        covering += len(_GAP) + cells[covered][1]
+        covered += 1
+    if cell_len(row.key) <= covering:
+        parts, cells = [styled(row.key, key_style) + _pad(row.key, covering)], cells[covered:]
+    else:
+        parts = [f"{row.key}\n{' ' * reach}"]
+    for cell, width in cells:
+        text = _cut(cell.text, width)
+        parts.append(styled(text, cell.style) + _pad(text, width))
+    return _GAP.join(parts).rstrip()

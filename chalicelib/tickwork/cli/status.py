@@ -1,0 +1,50 @@
+"""`tickwork status`: whether the scheduler is healthy."""
+
+import click
+
+from tickwork.cli.output import Cell, Row, fail, json_option, print_field, print_json, print_line, print_table
+from tickwork.cli.project import open_scheduler, stage_option
+from tickwork.cli.text import count, relative, when
+from tickwork.model.records import Overdue, QueueDepth, Status
+
+
+@click.command()
+@json_option
+@stage_option
+def status(as_json: bool, stage: str | None) -> None:
+    """Show the last tick, what is overdue, and the depth of the queues. Exits with 1 when unhealthy.
+
+    It reads the table and the queues itself, so it works when the dispatcher doesn't.
+    """
+    found = open_scheduler(stage).status()
+    (print_json if as_json else _print_status)(found)
+    if not found.healthy:
+        others = len(found.problems) - 1
+        fail(found.problems[0] + (f" (And {count(others, 'more problem')}.)" if others else ""))
+
+
+def _print_status(found: Status) -> None:
+    verdict = "healthy" if found.healthy else "unhealthy"
+    print_field("Status", verdict, verdict)
+    for problem in found.problems:
+        print_field("Problem", problem, "unhealthy")
+    print_field("Stack", found.stack)
+    print_field("Last tick", when(found.last_tick) if found.last_tick else "never")
+    print_field("Halted", when(found.halted_at) if found.halted_at else None)
+    if not found.up_to_date:
+        print_field("Jobs", "Those declared here differ from those in the table. `tickwork diff` shows how.")
+    print_line("")
+    dead = Row("dead letters", (Cell(f"{found.dead_letters:,}"), Cell("-", "dim"), Cell("-", "dim")))
+    print_table(("QUEUE", "WAITING", "IN FLIGHT", "DELAYED"), [*map(_queue_row, found.queues), dead])
+    if found.overdue:
+        print_line("")
+        print_table(("OVERDUE", "KIND", "DUE"), map(_overdue_row, found.overdue))
+
+
+def _queue_row(queue: QueueDepth) -> Row:
+    return Row(queue.name, [Cell(f"{depth:,}") for depth in (queue.waiting, queue.in_flight, queue.delayed)])
+
+
+def _overdue_row(item: Overdue) -> Row:
+    due = Cell(relative(item.due_at), None if item.waiting_for else "overdue")
+    return Row(item.name, (Cell(item.kind), due), item.waiting_for and f"waiting for {item.waiting_for}")

@@ -1,0 +1,126 @@
+"""How jobs, runs and locks look in the terminal."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from tickwork.cli.output import Cell, Row, print_block, print_field, print_heading, print_line, print_table
+from tickwork.cli.text import as_json_text, brief_time, full_time, relative, took, when
+from tickwork.durations import format_duration
+from tickwork.model.records import Attempt, Job, LockInfo, Run
+from tickwork.model.runs import Progress
+from tickwork.schedules.outlook import outlook
+
+_NOTHING = Cell("-", "dim")
+
+
+def state_cell(state: str) -> Cell:
+    return Cell(state.replace("_", " "), state)
+
+
+def run_state(run: Run) -> str:
+    return "cancelling" if run.cancelling else run.state.value
+
+
+def progress_text(progress: Progress) -> str:
+    done, total = (f"{round(number or 0, 2):,}" for number in (progress.done, progress.total))
+    return (f"{done} of {total}" if progress.total else done) + (f": {progress.message}" if progress.message else "")
+
+
+def run_cause(run: Run) -> str | None:
+    """Why the run ended as it did, or what it is waiting for."""
+    causes = dict.fromkeys(filter(None, (run.reason, run.error)))
+    return ": ".join(causes) or None
+
+
+def print_jobs(jobs: Iterable[Job]) -> bool:
+    titles = ("NAME", "SCHEDULE", "NEXT RUN", "DUE", "LAST RUN")
+    return print_table(titles, map(_job_row, jobs), coverable=2, elastic=0)
+
+
+def _job_row(job: Job) -> Row:
+    at = job.next_run_at
+    ahead = (Cell(brief_time(at)), Cell(relative(at))) if at else (_NOTHING, state_cell(job.state))
+    last = state_cell(run_state(job.last_run)) if job.last_run else _NOTHING
+    return Row(job.name, (Cell(job.schedule), *ahead, last), job.error or job.pause_reason)
+
+
+def print_runs(runs: Iterable[Run]) -> bool:
+    return print_table(("RUN", "SCHEDULED", "TOOK", "WHEN", "STATE"), map(_run_row, runs), coverable=2)
+
+
+def _run_row(run: Run) -> Row:
+    length = Cell(took(run.started_at, run.finished_at)) if run.started_at else _NOTHING
+    cells = Cell(brief_time(run.scheduled_at)), length, Cell(relative(run.scheduled_at)), state_cell(run_state(run))
+    under_way = progress_text(run.progress) if run.progress and not run.finished else None
+    return Row(run.id, cells, run_cause(run) or under_way)
+
+
+def print_locks(locks: Iterable[LockInfo]) -> bool:
+    return print_table(("LOCK", "STATE", "GRANTED", "LAPSES", "TOKEN"), map(_lock_row, locks))
+
+
+def _lock_row(lock: LockInfo) -> Row:
+    lapses = Cell(relative(lock.expires_at)) if lock.expires_at else _NOTHING
+    cells = state_cell(lock.state), Cell(relative(lock.granted_at)), lapses, Cell(str(lock.token))
+    return Row(lock.name, cells, f"by {lock.holder}")
+
+
+def _call(of: Job | Run) -> str:
+    arguments = [*map(as_json_text, of.args), *(f"{name}={as_json_text(value)}" for name, value in of.kwargs.items())]
+    return f"{of.task}({', '.join(arguments)})"
+
+
+def print_job(job: Job, diagnosis: list[str]) -> None:
+    print_line(job.name, "bold")
+    print_field("State", *state_cell(job.state))
+    print_field("Why", "\n".join(diagnosis), "paused")
+    print_field("Task", _call(job))
+    print_field("Schedule", f"{job.schedule} ({job.timezone})")
+    if schedule := job.parsed_schedule():
+        ahead = outlook(schedule, datetime.now(UTC), 3)
+        print_field("", ahead.description)
+        if job.next_run_at:
+            print_field("Next", "\n".join(map(when, list(dict.fromkeys((job.next_run_at, *ahead.next)))[:3])))
+            print_field("Clocks", ahead.daylight_saving)
+    if fill := job.backfill:
+        span = f"{full_time(fill.start)} to {full_time(fill.end)}"
+        print_field("Backfill", f"{fill.done:,} of {fill.total:,} occurrences\n{span}")
+    grace = format_duration(job.grace)
+    print_field("Policy", f"overlap {job.overlap}, catch up {job.catch_up}, grace {grace}, queue {job.queue}")
+    source = "declared in code" if job.source == "code" else "added at run time"
+    print_field("Source", f"{source}, updated {relative(job.updated_at)}")
+
+
+def print_run(run: Run) -> None:
+    print_line(run.id, "bold")
+    print_field("State", *state_cell(run_state(run)))
+    print_field("Reason", run.reason)
+    print_field("Error", run.error, "failed")
+    print_field("Job", run.job)
+    print_field("Task", _call(run))
+    print_field("Origin", f"{run.origin}, on queue {run.queue}")
+    print_field("Lock", run.lock)
+    moments = {
+        "Scheduled": run.scheduled_at,
+        "Through": run.through,
+        "Due": run.due_at if run.due_at != run.scheduled_at else None,
+        "Started": run.started_at,
+        "Finished": run.finished_at,
+    }
+    for label, moment in moments.items():
+        print_field(label, when(moment) if moment else None)
+    print_field("Took", took(run.started_at, run.finished_at) if run.started_at and run.finished else None)
+    print_field("Progress", progress_text(run.progress) if run.progress else None)
+    print_field("Meta", as_json_text(run.meta) if run.meta else None)
+    print_field("Result", None if run.result is None else as_json_text(run.result))
+    if len(run.attempts) > 1 or any(attempt.error for attempt in run.attempts):
+        print_line("")
+        print_table(("ATTEMPT", "STARTED", "TOOK", "OUTCOME"), map(_attempt_row, run.attempts))
+    if failed := [attempt for attempt in run.attempts if attempt.traceback]:
+        print_heading(f"Traceback of attempt {failed[-1].number}")
+        print_block(failed[-1].traceback or "")
+
+
+def _attempt_row(attempt: Attempt) -> Row:
+    started, length = Cell(full_time(attempt.started_at)), Cell(took(attempt.started_at, attempt.finished_at))
+    return Row(str(attempt.number), (started, length, state_cell(attempt.outcome or "running")), attempt.error)

@@ -1,0 +1,154 @@
+"""Watching work that takes time: a run, a backfill, or many small changes."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from tickwork.cli.output import fail, print_json, remark
+from tickwork.cli.project import Verb
+from tickwork.cli.text import count, printable
+from tickwork.cli.views import print_run, progress_text, run_cause, run_state
+from tickwork.durations import format_duration, parse_duration
+from tickwork.model.records import Backfill, Run
+from tickwork.model.runs import RunState
+
+if TYPE_CHECKING:
+    from tickwork.scheduler import Scheduler
+
+# As timeout(1) and the shells have them.
+TIMED_OUT = 124
+INTERRUPTED = 130
+
+_SLOW_START = timedelta(seconds=15)
+
+# What is happening, how much is done, and out of how much, if that is known.
+Report = Callable[[str, float, float | None], None]
+
+
+def wait_options(verb: Verb) -> Verb:
+    """Add --wait and --timeout, passed as `wait: bool` and `timeout: timedelta | None`."""
+
+    def read(ctx: click.Context, param: click.Parameter, text: str | None) -> timedelta | None:
+        return None if text is None or ctx.resilient_parsing else parse_duration(text, "--timeout")
+
+    wait = click.option("--wait", is_flag=True, help="Show progress until the end, and exit with the outcome.")
+    timeout = click.option("--timeout", metavar="DURATION", callback=read, help="Wait, but at most this long.")
+    return wait(timeout(verb))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Report]:
+    """On standard error, if that is a terminal, and gone afterwards."""
+    if not sys.stderr.isatty():
+        yield lambda doing, done, total: None
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    from rich.table import Column
+
+    words = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+    columns = BarColumn(bar_width=22), TaskProgressColumn(), TimeElapsedColumn(), words
+    with Progress(*columns, console=Console(stderr=True), transient=True, expand=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda doing, done, total: bar.update(task, description=printable(doing), completed=done, total=total)
+
+
+def polls(scheduler: Scheduler, timeout: timedelta | None = None, slowest: float = 0.5) -> Iterator[None]:
+    """Yields at once, and then less and less often. Ends when the time is up."""
+    began = datetime.now(UTC)
+    while True:
+        yield
+        waited = datetime.now(UTC) - began
+        if timeout is not None and waited >= timeout:
+            return
+        scheduler.engine.host.sleep(min(max(waited.total_seconds() / 5, slowest / 10), slowest))
+
+
+@contextmanager
+def _leaving_alone(what: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        remark(f"Stopped waiting. {what} goes on.")
+        raise click.exceptions.Exit(INTERRUPTED) from None
+
+
+def _time_out(what: str, timeout: timedelta | None) -> click.ClickException:
+    error = click.ClickException(f"{what} hasn't ended after {format_duration(timeout or timedelta())}. It goes on.")
+    error.exit_code = TIMED_OUT  # type: ignore[misc]
+    return error
+
+
+def _doing(run: Run) -> str:
+    if run.state is RunState.RUNNING and run.progress and not run.cancelling:
+        return progress_text(run.progress)
+    attempt = f", attempt {len(run.attempts)}" if run.state is RunState.RUNNING and len(run.attempts) > 1 else ""
+    return run.reason or f"{run_state(run)}{attempt}"
+
+
+def _watch(scheduler: Scheduler, run: Run, timeout: timedelta | None) -> Run:
+    warned = False
+    with _leaving_alone("The run"), progress_bar() as report:
+        for _ in polls(scheduler, timeout):
+            if (run := scheduler.get_run(run.id)).finished:
+                break
+            report(_doing(run), *((run.progress.done, run.progress.total) if run.progress else (0, None)))
+            if not warned and run.due_at and not run.reason and datetime.now(UTC) - run.due_at > _SLOW_START:
+                warned = True
+                remark("No worker has started it yet. `tickwork status` may say why.")
+    return run
+
+
+def show_ending(
+    scheduler: Scheduler, run: Run, timeout: timedelta | None, as_json: bool, hoped: RunState = RunState.SUCCEEDED
+) -> None:
+    """Waits for the run and prints it. Fails unless it ends as `hoped`."""
+    run = _watch(scheduler, run, timeout)
+    (print_json if as_json else print_run)(run)
+    if not run.finished:
+        raise _time_out("The run", timeout)
+    if run.state is not hoped:
+        cause = (run_cause(run) or "").partition("\n")[0]
+        fail(f"The run ended as {run.state}" + (f": {cause:.200}" if cause else "."))
+
+
+def await_backfill(scheduler: Scheduler, fill: Backfill, timeout: timedelta | None) -> None:
+    """Fails unless every occurrence has succeeded by the end."""
+    with _leaving_alone("The backfill"), progress_bar() as report:
+        for _ in polls(scheduler, timeout):
+            job = scheduler.get_job(fill.job)
+            holder = scheduler.get_run(job.turn) if job.turn and job.turn.endswith(fill.id) else None
+            busy = holder is not None and not holder.finished
+            rest = job.backfill if job.backfill and job.backfill.id == fill.id else None
+            if not rest and not busy:
+                break
+            done = (rest.done if rest else fill.total) - busy
+            report(f"{done:,} of {count(fill.total, 'occurrence')}", done, fill.total)
+        else:
+            raise _time_out("The backfill", timeout)
+    _judge_backfill(scheduler, fill)
+
+
+def _judge_backfill(scheduler: Scheduler, fill: Backfill) -> None:
+    outcomes: Counter[str] = Counter()
+    own, earlier = set(), set()
+    for run in scheduler.runs(fill.job, since=fill.start, until=fill.end):
+        if fill.includes(run):
+            outcomes[run.state.value] += 1
+            own.add(run.scheduled_at.timestamp())
+        elif not fill.rerun and (run.state is RunState.SUCCEEDED or not run.finished):
+            earlier.add(run.scheduled_at.timestamp())
+    left_out = min(len(earlier - own), fill.total - len(own))
+    outcomes.update({"needed no run": left_out, "never started": fill.total - len(own) - left_out})
+    summary = f"The backfill has ended: {', '.join(f'{n:,} {what}' for what, n in outcomes.items() if n)}."
+    if outcomes["succeeded"] + left_out < fill.total:
+        fail(f"{summary} See `tickwork runs {fill.job}`.")
+    remark(summary)
