@@ -22,13 +22,13 @@ def as_text(text: object) -> str:
 def say(label: str, text: str) -> None:
     first, *rest = text.split("\n")
     colour = _COLOURS.get(label)
-    head = f"{click.style(time.strftime('%H:%M:%S'), dim=True)}  {click.style(f'{label:<10}', fg=colour, bold=True)}"
+    head = f"{click.style(time.strftime('%H:%M:%S'), dim=True)}  {click.style(f'{as_text(label):<10}', fg=colour, bold=True)}"
     click.echo("\n".join([f"{head} {as_text(first)}", *(_INDENT + as_text(line) for line in rest)]))
 
 
 def show(line: str) -> None:
     """Prints a line of a dispatcher's or a worker's output, unless it is routine."""
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         if line.startswith("{"):
             _show_entry(json.loads(line))
             return
@@ -38,13 +38,14 @@ def show(line: str) -> None:
 def _show_entry(entry: dict[str, Any]) -> None:
     action, level, name = entry["action"], str(entry["level"]).lower(), entry.get("job") or entry.get("task")
     if action in _OUTCOMES:
-        say(_OUTCOMES[action] or as_text(entry["state"]), _outcome(name, entry))
+        say(_OUTCOMES[action] or entry["state"], _outcome(name, entry))
     elif action == "task.output":
         text = "\n".join(str(entry[key]) for key in ("message", "exception") if entry.get(key))
         if text:
             say("", f"{name} | {'' if level == 'info' else level.upper() + ': '}{text}")
     elif action not in _QUIET:
-        say("" if level == "info" else as_text(level), f"{name}: {entry['message']}" if name else str(entry["message"]))
+        routine = action.removeprefix("job.") if action.startswith("job.") else ""
+        say(routine if level == "info" else level, f"{name}: {entry['message']}" if name else str(entry["message"]))
 
 
 def _outcome(name: object, entry: dict[str, Any]) -> str:

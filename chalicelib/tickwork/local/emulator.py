@@ -1,6 +1,5 @@
 """moto's server, for this machine's programs and not for its browser."""
 
-import logging
 import socket
 import threading
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoReque
 from werkzeug.serving import make_server
 
 from tickwork.local.polling import LongPolls
+from tickwork.local.shortcuts import shortcuts
 from tickwork.testing.emulation import atomic_moto
 
 if TYPE_CHECKING:
@@ -46,11 +46,10 @@ class _Handler(MotoRequestHandler):
 @contextmanager
 def emulating(listener: socket.socket) -> Iterator[Emulator]:
     """Serves on `listener` in the background."""
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     host, port = listener.getsockname()
     emulator = Emulator(port)
     server = make_server(host, port, emulator, threaded=True, request_handler=_Handler, fd=listener.fileno())
-    with atomic_moto():
+    with atomic_moto(), shortcuts():
         threading.Thread(target=server.serve_forever, args=(0.2,), name="emulator", daemon=True).start()
         try:
             yield emulator

@@ -152,19 +152,22 @@ class Runtime:
             self._greet(release)
 
     def _activate(self, release: ReleaseProcess, report: dict[str, Any]) -> None:
+        from tickwork.local.housekeeping import tidying
         from tickwork.testing.emulation import apply_template
 
-        if self._clients is None:
-            self._clients = Clients(Settings(report["stack"], LOCAL_STAGE, LOCAL_REGION, self._endpoint, True))
+        # The first release's stack stays, whatever later ones call theirs: programs learn it from the announcement.
+        clients = self._clients or Clients(Settings(report["stack"], LOCAL_STAGE, LOCAL_REGION, self._endpoint, True))
         try:
-            apply_template(self._clients, report["template"])
+            apply_template(clients, report["template"])
         except Exception as error:
             release.reports["broken"] = {"error": f"infra/template.json can't be applied: {error!r}"}
             self._retire(release)
             return
-        if self._root not in running_locals() or running_locals()[self._root] != self._clients.settings:
+        if self._clients is None:
+            self._clients = clients
             self._refuse_a_twin()
-            self._exits.enter_context(announce_local(self._root, self._endpoint, self._clients.settings.stack))
+            self._exits.enter_context(announce_local(self._root, self._endpoint, clients.settings.stack))
+            self._exits.callback(tidying(clients))
         self._retire(self._current)
         self._loading, self._current = None, release
         with suppress(BrokenPipeError):

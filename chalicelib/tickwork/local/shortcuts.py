@@ -1,0 +1,82 @@
+"""Sparing moto the work that grows with the table and the queues. No answer changes.
+
+Each of these runs under the lock of `atomic_moto`, so nothing else sees its temporary changes.
+"""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+from unittest.mock import patch
+
+from moto.core.utils import method_names_from_class, unix_time_millis
+from moto.dynamodb.models import DynamoDBBackend
+from moto.dynamodb.models.dynamo_type import DynamoType, Item
+from moto.dynamodb.models.table import Table
+from moto.sqs.models import Message, Queue, SQSBackend
+
+_query = Table.query
+_transact = DynamoDBBackend.transact_write_items
+_get_queue_attributes = SQSBackend.get_queue_attributes
+_ATTRIBUTES = Queue.BASE_ATTRIBUTES
+
+
+@contextmanager
+def shortcuts() -> Iterator[None]:
+    with (
+        patch.object(Table, "query", _query_one_partition),
+        patch.object(DynamoDBBackend, "transact_write_items", _transact_without_copying_items),
+        patch.object(Queue, "messages", property(_visible_messages)),
+        patch.object(Queue, "BASE_ATTRIBUTES", [name for name in _ATTRIBUTES if "ApproximateNumber" not in name]),
+        patch.object(SQSBackend, "get_queue_attributes", _attributes_with_counts),
+        patch("moto.core.responses.method_names_from_class", cache(method_names_from_class)),
+    ):
+        yield
+
+
+def _query_one_partition(table: Table, hash_key: DynamoType | None, *args: Any, **options: Any) -> Any:
+    """moto sorts the whole table for each query, and then picks out the partition and sorts that."""
+    conditions = options.get("hash_key_conditions")
+    if not conditions or not table.range_key_attr:
+        return _query(table, hash_key, *args, **options)
+    name, wanted = conditions[0]
+    if name == table.hash_key_attr:
+        items: list[Item] = list(table.items.get(wanted, {}).values())
+    else:
+        everything = (item for partition in table.items.values() for item in partition.values())
+        items = [item for item in everything if name in item.attrs and item.attrs[name] == wanted]
+    vars(table)["all_items"] = lambda: items
+    try:
+        return _query(table, hash_key, *args, **options)
+    finally:
+        del vars(table)["all_items"]
+
+
+def _transact_without_copying_items(backend: DynamoDBBackend, writes: list[dict[str, Any]]) -> None:
+    """moto copies every item in case it has to roll back, though only an update changes one in place."""
+    if any("Update" in write for write in writes):
+        _transact(backend, writes)
+        return
+    with patch.object(Table, "__deepcopy__", _sharing_items, create=True):
+        _transact(backend, writes)
+
+
+def _sharing_items(table: Table, memo: object) -> Table:
+    backup = copy.copy(table)
+    partitions = {key: dict(found) if isinstance(found, dict) else found for key, found in table.items.items()}
+    backup.items = defaultdict(dict, partitions)
+    return backup
+
+
+def _visible_messages(queue: Queue) -> list[Message]:
+    """moto reads the clock twice for each message."""
+    now = unix_time_millis()
+    return [message for message in queue._messages if message.visible_at < now and message.delayed_until <= now]
+
+
+def _attributes_with_counts(backend: SQSBackend, *args: Any, **options: Any) -> Any:
+    """moto counts a queue's messages whenever it looks at an attribute, twice for each one sent. Only this needs to."""
+    with patch.object(Queue, "BASE_ATTRIBUTES", _ATTRIBUTES):
+        return _get_queue_attributes(backend, *args, **options)
