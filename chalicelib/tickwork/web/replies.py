@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from tickwork.aws.logs import LogLine
 from tickwork.errors import ScheduleError
 from tickwork.model.records import Job, LockInfo, Record, Run
 from tickwork.model.runs import Progress, RunState
@@ -81,16 +82,10 @@ class RunProgress(Record):
 
 
 @dataclass(frozen=True)
-class Line(Record):
-    at: datetime
-    level: str | None
-    text: str
-
-
-@dataclass(frozen=True)
 class LogPage(Record):
-    lines: tuple[Line, ...]
-    next: str | None
+    lines: tuple[LogLine, ...]
+    # Always set, because more lines may come.
+    next: str
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from itertools import islice
 from typing import Any, TypeVar, Unpack
 
+from tickwork.aws.logs import RunLogs
 from tickwork.durations import Duration
 from tickwork.engine import forecast
 from tickwork.errors import DefinitionError, StateError
@@ -21,7 +22,6 @@ from tickwork.web.replies import (
     Done,
     JobOutcomes,
     JobPage,
-    Line,
     LockPage,
     LogPage,
     Outcomes,
@@ -218,11 +218,9 @@ def get_progress(api: Api, run_id: str) -> RunProgress:
 @route("GET", "/runs/{run_id}/logs")
 def get_logs(api: Api, run_id: str, after: str | None = None) -> LogPage:
     """A run's lines in CloudWatch Logs."""
-    from tickwork.aws.logs import RunLogs
-
     run = api.scheduler.get_run(run_id)
     lines, cursor = RunLogs(api.scheduler.engine.clients, api.log_groups).read(run, after)
-    return LogPage(tuple(Line(line.at, line.level, line.text) for line in lines), cursor)
+    return LogPage(tuple(lines), cursor)
 
 
 @route("POST", "/runs/{run_id}/cancel")

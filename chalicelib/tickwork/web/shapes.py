@@ -47,7 +47,7 @@ def schema_of(kind: Any, records: dict[str, Schema]) -> Schema:
         return {"type": "array", "items": schema_of(members[0], records)}
     if issubclass(kind, Enum):
         return {"type": "string", "enum": [member.value for member in kind]}
-    if not is_dataclass(kind):
+    if not (isinstance(kind, type) and is_dataclass(kind)):
         raise TypeError(f"{kind!r} has no JSON form.")
     if kind.__name__ not in records:
         hints = get_type_hints(kind)

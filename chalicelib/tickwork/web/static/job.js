@@ -1,0 +1,68 @@
+// One job: why it isn't running, its settings, durations and history.
+
+import { backfillButton, pauseButton, triggerButton } from "./actions.js";
+import { get, path, withQuery } from "./api.js";
+import { h } from "./dom.js";
+import { durationChart } from "./durations.js";
+import { duration, moment } from "./format.js";
+import { nextLook } from "./jobs.js";
+import { argumentsCard, badge, card, dated, empty, facts, heading, progressBar, runLink } from "./parts.js";
+import { runTable } from "./runs.js";
+
+const CHARTED = 40;
+const LISTED = 12;
+const RUN_ID = /([\p{L}\p{N}_][\p{L}\p{N}_.:-]*@\d{8}T[\d.]+Z(?:-[0-9a-z]+)?)/u;
+
+export function jobPage(page, name) {
+  page.title(name);
+  const load = () =>
+    Promise.all([get(path`jobs/${name}`), get(path`jobs/${name}/diagnosis`), get("runs", { name, limit: CHARTED })]);
+  page.poll(load, ([job, diagnosis, { runs }]) => {
+    const buttons = job.state !== "set_aside" && [backfillButton(job), pauseButton(job), triggerButton(job, { follow: true })];
+    page.show(
+      heading(job.name, badge(job.state), h("div.actions", buttons)),
+      diagnosis.reasons.length > 0 &&
+        h("section.note", { key: "why", "aria-label": "Why it isn't running" }, diagnosis.reasons.map(sentence)),
+      job.backfill && card("Backfill", backfill(job.backfill)),
+      h("div.columns", card("Settings", settings(job)), card("Next runs", upcoming(diagnosis.upcoming))),
+      argumentsCard(job),
+      runs.some((run) => run.started_at) && card("Duration", durationChart(runs)),
+      history(job, runs),
+    );
+    return nextLook([job]);
+  });
+}
+
+// Splitting on a pattern with a group leaves the matches at the odd positions.
+const sentence = (text) => h("p", text.split(RUN_ID).map((part, at) => (at % 2 ? runLink(part) : part)));
+
+function backfill({ done, total, start, end }) {
+  return progressBar({ done, total, message: `${moment(start)} to ${moment(end)}` }, "Backfill");
+}
+
+function settings(job) {
+  return facts({
+    Schedule: [job.description, h("small", h("code", job.schedule))],
+    Task: job.task,
+    Queue: job.queue,
+    "On overlap": job.overlap,
+    "Catch up": `${job.catch_up}, after a grace of ${duration(job.grace * 1000, 1)}`,
+    Defined: job.source === "code" ? "in code" : "at run time",
+    Updated: dated(job.updated_at),
+  });
+}
+
+function upcoming(instants) {
+  if (!instants.length) return empty("None is scheduled.");
+  return h("ol.upcoming", instants.map((instant) => h("li", { key: instant }, dated(instant))));
+}
+
+function history({ name }, runs) {
+  const link = (label, state) => h("a", { href: withQuery("#/runs", { name, state }) }, label);
+  return h(
+    "section.card.flush",
+    { key: "history" },
+    h("div.caption", h("h2", "History"), link("Failures", "failed"), link("All runs")),
+    runs.length ? runTable(runs.slice(0, LISTED), { named: false }) : empty("It hasn't run yet."),
+  );
+}

@@ -1,0 +1,104 @@
+// The job list.
+
+import { pauseButton, triggerButton } from "./actions.js";
+import { get, withQuery } from "./api.js";
+import { h } from "./dom.js";
+import { count, moment, until } from "./format.js";
+import { between, SECOND } from "./live.js";
+import { badge, empty, heading, jobLink, pager, runAddress, table, when } from "./parts.js";
+
+const PAGE = 25;
+const TYPING_PAUSE = 250;
+
+export function jobsPage(page) {
+  let { query } = page;
+  let listed = null;
+  let typing;
+  // For each job shown: its recent runs, and what its last run was when they were read.
+  let strips = new Map();
+
+  function oninput({ target }) {
+    clearTimeout(typing);
+    typing = setTimeout(() => {
+      if (page.signal.aborted) return;
+      query = { search: target.value.trim() };
+      history.replaceState(null, "", withQuery("#/", query));
+      reload();
+    }, TYPING_PAUSE);
+  }
+
+  function render() {
+    const box = { type: "search", placeholder: "Search jobs (press /)", "aria-label": "Search jobs", maxlength: 128 };
+    page.show(
+      heading("Jobs", h("input", { ...box, value: page.query.search, oninput })),
+      listed?.searched === "start" &&
+        h("p.note", "There are too many jobs to look inside their names. These start with exactly what you typed."),
+      listed && h("section.card.flush", list(listed.jobs, query, strips)),
+      listed && pager("#/", query, listed.next),
+    );
+  }
+
+  // A strip costs a query, so it is read again only when its job has had another run, or shows an unfinished one.
+  async function loadStrips() {
+    const jobs = listed?.jobs ?? [];
+    const mark = (job) => `${job.last_run?.id} ${job.last_run?.state}`;
+    const settled = (strip) => strip.runs.every((run) => run.state !== "queued" && run.state !== "running");
+    const stale = jobs.filter((job) => strips.get(job.name)?.mark !== mark(job) || !settled(strips.get(job.name)));
+    const read = stale.length ? (await get("outcomes", { job: stale.map((job) => job.name) })).jobs : [];
+    const fresh = new Map(stale.map((job, at) => [job.name, { mark: mark(job), runs: read[at].runs }]));
+    return new Map(jobs.map((job) => [job.name, fresh.get(job.name) ?? strips.get(job.name)]));
+  }
+
+  page.title("Jobs");
+  render();
+  const reloadStrips = page.poll(loadStrips, (read) => {
+    strips = read;
+    render();
+  });
+  const reload = page.poll(
+    () => get("jobs", { search: query.search, after: query.after, limit: PAGE }),
+    (found) => {
+      listed = found;
+      render();
+      reloadStrips();
+      return nextLook(found.jobs);
+    },
+  );
+}
+
+/** Milliseconds until these jobs are worth reading again: soon after one is due, or while one runs. */
+export function nextLook(jobs) {
+  const changes = jobs.map((job) => {
+    if (job.backfill || (job.last_run && !job.last_run.finished_at)) return 0;
+    return job.next_run_at ? until(job.next_run_at) + 2 * SECOND : Infinity;
+  });
+  return between(5 * SECOND, Math.min(...changes), 30 * SECOND);
+}
+
+function list(jobs, query, strips) {
+  if (!jobs.length && query.search) return empty(`No job matches “${query.search}”.`);
+  if (!jobs.length) return empty("There are no jobs. Declare one with @scheduler.job, or add one with `tickwork add`.");
+  return table("jobs", jobs, "name", {
+    Job: (job) => [h("strong", jobLink(job.name)), job.task !== job.name && h("small", job.task)],
+    Schedule: (job) => [job.description ?? job.error, h("small", h("code", job.schedule))],
+    "Next run": (job) =>
+      job.next_run_at ? [when(job.next_run_at), h("small", moment(job.next_run_at))] : badge(job.state),
+    "Recent runs": (job) => [strip(strips.get(job.name)?.runs ?? []), lastRun(job.last_run)],
+    Actions: (job) => h("div.actions", job.state !== "set_aside" && [triggerButton(job), pauseButton(job)]),
+  });
+}
+
+function lastRun(run) {
+  if (!run) return h("small", "none yet");
+  const said = h("a", { href: runAddress(run.id), "data-state": run.state }, run.state);
+  return h("small", said, " ", when(run.finished_at ?? run.started_at ?? run.scheduled_at));
+}
+
+// For the pointer. A keyboard reaches the same runs through the job's history, with ten stops fewer in each row.
+function strip(runs) {
+  const tally = [...Map.groupBy(runs, (run) => run.state)].map(([state, some]) => `${some.length} ${state}`);
+  const marks = runs.toReversed().map((run) =>
+    h("a", { key: run.id, href: runAddress(run.id), tabindex: -1, "data-state": run.state, title: `${run.state}, ${moment(run.scheduled_at)}` }),
+  );
+  return h("span.strip", { role: "img", "aria-label": [`Last ${count(runs.length, "run")}`, ...tally].join(", ") }, marks);
+}

@@ -1,0 +1,73 @@
+// The pieces that several pages are made of.
+
+import { path, withQuery } from "./api.js";
+import { h, show } from "./dom.js";
+import { json, moment, number, relative, words } from "./format.js";
+
+export const jobAddress = (name) => path`#/jobs/${name}`;
+export const runAddress = (id) => path`#/runs/${id}`;
+export const jobLink = (name) => h("a", { href: jobAddress(name) }, name);
+export const runLink = (id, text = id) => h("a", { href: runAddress(id) }, text);
+
+export const badge = (state) => h("span.badge", { "data-state": state }, words(state));
+
+export const button = (label, onclick, attributes = {}) =>
+  h("button", { type: "button", onclick, ...attributes }, label);
+
+/** "in 4 min", kept current by `keepTimesCurrent`. */
+export const when = (instant) => h("time.relative", { datetime: instant, title: moment(instant) }, relative(instant));
+
+export const dated = (instant) => instant && [moment(instant), " ", h("span.quiet", when(instant))];
+
+export function keepTimesCurrent() {
+  setInterval(() => {
+    if (document.hidden) return;
+    for (const time of document.querySelectorAll("time.relative")) show(time, relative(time.dateTime));
+  }, 1000);
+}
+
+export const heading = (title, ...beside) => h("div.heading", { key: "heading" }, h("h1", title), beside);
+
+export const card = (title, ...content) => h("section.card", { key: title }, h("h2", title), content);
+
+export const empty = (...text) => h("p.empty", { key: "empty" }, text);
+
+/** `rows` maps a label to what is said of it. Those with nothing to say are left out. */
+export function facts(rows) {
+  const said = Object.entries(rows).filter(([, value]) => value);
+  return h("dl", said.map(([label, value]) => h("div", { key: label }, h("dt", label), h("dd", value))));
+}
+
+// It scrolls, so a keyboard must be able to reach it.
+export const block = (text, label) => h("pre", { key: label, tabindex: 0, role: "group", "aria-label": label }, text);
+
+export function argumentsCard({ args, kwargs }) {
+  const given = Object.entries({ args, kwargs }).filter(([, value]) => Object.keys(value).length);
+  return given.length > 0 && card("Arguments", given.map(([label, value]) => block(json(value), label)));
+}
+
+/** `columns` maps a heading to a function from a record to its cell. */
+export function table(kind, records, key, columns) {
+  const cells = (record) => Object.entries(columns).map(([label, cell]) => h("td", { "data-label": label }, cell(record)));
+  return h(
+    `table.${kind}`,
+    h("thead", h("tr", Object.keys(columns).map((label) => h("th", { scope: "col" }, label)))),
+    h("tbody", records.map((record) => h("tr", { key: record[key] }, cells(record)))),
+  );
+}
+
+export function pager(address, query, next) {
+  const link = (label, after) => h("a.button", { key: label, href: withQuery(address, { ...query, after }) }, label);
+  if (!query.after && !next) return null;
+  return h("nav.pager", { "aria-label": "Paging" }, query.after && link("First page"), next && link("Next page", next));
+}
+
+export function progressBar({ done, total, message }, label, moving = true) {
+  const share = total ? Math.min(Math.max(Number(done) / Number(total), 0), 1) : null;
+  const amount = share === null ? number(done) : `${number(done)} of ${number(total)} (${Math.floor(share * 100)}%)`;
+  return h(
+    "div.progress",
+    (share !== null || moving) && h("progress", { value: share, "aria-label": label }),
+    h("p", h("span", message), h("span.quiet", amount)),
+  );
+}
