@@ -4,6 +4,7 @@ import socket
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
@@ -22,7 +23,10 @@ class Emulator:
 
     def __init__(self, port: int) -> None:
         self._hosts = (f"127.0.0.1:{port}", f"localhost:{port}")
-        self.polls = LongPolls(DomainDispatcherApplication(create_backend_app))
+        moto = DomainDispatcherApplication(create_backend_app)
+        # It lists moto's folder and tries each service's pattern, for every request.
+        vars(moto)["get_backend_for_host"] = lru_cache(1024)(moto.get_backend_for_host)
+        self.polls = LongPolls(moto)
 
     def __call__(self, environ: "WSGIEnvironment", start_response: "StartResponse") -> Iterable[bytes]:
         if environ.get("HTTP_HOST") not in self._hosts or "HTTP_ORIGIN" in environ:

@@ -21,6 +21,7 @@ _query = Table.query
 _transact = DynamoDBBackend.transact_write_items
 _get_queue_attributes = SQSBackend.get_queue_attributes
 _ATTRIBUTES = Queue.BASE_ATTRIBUTES
+_UNCOUNTED = [name for name in _ATTRIBUTES if not name.startswith("ApproximateNumber")]
 
 
 @contextmanager
@@ -29,8 +30,8 @@ def shortcuts() -> Iterator[None]:
         patch.object(Table, "query", _query_one_partition),
         patch.object(DynamoDBBackend, "transact_write_items", _transact_without_copying_items),
         patch.object(Queue, "messages", property(_visible_messages)),
-        patch.object(Queue, "BASE_ATTRIBUTES", [name for name in _ATTRIBUTES if "ApproximateNumber" not in name]),
-        patch.object(SQSBackend, "get_queue_attributes", _attributes_with_counts),
+        patch.object(Queue, "BASE_ATTRIBUTES", _UNCOUNTED),
+        patch.object(SQSBackend, "get_queue_attributes", _attributes_as_asked),
         patch("moto.core.responses.method_names_from_class", cache(method_names_from_class)),
     ):
         yield
@@ -76,7 +77,11 @@ def _visible_messages(queue: Queue) -> list[Message]:
     return [message for message in queue._messages if message.visible_at < now and message.delayed_until <= now]
 
 
-def _attributes_with_counts(backend: SQSBackend, *args: Any, **options: Any) -> Any:
-    """moto counts a queue's messages whenever it looks at an attribute, twice for each one sent. Only this needs to."""
-    with patch.object(Queue, "BASE_ATTRIBUTES", _ATTRIBUTES):
-        return _get_queue_attributes(backend, *args, **options)
+def _attributes_as_asked(backend: SQSBackend, queue_name: str, attribute_names: list[str]) -> dict[str, Any]:
+    """moto counts a queue's messages whenever it looks at any attribute: several times for each message."""
+    asked = [name for name in _ATTRIBUTES if {name, "All"} & set(attribute_names or ())]
+    with patch.object(Queue, "BASE_ATTRIBUTES", list(dict.fromkeys([*_UNCOUNTED, *asked]))):
+        if asked and set(asked) == set(attribute_names):
+            found = backend.get_queue(queue_name).attributes
+            return {name: found[name] for name in asked if found[name] is not None}
+        return _get_queue_attributes(backend, queue_name, attribute_names)
