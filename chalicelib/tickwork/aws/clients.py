@@ -1,9 +1,10 @@
 """boto3 clients with timeouts that fit inside a lease, and their errors as Tickwork's."""
 
+import json
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import boto3
@@ -25,6 +26,17 @@ _WITHIN_A_LEASE = Config(
     parameter_validation=False,
 )
 _HOT_SERVICES = ("dynamodb", "sqs")
+# Long answers in which botocore's parser would find nothing to convert: Tickwork stores no binary values.
+_PLAIN_JSON = ("dynamodb.Query", "dynamodb.BatchGetItem", "sqs.SendMessageBatch")
+
+
+def _parse_plainly(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
+    """Spares botocore its walk over every value, which is a quarter of a busy tick. Errors are left to it."""
+    if response_dict["status_code"] == 200:
+        with suppress(ValueError):
+            found = json.loads(response_dict["body"])
+            customized_response_dict.update({name: value for name, value in found.items() if value is not None})
+            response_dict["body"] = b"{}"
 
 
 class Clients:
@@ -60,7 +72,10 @@ class Clients:
         if self.settings.emulated:
             config = config.merge(Config(proxies={}, use_fips_endpoint=False, use_dualstack_endpoint=False))
         make: Any = self._session.client
-        return make(service, endpoint_url=self.settings.endpoint, config=config)
+        client = make(service, endpoint_url=self.settings.endpoint, config=config)
+        for operation in _PLAIN_JSON:
+            client.meta.events.register(f"before-parse.{operation}", _parse_plainly)
+        return client
 
     def _new_session(self) -> boto3.Session:
         if not self.settings.emulated:
