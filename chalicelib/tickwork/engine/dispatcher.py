@@ -55,15 +55,20 @@ class ShardSweep:
         return None if self.errors else Sweep(self.window.now, earliest)
 
     def _pages(self) -> Iterator[list[Entry]]:
-        host, now = self.engine.host, self.window.now
+        host = self.engine.host
         if self._may_be_moving():
             # An item is invisible for a moment while its key changes. If it is then, it wasn't half a second before.
-            yield from self._query(now + _MOVING)
-            host.sleep(max(now + host.index_lag - host.now(), 0) / SECOND)
-        yield from self._query(self.window.until)
+            # The first look need only cover what is due about now. The rest of its page is sent during the wait.
+            for page in self._query():
+                settled = host.now() + host.index_lag
+                yield page
+                if page and page[-1].due > self.window.now + _MOVING:
+                    break
+            host.sleep(max(settled - host.now(), 0) / SECOND)
+        yield from self._query()
 
-    def _query(self, until: Micros) -> Iterator[list[Entry]]:
-        for page in self.engine.listings.due(self.shard, until, _PAGE):
+    def _query(self) -> Iterator[list[Entry]]:
+        for page in self.engine.listings.due(self.shard, self.window.until, _PAGE):
             if self.ends is not None and self.engine.host.now() > self.ends - _TIME_TO_STORE:
                 raise AwsError("The tick ran out of time. Give the dispatcher more time or memory.")
             yield page
