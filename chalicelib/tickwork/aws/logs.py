@@ -109,7 +109,13 @@ class RunLogs:
         logs = self._clients.client("logs")
         # AWS always interleaves streams by time; moto does so only when asked.
         pages = logs.get_paginator("filter_log_events").paginate(
-            logGroupName=group, filterPattern=_phrase(run_id), startTime=start, endTime=end, interleaved=True
+            logGroupName=group,
+            filterPattern=_phrase(run_id),
+            startTime=start,
+            endTime=end,
+            interleaved=True,
+            # A page, and the lines of its first millisecond that the last page had.
+            PaginationConfig={"PageSize": PAGE_LINES + PAGE_LINES // 8},
         )
         with translated(f"read the log group {group}"):
             try:

@@ -110,20 +110,19 @@ def _pad(text: str, width: int) -> str:
     return " " * (width - cell_len(text))
 
 
-def print_table(titles: Sequence[str], rows: Iterable[Row], *, coverable: int = 0, elastic: int | None = None) -> bool:
+def print_table(titles: Sequence[str], rows: Iterable[Row], *, elastic: int | None = None) -> bool:
     """Fits the screen, and returns whether there was a row.
 
-    A key too long for its column may cover the `coverable` cells after it, and otherwise takes a line of its own.
-    The cell at `elastic` is cut when room is short.
+    A key too long for its column pushes the cells in its way down a line. Only the cell at `elastic` is ever cut.
     """
     screen, widths = _screen_width(), [0] * len(titles)
     heading = [Row(titles[0], [Cell(title, "dim") for title in titles[1:]])]
     for batch in batches(rows, _MEASURED):
         safe = [Row(printable(key), [Cell(printable(t), s) for t, s in cells], note) for key, cells, note in batch]
         widths = _measure([*heading, *safe], widths, screen, elastic)
-        lines = [_row_text(row, widths, coverable, "dim") for row in heading]
+        lines = [_row_text(row, widths, "dim") for row in heading]
         for row in safe:
-            lines.append(_row_text(row, widths, coverable, None))
+            lines.append(_row_text(row, widths, None))
             if row.note:
                 lines.append(styled(_cut(f"  {printable_lines(row.note)[0]}", screen), "dim"))
         click.echo("\n".join(lines))
@@ -145,17 +144,16 @@ def _measure(rows: list[Row], least: list[int], screen: int, elastic: int | None
     return [fitting if fitting == max(keys) else max(fitting, room()), *widths]
 
 
-def _row_text(row: Row, widths: list[int], coverable: int, key_style: str | None) -> str:
-    cells, reach = list(zip(row.cells, widths[1:], strict=True)), widths[0]
-    covered, covering = 0, reach
-    while cell_len(row.key) > covering and covered < coverable:
-        covering += len(_GAP) + cells[covered][1]
-        covered += 1
-    if cell_len(row.key) <= covering:
-        parts, cells = [styled(row.key, key_style) + _pad(row.key, covering)], cells[covered:]
-    else:
-        parts = [f"{row.key}\n{' ' * reach}"]
-    for cell, width in cells:
+def _row_text(row: Row, widths: list[int], key_style: str | None) -> str:
+    reach = cell_len(row.key)
+    beside, below, column = [styled(row.key, key_style) + _pad(row.key, widths[0])], [" " * widths[0]], widths[0]
+    for cell, width in zip(row.cells, widths[1:], strict=True):
         text = _cut(cell.text, width)
-        parts.append(styled(text, cell.style) + _pad(text, width))
-    return _GAP.join(parts).rstrip()
+        shown = _GAP + styled(text, cell.style) + _pad(text, width)
+        start, column = column, column + len(_GAP) + width
+        if reach > start:
+            below.append(shown)
+            beside.append(" " * (column - reach))
+        else:
+            beside.append(shown)
+    return "\n".join(filter(None, ("".join(parts).rstrip() for parts in (beside, below))))

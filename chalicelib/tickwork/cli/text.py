@@ -18,6 +18,8 @@ _COLOURS = {
 }
 # Each unit is used from this many seconds on.
 _UNITS = ((730 * 86400, 365 * 86400, "years"), (2 * 86400, 86400, "days"), (5400, 3600, "h"), (90, 60, "min"))
+# Each form is used within this many days of today.
+_BRIEF = ((1, "%H:%M:%S %Z"), (6, "%a %H:%M %Z"), (180, "%b %d %H:%M %Z"))
 
 
 def printable(text: str) -> str:
@@ -64,10 +66,8 @@ def relative(moment: datetime) -> str:
 
 def brief_time(moment: datetime) -> str:
     """In the moment's own zone, with no more of the date than it takes."""
-    today = datetime.now(moment.tzinfo).date()
-    if moment.date() == today:
-        return f"{moment:%H:%M:%S %Z}"
-    return f"{moment:%b %d %H:%M %Z}" if abs(moment.date() - today).days < 180 else f"{moment:%Y-%m-%d}"
+    days = abs(moment.date() - datetime.now(moment.tzinfo).date()).days
+    return format(moment, next((form for within, form in _BRIEF if days < within), "%Y-%m-%d %H:%M %Z"))
 
 
 def full_time(moment: datetime) -> str:

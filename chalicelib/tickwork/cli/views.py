@@ -34,7 +34,7 @@ def run_cause(run: Run) -> str | None:
 
 def print_jobs(jobs: Iterable[Job]) -> bool:
     titles = ("NAME", "SCHEDULE", "NEXT RUN", "DUE", "LAST RUN")
-    return print_table(titles, map(_job_row, jobs), coverable=2, elastic=0)
+    return print_table(titles, map(_job_row, jobs), elastic=0)
 
 
 def _job_row(job: Job) -> Row:
@@ -45,7 +45,7 @@ def _job_row(job: Job) -> Row:
 
 
 def print_runs(runs: Iterable[Run]) -> bool:
-    return print_table(("RUN", "SCHEDULED", "TOOK", "WHEN", "STATE"), map(_run_row, runs), coverable=2)
+    return print_table(("RUN", "SCHEDULED", "TOOK", "WHEN", "STATE"), map(_run_row, runs))
 
 
 def _run_row(run: Run) -> Row:

@@ -1,0 +1,107 @@
+import json
+
+import pytest
+
+FIRST = {"name": "a", "task": "echo", "schedule": "@daily", "args": ["Zoë"]}
+SECOND = {"name": "b", "task": "echo", "schedule": "0 9 * * *", "timezone": "UTC", "start": "2027-04-01"}
+LINES = f"{json.dumps(FIRST, ensure_ascii=False)}\n{json.dumps(SECOND)}\n"
+
+
+def names(cli, **wanted):
+    return [job.name for job in cli.scheduler.jobs() if all(getattr(job, key) == wanted[key] for key in wanted)]
+
+
+def test_add_takes_arguments_and_options_with_bounds_in_the_jobs_zone(cli):
+    job = cli.json("add digest send_email '0 9 * * *' to=ann --timezone Asia/Tokyo --start 2027-04-01T08:00 --grace 5m")
+    assert (job["kwargs"], job["next_run_at"], job["grace"]) == ({"to": "ann"}, "2027-04-01T09:00:00+09:00", 300)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("add x ecko @daily", "Did you mean 'echo'?"),
+        ("add x echo 0 9 1 1 1", "Put the schedule in quotes"),
+        ("add x echo @daily --timezone Europe/Berln --start today", "Did you mean 'Europe/Berlin'?"),
+        ("add report echo @daily", "declared in code"),
+        ("remove report", "declared in code"),
+        ("pause reprot", "Did you mean 'report'?"),
+        ("pause --prefix nothing", "No job's name starts with 'nothing'"),
+    ],
+)
+def test_a_mistake_changes_nothing(cli, line, advice):
+    assert advice in cli.refusal(line)
+    assert names(cli) == names(cli, paused=False) == ["report"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        LINES.encode(),
+        LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        LINES.encode("utf-16"),
+        json.dumps([FIRST, SECOND], indent=2).encode(),
+    ],
+    ids=["plain", "notepad", "powershell", "list"],
+)
+def test_add_reads_a_file_whose_own_options_win(cli, data):
+    jobs = cli.json("add --file - --timezone Asia/Tokyo", typed=data)
+    assert [(job["args"], job["next_run_at"]) for job in jobs] == [
+        (["Zoë"], "2027-03-16T00:00:00+09:00"),
+        ([], "2027-04-01T09:00:00+00:00"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("last", "advice"),
+    [
+        ('{"name": "c",}', "Line 3, column"),
+        ('{"name": "c"}', "Line 3 must be an object"),
+        (json.dumps({**FIRST, "name": "c", "task": "ecko"}), "Line 3: The project declares no task"),
+        (json.dumps({**FIRST, "name": "c", "schedule": "61 * * * *"}), "Line 3: job 'c'"),
+        (json.dumps({**FIRST, "name": "c", "timzone": "UTC"}), "Did you mean 'timezone'?"),
+        (json.dumps(FIRST), "'a' is given twice"),
+    ],
+)
+def test_one_bad_line_is_named_and_nothing_is_stored(cli, last, advice):
+    assert advice in cli.refusal("add --file -", typed=LINES + last)
+    assert names(cli) == ["report"]
+
+
+def test_pause_and_resume_take_a_prefix_or_several_names(cli):
+    cli.add_jobs("a-1", "a-2", "a-3", "b-1")
+    assert cli("pause --prefix a- --reason moving").stdout == "Paused 3 jobs.\n"
+    assert [job["name"] for job in cli.json("resume a-1 a-3")] == ["a-1", "a-3"]
+    assert names(cli, pause_reason="moving") == ["a-2"]
+
+
+def test_resume_says_when_the_job_runs_next(cli):
+    cli("pause report")
+    assert cli("resume report").stdout == "Resumed report. Next: Mon 2027-03-15 09:00:00 CET (in 4 min).\n"
+
+
+def test_one_refusal_does_not_hold_up_the_other_jobs(cli):
+    cli.add_jobs("a", "z")
+    result = cli("remove a report z", status=1)
+    assert result.stderr.endswith("Error: 1 of 3 jobs couldn't be removed.\n")
+    assert names(cli) == ["report"]
+
+
+def test_removing_by_prefix_in_a_script_needs_yes(cli):
+    cli.add_jobs("a-1", "a-2")
+    assert cli.refusal("remove --prefix a-") == "Error: Pass --yes to remove 2 jobs (a-1, a-2)."
+    cli("remove --prefix a- --yes")
+    assert names(cli) == ["report"]
+
+
+def test_removing_by_prefix_at_a_terminal_asks(cli, terminal):
+    cli.add_jobs("a-1", "a-2")
+    cli("remove --prefix a-", typed="n\n", status=1)
+    assert len(names(cli)) == 3
+    assert "0 of 2 jobs" in cli("remove --prefix a-", typed="y\n").stderr
+    assert names(cli) == ["report"]
+
+
+def test_an_empty_prefix_is_not_every_job(cli):
+    cli.add_jobs("a")
+    cli.refusal("remove --prefix '' --yes", status=2)
+    assert names(cli) == ["a", "report"]
