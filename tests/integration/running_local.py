@@ -22,6 +22,27 @@ from tickwork import Scheduler
 
 TICKWORK = (sys.executable, "-m", "tickwork.cli")
 
+# Jobs for tests of the processes themselves. `hold` runs until the test makes a file.
+HOLDING_JOBS = """
+import os, pathlib, subprocess, time
+from tickwork import Scheduler, current_run
+
+scheduler = Scheduler()
+VERSION = "one"
+
+@scheduler.task
+def version():
+    return VERSION
+
+@scheduler.task
+def hold(until):
+    subprocess.Popen(["sleep", "600"])
+    print("holding for", until)
+    while not pathlib.Path(until).exists():
+        time.sleep(0.05)
+    return VERSION
+"""
+
 
 def new_project(root, jobs=None):
     """What `tickwork init` makes, with `jobs` as the source of chalicelib/jobs.py."""
@@ -109,6 +130,7 @@ class RunningLocal(Running):
     def __init__(self, root, *arguments, env=None):
         super().__init__(root, "local", "--port", "0", *arguments, env=env)
         self._exits = ExitStack()
+        self._scheduler = Scheduler()
 
     def __enter__(self):
         try:
@@ -119,6 +141,10 @@ class RunningLocal(Running):
             raise
         return self
 
+    def forget(self):
+        """Puts this process's environment back. For one that outlives a test."""
+        self._exits.close()
+
     @property
     def env(self):
         """The variables that point a program at this one."""
@@ -127,14 +153,19 @@ class RunningLocal(Running):
     def scheduler(self):
         """One with no tasks of its own. It points this process's environment here until the block ends."""
         self._exits.enter_context(patch.dict(os.environ, self.env))
-        return Scheduler()
+        return self._scheduler
+
+    def finish(self, task, *args, queue=None):
+        """Enqueues a task, and returns its finished run."""
+        scheduler = self.scheduler()
+        return scheduler.wait(scheduler.enqueue(task, args, queue=queue).id, timeout=30)
 
     def tickwork(self, *arguments):
         env = {**os.environ, **self.env}
         return subprocess.run([*TICKWORK, *arguments], cwd=self.root, env=env, capture_output=True, text=True)
 
     def __exit__(self, *_):
-        self._exits.close()
+        self.forget()
         super().__exit__()
 
 

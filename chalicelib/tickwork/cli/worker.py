@@ -7,9 +7,9 @@ from functools import partial
 import click
 
 from tickwork.aws.settings import Settings
+from tickwork.cli.local import show
 from tickwork.cli.project import choose_stage, find_project, stage_option
 from tickwork.engine.pool import Member, Pool, Stop, serve_queue
-from tickwork.local import console
 from tickwork.local.claims import claiming
 from tickwork.local.release import log_group_of
 from tickwork.local.sealing import SealedProject, seal_boto3, seal_environment
@@ -46,12 +46,13 @@ def worker(queue: str, concurrency: int, as_json: bool, stage: str | None) -> No
 
     group = log_group_of(project.handlers(stage), queue)
     member = Member(f"worker of {queue!r}", partial(serve_queue, engine, queue), group)
-    shipper, stop = Shipper(engine.clients, click.echo if as_json else console.show), Stop()
+    shipper, stop = Shipper(engine.clients, click.echo if as_json else show), Stop()
     with ExitStack() as stack:
         if endpoint:
             stack.enter_context(claiming(endpoint, queue))
         click.echo(f"Stage: {stage}\nWorking the queue {queue!r}, {concurrency} at a time.", err=True)
-        finished = Pool([member] * concurrency, shipper, stop).run()
+        stopping = partial(click.echo, "Finishing the runs that have begun. Ctrl-C kills them.", err=True)
+        finished = Pool([member] * concurrency, shipper, stop).run(stopping=stopping)
     shipper.send()
     if not finished:
         raise click.ClickException("Stopped at once. A run that was cut short ends as crashed when its lease lapses.")

@@ -118,7 +118,7 @@ class Pool:
         self._vacant = [(0.0, member) for member in members]
         self._processes: list[_Process] = []
 
-    def run(self, abandoned: Callable[[], bool] = lambda: False) -> bool:
+    def run(self, abandoned: Callable[[], bool] = lambda: False, stopping: Callable[[], None] = lambda: None) -> bool:
         """Until a stop is asked for and the members have finished. Returns False if it had to kill them."""
         signal.signal(signal.SIGCHLD, lambda *_: None)  # So that a death ends the wait.
         try:
@@ -126,6 +126,7 @@ class Pool:
                 self._fill()
                 self._turn()
             self._signal(signal.SIGTERM)
+            stopping()
             while self._processes and not self._stop.insisted and not abandoned():
                 self._turn()
             return not self._processes

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 _MAX_WAIT = 20
+# Enough to keep a program that polls on from spinning.
+_CLOSING_WAIT = 0.05
 # moto compares whole milliseconds.
 _MARGIN = 0.002
 
@@ -82,6 +84,8 @@ class LongPolls:
 
     def _await_message(self, queue: Queue, until: float) -> bool:
         with self._changed:
+            if self._closing:
+                self._changed.wait(_CLOSING_WAIT)
             while not self._closing and (now := time.time()) < until:
                 times = [max(message.visible_at, message.delayed_until) for message in queue._messages]
                 if (first := min(times, default=math.inf) / 1000 + _MARGIN) <= now:

@@ -9,8 +9,9 @@ import select
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -68,8 +69,11 @@ class Release:
         parent = os.getppid()
         while not stop.asked and os.getppid() == parent:
             began = time.time()
-            with suppress(TickworkError):  # The tick has logged it.
+            try:
                 lambdas.invoke(self.handlers[None], lambdas.schedule_event())
+            except Exception as error:
+                failure = str(error) if isinstance(error, TickworkError) else traceback.format_exc()
+                self.scheduler.engine.telemetry.log("dispatcher.failed", failure, level="error")
             report("ticked")
             # By the wall clock, so that a laptop ticks as soon as it wakes.
             while 0 <= time.time() - began < _TICK_SECONDS and not stop.asked and os.getppid() == parent:

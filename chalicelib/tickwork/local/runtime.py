@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,6 @@ from tickwork.engine.guard import signal_group
 from tickwork.engine.pool import LineReader, Stop
 from tickwork.errors import TickworkError
 from tickwork.local.claims import forget_claims
-from tickwork.local.console import as_text, say, show
 from tickwork.local.release import REPORT
 from tickwork.local.sealing import seal_environment
 from tickwork.local.watching import Watcher
@@ -52,6 +52,11 @@ class ReleaseProcess:
         if self.process.returncode is None:
             signal_group(self.process.pid, number)
 
+    def read(self) -> list[str]:
+        if self.process.returncode is None and self.process.poll() is not None:
+            signal_group(self.process.pid, signal.SIGKILL)  # Whatever the import started would keep the pipe open.
+        return self.output.read()
+
     def close(self) -> None:
         self.signal(signal.SIGKILL)
         with self.process:
@@ -59,7 +64,11 @@ class ReleaseProcess:
 
 
 class Runtime:
-    def __init__(self, root: Path, port: int, workers: int | None) -> None:
+    def __init__(
+        self, root: Path, port: int, workers: int | None, say: Callable[[str, str], None], show: Callable[[str], None]
+    ) -> None:
+        """`say` takes news, with a word to head it, and `show` a line that one of the processes wrote."""
+        self._say, self._show = say, show
         self._root, self._port, self._workers = root, port, workers
         self._exits = ExitStack()
         self._stop = Stop()
@@ -97,7 +106,7 @@ class Runtime:
                 self._let_runs_finish()
             finally:
                 self._kill_the_rest()
-        say("stopped", "The table and the logs are gone.")
+        self._say("stopped", "The table and the logs are gone.")
 
     def _refuse_a_twin(self) -> None:
         if self._root in running_locals():
@@ -118,17 +127,17 @@ class Runtime:
             self._changed += changed
         elif self._changed:
             first, *others = dict.fromkeys(self._changed)
-            say("reloading", f"{first}{f' and {len(others)} more' if others else ''} changed")
+            self._say("reloading", f"{first}{f' and {len(others)} more' if others else ''} changed")
             self._changed = []
             self._load()
 
     def _listen(self, seconds: float) -> None:
         self._stop.wait(seconds, [release.output.source for release in self._releases])
         for release in list(self._releases):
-            for line in release.output.read():
+            for line in release.read():
                 text, marker, report = line.partition(REPORT + '{"kind"')
                 if text:
-                    show(text)
+                    self._show(text)
                 if marker and release in (self._loading, self._current):
                     self._hear(release, json.loads(marker[1:] + report))
             if release.output.ended:
@@ -175,13 +184,13 @@ class Runtime:
 
     def _greet(self, release: ReleaseProcess) -> None:
         loaded = release.reports["loaded"]
-        counts = ", ".join(f"{loaded[f'{noun}s']} {noun}{'s' * (loaded[f'{noun}s'] != 1)}" for noun in ("job", "task"))
+        counts = f"Jobs: {loaded['jobs']}. Tasks: {loaded['tasks']}."
         if self._ready_at < math.inf:
-            say("reloaded", counts)
+            self._say("reloaded", counts)
             return
         self._ready_at = time.monotonic()
         url = release.reports["serving"]["url"]
-        say("ready", f"{counts}. Dashboard: {url}\nAWS is emulated at {self._endpoint}. Ctrl-C stops everything.")
+        self._say("ready", f"{counts} Dashboard: {url}\nAWS is emulated at {self._endpoint}. Ctrl-C stops everything.")
 
     def _ended(self, release: ReleaseProcess) -> None:
         status = release.process.returncode
@@ -198,15 +207,15 @@ class Runtime:
 
     def _fail(self, cause: str, consequence: str) -> None:
         if self._ready_at == math.inf:
-            raise LocalError("\n".join(map(as_text, cause.split("\n"))))
-        say("error", f"{cause}\n{consequence}")
+            raise LocalError(cause)
+        self._say("error", f"{cause}\n{consequence}")
 
     def _let_runs_finish(self) -> None:
         began, told = time.monotonic(), False
         while self._releases and not self._stop.insisted and (waited := time.monotonic() - began) < _GRACE_SECONDS:
             if waited > 1.5 and not told:
                 told = True
-                say("stopping", "Running tasks have a few seconds to finish. Ctrl-C kills them now.")
+                self._say("stopping", "Running tasks have a few seconds to finish. Ctrl-C kills them now.")
             self._listen(0.1)
 
     def _kill_the_rest(self) -> None:
