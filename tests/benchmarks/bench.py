@@ -1,0 +1,76 @@
+"""Tickwork's benchmarks, on emulators on loopback. docs/performance.md has the method and the current figures.
+
+It exits with 1 if a run was lost or repeated, or a part couldn't run. A missed target is only reported.
+"""
+
+import argparse
+import io
+import json
+import os
+import platform
+import sys
+from contextlib import redirect_stdout
+from functools import partial
+
+import tests.conftest  # noqa: F401  It replaces the shell's AWS settings, before anything imports boto3.
+from tests.benchmarks.parts import completion, cost, declaring, dispatch, history, lag, locks, startup, writing
+from tests.benchmarks.rig.report import Report, seconds
+from tests.benchmarks.rig.tools import Unavailable
+
+PARTS = {
+    "hand-off": dispatch.hand_off,
+    "distinct": dispatch.distinct,
+    "large": dispatch.large,
+    "end-to-end": completion.end_to_end,
+    "lag-deployed": lag.deployed,
+    "lag-local": lag.local,
+    "cost": cost.cost,
+    "import": startup.importing,
+    "writing": writing.writing,
+    "declaring": declaring.declaring,
+    "history": history.history,
+    "locks": locks.waiters,
+    "start-up": startup.starting,
+    "sandbox": startup.sandbox,
+    "schedules": declaring.schedules,
+}
+
+
+def read_arguments():
+    listing = "\n".join(f"  {name:12} {part.__doc__}" for name, part in PARTS.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=f"parts:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all of them")
+    parser.add_argument("--dispatch", action="store_true", help="only hand-off, with 2,000 jobs")
+    parser.add_argument("--repeats", type=int, default=3, help="how many runs a median is of (default: 3)")
+    parser.add_argument("--shrink", type=int, default=1, metavar="N", help="divide sizes by N, for a quick check")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.parts if name not in PARTS]:
+        parser.error(f"there is no part {unknown[0]!r}. Choose from: {', '.join(PARTS)}")
+    if min(arguments.repeats, arguments.shrink) < 1:
+        parser.error("--repeats and --shrink must be at least 1")
+    return arguments
+
+
+def main():
+    arguments = read_arguments()
+    report, unavailable = Report(arguments.repeats, arguments.shrink), []
+    print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores.")
+    print(f"Medians of {report.repeats} runs. DynamoDB, SQS and Lambda are emulators on loopback, not AWS.")
+    for name in ["hand-off"] if arguments.dispatch else arguments.parts or PARTS:
+        print(f"\n{name}: {PARTS[name].__doc__}", flush=True)
+        sizes = {"count": 2000, "peer_jobs_at_2ms": 300} if arguments.dispatch else {}
+        try:
+            # A tick in this process writes log lines.
+            with redirect_stdout(io.StringIO()):
+                report.note(f"took {seconds(partial(PARTS[name], report, **sizes)):.0f} s")
+        except Unavailable as error:
+            report.note(f"not run: {error}")
+            unavailable.append(name)
+    print(json.dumps({**report.summary, "missed": report.missed, "not_run": unavailable}))
+    return int(bool(unavailable))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,96 @@
+"""Reading a short and a long history through Python, the command line, HTTP and the dashboard."""
+
+import http.client
+import json
+import shutil
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+
+from playwright.sync_api import sync_playwright
+
+from tests.benchmarks.programs import herd
+from tests.benchmarks.rig.processes import background, free_port
+from tests.benchmarks.rig.project import project, tickwork
+from tests.benchmarks.rig.report import seconds
+from tests.benchmarks.rig.stack import stack, stored_job
+from tests.integration.running_local import TICKWORK
+from tickwork.model.instants import MINUTE, SECOND
+from tickwork.model.runs import Ending
+
+JOB = "job-000001"
+RUNS_A_JOB = 100
+_COMMANDS = ["status", "jobs", f"job {JOB}", "runs", f"runs {JOB}", "runs --state failed"]
+_PATHS = ["/status", "/jobs", "/jobs?search=001", "/timeline", "/runs", f"/runs?name={JOB}", "/runs?state=failed"]
+# Each page, and something that it shows only once its data has come.
+_PAGES = {"jobs": JOB, f"jobs/{JOB}": "succeeded", "runs": "succeeded", "timeline": JOB}
+
+
+def _records(count):
+    """Jobs, each with finished runs, of which one in fifty failed."""
+    now = herd.last_minute()
+    for job in herd.jobs(count // RUNS_A_JOB, now + 3600):
+        stored = stored_job(job, now + 3600)
+        for number in range(RUNS_A_JOB, 0, -1):
+            at = now * SECOND - number * 15 * MINUTE
+            ending = Ending("succeeded", result="done") if number % 50 else Ending("failed", error="ValueError: no")
+            run = stored.new_run("schedule", at).claimed("0" * 16, at).ended(ending, None, at + SECOND, hooks=False)
+            yield run
+        yield replace(stored, last_run=run.id, turn=run.id)
+
+
+def _get(port, path):
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", f"/api{path}")
+        answer = connection.getresponse()
+        assert answer.status == 200, answer.read()
+        return json.load(answer)
+
+
+@contextmanager
+def _browser():
+    """None on a machine without Chromium."""
+    if not (chromium := shutil.which("chromium")):
+        yield None
+        return
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        yield browser
+
+
+def _show(page, port, address, text):
+    page.goto("about:blank")
+    page.goto(f"http://127.0.0.1:{port}/#/{address}")
+    page.locator("main").get_by_text(text).locator("visible=true").first.wait_for()
+
+
+def _measure(report, root, count):
+    with stack() as aws:
+        aws.store(_records(count))
+        scheduler, port = aws.scheduler, free_port()
+        scheduler.dispatch()
+        actions = {
+            "scheduler.runs(limit=50)": lambda: list(scheduler.runs(limit=50)),
+            "scheduler.runs(job, limit=50)": lambda: list(scheduler.runs(JOB, limit=50)),
+            "scheduler.runs(state='failed', limit=20)": lambda: list(scheduler.runs(state="failed", limit=20)),
+            "scheduler.jobs(limit=50)": lambda: list(scheduler.jobs(limit=50)),
+            "scheduler.status()": scheduler.status,
+            **{f"tickwork {command}": partial(tickwork, root, *command.split()) for command in _COMMANDS},
+            **{f"GET {path}": partial(_get, port, path) for path in _PATHS},
+        }
+        with background([*TICKWORK, "ui", "--port", port], root, port), _browser() as browser:
+            if page := browser and browser.new_page():
+                actions |= {f"Dashboard: {at}": partial(_show, page, port, at, text) for at, text in _PAGES.items()}
+            times = {label: report.milliseconds(action) for label, action in actions.items()}
+        listed = []
+        times["scheduler.runs(), all of them"] = 1000 * seconds(lambda: listed.extend(r.id for r in scheduler.runs()))
+        assert len(set(listed)) == len(listed) == count
+        return times
+
+
+def history(report):
+    """100,000 runs of history"""
+    counts = (10 * RUNS_A_JOB, report.size(1000) * RUNS_A_JOB)
+    with project() as root:
+        report.table({f"{count:,} runs": _measure(report, root, count) for count in counts}, "ms")
+    if not shutil.which("chromium"):
+        report.note("the dashboard isn't timed: it needs chromium on PATH")

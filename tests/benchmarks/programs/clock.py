@@ -1,0 +1,19 @@
+"""The real host, with a clock that can be set, so that one stored herd can be ticked many times."""
+
+from tickwork.aws.settings import Settings
+from tickwork.engine.host import RealHost, simulated
+from tickwork.model.instants import SECOND
+
+
+class SetClock(RealHost):
+    """Once made, every scheduler in the process uses it."""
+
+    def __init__(self):
+        self._offset = 0
+        simulated.append((Settings.resolve(), self))
+
+    def now(self):
+        return super().now() + self._offset
+
+    def set(self, seconds):
+        self._offset = seconds * SECOND - super().now()

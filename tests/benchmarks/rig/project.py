@@ -1,0 +1,47 @@
+"""A project as `tickwork init` makes it, whose tasks write to the ledger."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from tests.benchmarks.programs import ledger
+from tests.benchmarks.rig.processes import background, output, scratch, wait_for
+from tests.integration.running_local import TICKWORK, new_project
+
+_JOBS = """\
+import os
+
+from chalicelib import ledger
+from tickwork import Scheduler, current_run
+
+os.environ[ledger.VARIABLE] = {path!r}
+scheduler = Scheduler()
+mark = scheduler.task(ledger.mark)
+
+"""
+
+
+@contextmanager
+def project(declarations=""):
+    """Yields its root. Its stack for dev is the one that `stack()` makes."""
+    with scratch() as folder, patch.dict(os.environ, {ledger.VARIABLE: str(folder / "ledger")}):
+        ledger.clear()
+        root = new_project(folder / "tickwork", _JOBS.format(path=str(folder / "ledger")) + declarations)
+        shutil.copy(ledger.__file__, root / "chalicelib")
+        yield root
+
+
+def tickwork(root, *arguments):
+    return output([*TICKWORK, *arguments], root)
+
+
+@contextmanager
+def workers(aws, root, count):
+    """`tickwork worker`, once it has run a task."""
+    with background([*TICKWORK, "worker", "--json", "--concurrency", count], root):
+        ledger.clear()
+        aws.scheduler.enqueue("mark", ["warm-up"])
+        wait_for(ledger.marks, 60)
+        ledger.clear()
+        yield

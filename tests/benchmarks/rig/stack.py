@@ -1,0 +1,88 @@
+"""A table and queues on emulators, which this process and its children talk to."""
+
+import http.client
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from tests.benchmarks.programs import herd
+from tests.benchmarks.rig.processes import dynalite
+from tests.deployed.ministack import ministack
+from tickwork import Scheduler
+from tickwork.aws.items import to_item
+from tickwork.aws.table import chunks
+from tickwork.model.instants import SECOND
+from tickwork.model.jobs import StoredJob
+from tickwork.model.options import read_job
+from tickwork.model.stored import Ticks
+from tickwork.model.wakeups import Wakeup
+from tickwork.scaffold import load_template
+from tickwork.testing.emulation import apply_template
+
+# The dev stage's stack in a project named tickwork, so that the command line finds it.
+NAME = "tickwork-dev"
+
+
+def stored_job(job, first):
+    """A job of the herd, as `add_job` would have stored it shortly before its instant `first`."""
+    options = {"timezone": job.zone, "args": [job.name]}
+    definition = read_job(job.name, "mark", job.cron or f"@every {job.every}s", options)
+    stored = StoredJob.blank(job.name).defined_as(definition, (first - (job.every or 1)) * SECOND)
+    cursor = stored.timing.next_after((first - 1) * SECOND)
+    assert cursor == first * SECOND, job
+    return replace(stored, cursor=cursor)
+
+
+class Stack:
+    def __init__(self, sqs_url):
+        self._sqs_url = sqs_url
+        self.scheduler = Scheduler()
+        self.engine = self.scheduler.engine
+        apply_template(self.engine.clients, load_template(None, []))
+
+    def store(self, records):
+        """Many records, without the conditions and wake-ups that make the API slower at it."""
+        client, now = self.engine.clients.client("dynamodb"), self.engine.host.now()
+
+        def write(chunk):
+            items = (to_item(replace(record, version="0" * 16), now, self.engine.history) for record in chunk)
+            puts = [{"PutRequest": {"Item": item.serialize()}} for item in items]
+            assert not client.batch_write_item(RequestItems={NAME: puts}).get("UnprocessedItems")
+
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(write, chunks(records, 25)))
+
+    def store_herd(self, count, instant, mix="mixed"):
+        self.store(stored_job(job, instant) for job in herd.jobs(count, instant, mix))
+
+    def take_wakeups(self):
+        """Empties the queue, delayed messages included, which only MiniStack's own endpoint shows."""
+        connection = http.client.HTTPConnection(urlsplit(self._sqs_url).netloc)
+        connection.request("GET", "/_ministack/sqs/messages")
+        accounts = json.load(connection.getresponse())["messages"].values()
+        connection.close()
+        queues = [queue for regions in accounts for queues in regions.values() for queue in queues.values()]
+        self.engine.clients.client("sqs").purge_queue(QueueUrl=self.engine.queues.url("default"))
+        return [Wakeup.from_json(message["Body"]) for queue in queues for message in queue]
+
+    def forget_ticks(self):
+        self.engine.table.delete(Ticks())
+
+
+def pointed_at(aws):
+    return patch.dict(os.environ, aws.environment, TICKWORK_STACK=NAME, TICKWORK_STAGE="dev")
+
+
+@contextmanager
+def stack(*, transactions=False):
+    """SQS is MiniStack. DynamoDB is dynalite, which has a real index, or else MiniStack, which has transactions."""
+    with ExitStack() as servers:
+        aws = servers.enter_context(ministack())
+        servers.enter_context(pointed_at(aws))
+        if not transactions:
+            os.environ["AWS_ENDPOINT_URL_DYNAMODB"] = servers.enter_context(dynalite())
+        yield Stack(aws.url)
