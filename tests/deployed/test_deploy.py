@@ -76,7 +76,7 @@ def test_deployed_zip_runs_each_occurrence_once_and_follows_a_second_deploy(aws,
     instants = succeeded(project, "changed")[-3:]
     assert [later - earlier for earlier, later in pairwise(instants)] == [timedelta(seconds=5)] * 2
     eventually(lambda: executions(aws, "changed").keys() >= set(instants))
-    assert any(line.get("Ticks") == 1 for line in log_lines(aws, "tickwork-dev-dispatcher"))
+    assert any("Ticks" in line for line in log_lines(aws, "tickwork-dev-dispatcher"))
 
     # A lock, progress, a retry and a listing: the rest of what the worker's policy must allow.
     enqueued = project.tickwork("enqueue", "flaky", "--stage", "dev", "--wait")

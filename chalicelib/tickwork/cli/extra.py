@@ -25,6 +25,8 @@ def install_command() -> str:
         return "pip install '.[local]' (in Tickwork's source folder)"
     url = origin["url"]
     if vcs := origin.get("vcs_info"):
+        # Before pip 24, a URL after "@" must have a host.
+        url = url.replace("file:///", "file://localhost/")
         requirement = f"tickwork[local] @ {vcs['vcs']}+{url}@{vcs['commit_id']}"
     elif url.startswith("file:"):
         requirement = f"{unquote(urlsplit(url).path)}[local]"
