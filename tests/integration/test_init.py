@@ -44,7 +44,7 @@ def test_new_project_is_this_repository_under_another_name(tmp_path):
     for path in REPOSITORY.glob(".chalice/*.json"):
         assert json.loads(project.read(f".chalice/{path.name}")) == json.loads(path.read_text())
     for path in ("app.py", "chalicelib/jobs.py", "infra/template.json"):
-        assert project.read(path) == (REPOSITORY / path).read_text()
+        assert project.read(path) == (REPOSITORY / path).read_text().replace("tickwork-example", "tickwork")
 
 
 @pytest.mark.parametrize(

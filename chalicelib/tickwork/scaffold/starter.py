@@ -9,7 +9,7 @@ from typing import Any
 from tickwork.scaffold.packaged import FILES, read_json
 
 # The names in the packaged files.
-_APP = "tickwork"
+_APP = "tickwork-example"
 _STACK = "tickwork-dev"
 ROLES = ("dispatcher", "worker")
 
