@@ -43,7 +43,7 @@ def _report(scheduler: Scheduler, run: Run, wait: bool, timeout: timedelta | Non
 @json_option
 @stage_option
 def trigger(name: str, wait: bool, timeout: timedelta | None, as_json: bool, stage: str | None) -> None:
-    """Run a job now, even a paused one, and print the run's id. It waits its turn, so it never overlaps."""
+    """Run a job now, even a paused one, and print the run's id. It waits for the job's turn."""
     scheduler = open_scheduler(stage)
     _report(scheduler, scheduler.trigger(names.find_job(scheduler, name).name), wait, timeout, as_json)
 

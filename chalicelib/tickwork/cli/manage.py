@@ -122,16 +122,20 @@ def _add_file(scheduler: Scheduler, file: BinaryIO, options: dict[str, Any], as_
 
     def checked() -> Iterator[dict[str, Any]]:
         nonlocal checking
-        for done, (checking, entry) in enumerate(entries):  # noqa: B007
+        for done, (place, entry) in enumerate(entries):
+            checking = place
             report(f"checking {count(len(entries), 'job')}", done, len(entries))
             names.find_task(scheduler, entry["task"])
             yield _with_bounds(scheduler, entry["schedule"], options | entry)
         checking = None
-        report(f"storing {count(len(entries), 'job')}", 0, len(entries))
+        storing(0)
+
+    def storing(done: int) -> None:
+        report(f"stored {done:,} of {count(len(entries), 'job')}", done, len(entries))
 
     try:
         with progress_bar() as report:
-            jobs = scheduler.add_jobs(checked())
+            jobs = scheduler.add_jobs(checked(), progress=storing)
     except (DefinitionError, StateError) as error:
         fail(f"{f'{checking}: ' if checking else ''}{error} Nothing was stored.")
     if as_json:

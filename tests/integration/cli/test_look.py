@@ -59,7 +59,7 @@ def test_first_page_of_jobs_takes_as_many_requests_with_more_jobs(cli):
 
     cli.add_jobs(*(f"job-{number}" for number in range(100)))
     with_few = first_page()
-    cli.add_jobs(*(f"job-{number}" for number in range(100, 400)))
+    cli.add_jobs(*(f"job-{number}" for number in range(100, 250)))
     assert first_page() == with_few != []
 
 

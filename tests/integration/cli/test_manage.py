@@ -67,6 +67,10 @@ def test_one_bad_line_is_named_and_nothing_is_stored(cli, last, advice):
     assert names(cli) == ["report"]
 
 
+def test_adding_a_file_at_a_terminal_shows_how_many_are_stored(cli, terminal):
+    assert "stored 2 of 2 jobs" in cli("add --file -", typed=LINES).stderr
+
+
 def test_pause_and_resume_take_a_prefix_or_several_names(cli):
     cli.add_jobs("a-1", "a-2", "a-3", "b-1")
     assert cli("pause --prefix a- --reason moving").stdout == "Paused 3 jobs.\n"
