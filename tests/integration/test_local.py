@@ -62,6 +62,10 @@ def index():
 def reporter(event):
     os.environ["HANDLED_BY"] = event.context.function_name
     scheduler.work(event)
+
+@app.on_sqs_message(queue=scheduler.queue_name("stuck"), batch_size=1)
+def stuck(event):
+    __import__("time").sleep(600)
 """
 
 
@@ -82,6 +86,7 @@ def running(tmp_path_factory, decoy):
     folder = Folder(new_project(tmp_path_factory.mktemp("local") / "shop", JOBS))
     folder.append("app.py", MORE_HANDLERS)
     folder.configure("reporter", lambda_timeout=40, environment_variables={"SIZE": "large"})
+    folder.configure("stuck", lambda_timeout=1)
     with folder.editing(".chalice/config.json") as config:
         config["environment_variables"] = {"AWS_ENDPOINT_URL_S3": url_of(decoy), "AWS_BUCKET": "mine"}
     folder.write("aws-config", f"[profile work]\nendpoint_url = {url_of(decoy)}\n")
@@ -128,6 +133,13 @@ def test_a_named_queue_goes_through_its_own_handler_with_its_settings(local):
     assert (handler, size) == ("shop-dev-reporter", "large")
     assert 0 < seconds_left < 40
     assert "unrelated" not in local.output
+
+
+def test_a_handler_that_outlasts_its_timeout_loses_its_process(local):
+    scheduler = local.scheduler()
+    run = scheduler.enqueue("anything", queue="stuck")
+    local.wait_for("worker of 'stuck' .* ran past its timeout")
+    scheduler.cancel(run.id)
 
 
 def test_a_queue_with_no_handler_is_served(local):

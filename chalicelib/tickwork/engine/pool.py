@@ -1,5 +1,6 @@
 """Workers outside Lambda: a pool of forked processes, and the loop in which one of them works a queue."""
 
+import gc
 import os
 import select
 import signal
@@ -121,6 +122,7 @@ class Pool:
     def run(self, abandoned: Callable[[], bool] = lambda: False, stopping: Callable[[], None] = lambda: None) -> bool:
         """Until a stop is asked for and the members have finished. Returns False if it had to kill them."""
         signal.signal(signal.SIGCHLD, lambda *_: None)  # So that a death ends the wait.
+        gc.freeze()  # Otherwise a child's first full collection copies the whole heap, perhaps just as a run is due.
         try:
             while not self._stop.asked and not abandoned():
                 self._fill()

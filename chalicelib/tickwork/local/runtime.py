@@ -1,5 +1,6 @@
 """The first process of `tickwork local`: it holds the emulator, and starts a release for each version of the code."""
 
+import gc
 import json
 import math
 import os
@@ -189,6 +190,7 @@ class Runtime:
             self._say("reloaded", counts)
             return
         self._ready_at = time.monotonic()
+        gc.freeze()  # A full collection that went through all of moto would hold up every request.
         url = release.reports["serving"]["url"]
         self._say("ready", f"{counts} Dashboard: {url}\nAWS is emulated at {self._endpoint}. Ctrl-C stops everything.")
 
