@@ -1,6 +1,6 @@
 """The public API. It reads what users pass, and leaves the work to the engine."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Unpack
@@ -148,8 +148,13 @@ class Scheduler(Declarations):
         definition = self._definition(name, task, schedule, options)
         return queries.records_of(self.engine, [edits.add_job(self.engine, definition)])[0]
 
-    def add_jobs(self, jobs: Iterable[Mapping[str, Any]]) -> list[Job]:
-        """Each is a dict of `add_job`'s arguments. All are checked before any is stored, and a repeat is harmless."""
+    def add_jobs(
+        self, jobs: Iterable[Mapping[str, Any]], *, progress: Callable[[int], object] | None = None
+    ) -> list[Job]:
+        """Each is a dict of `add_job`'s arguments. All are checked before any is stored, and a repeat is harmless.
+
+        `progress` is called now and then with the number stored so far.
+        """
         definitions = []
         for position, job in enumerate(jobs):
             if not isinstance(job, Mapping) or not {"name", "task", "schedule"} <= job.keys():
@@ -157,7 +162,7 @@ class Scheduler(Declarations):
             options = dict(job)
             name, task, schedule = options.pop("name"), options.pop("task"), options.pop("schedule")
             definitions.append(self._definition(name, task, schedule, options))
-        return queries.records_of(self.engine, edits.add_jobs(self.engine, definitions))
+        return queries.records_of(self.engine, edits.add_jobs(self.engine, definitions, progress))
 
     def remove_job(self, name: str) -> None:
         edits.remove_job(self.engine, name)

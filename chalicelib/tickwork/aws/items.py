@@ -77,7 +77,7 @@ class Item(Model):
 
     shard = NumberAttribute(null=True)
     due = NumberAttribute(null=True)
-    # All that a tick needs, in one attribute: "FORMAT QUEUE WRITTEN DETAIL", the last a job's timing or "running".
+    # All that a tick needs, in one attribute: "FORMAT QUEUE WRITTEN", then "FOLLOWING TIMING", "running" or "-".
     wake = UnicodeAttribute(null=True)
     due_index = DueIndex()
 
@@ -188,7 +188,9 @@ def to_item(record: Stored, now: Micros, history: Micros) -> Item:
     item = Item(*Key.of(record), format=FORMAT, version=record.version, body=encode(record), fault=record.fault)
     if isinstance(record, StoredJob | StoredRun) and (entry := Entry.of(record, now)):
         shards = JOB_SHARDS if entry.kind == "job" else RUN_SHARDS
-        detail = "running" if entry.running else encode(entry.timing) if entry.timing else "-"
+        detail = (
+            "running" if entry.running else f"{entry.following or 0} {encode(entry.timing)}" if entry.timing else "-"
+        )
         item.shard, item.due = shards[_spread(entry.name, len(shards))], entry.due
         item.wake = f"{FORMAT} {entry.queue} {now} {detail}"
     if shelved := shelving(record, now):
@@ -226,8 +228,10 @@ def to_entry(raw: RawItem) -> Entry:
     try:
         written_in, queue, written, detail = raw["wake"]["S"].split(" ", 3)
         if written_in == str(FORMAT):
-            timing = _timing(detail) if detail[0] == "{" else None
-            return Entry(kind, key.name, due, queue, int(written), detail == "running", timing)
+            following, _, timing = detail.partition(" ")
+            if timing:
+                return Entry(kind, key.name, due, queue, int(written), False, int(following) or None, _timing(timing))
+            return Entry(kind, key.name, due, queue, int(written), detail == "running")
     except (LookupError, ValueError):
         pass
     # Woken at its time all the same: a worker reads the whole item, and reports what is wrong with it.

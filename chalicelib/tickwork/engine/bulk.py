@@ -12,12 +12,15 @@ from tickwork.model.runs import StoredRun
 
 T = TypeVar("T")
 Item = TypeVar("Item", StoredJob, StoredRun)
+OnProgress = Callable[[int], object] | None
 
 # Wake-ups go out after each chunk, so that the first runs don't wait for the last writes.
 _CHUNK = 200
 
 
-def store_each(engine: Engine, what: str, inputs: Sequence[T], store: Callable[[T], tuple[Item, bool]]) -> list[Item]:
+def store_each(
+    engine: Engine, what: str, inputs: Sequence[T], store: Callable[[T], tuple[Item, bool]], progress: OnProgress = None
+) -> list[Item]:
     """`store` writes one input, and says whether its item needs wake-ups. Stops at the first chunk with a failure."""
     errors: list[TickworkError] = []
 
@@ -35,6 +38,8 @@ def store_each(engine: Engine, what: str, inputs: Sequence[T], store: Callable[[
         }
         engine.announce(*(item for item, is_new in results.values() if is_new))
         stored.update({at: item for at, (item, _) in results.items()})
+        if progress:
+            progress(len(stored))
         if errors:
             raise BulkError(
                 f"Stored {len(stored):,} of {len(inputs):,} {what}; make the same call again for the rest. {errors[0]}",

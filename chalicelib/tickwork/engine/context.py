@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from numbers import Integral, Real
 from typing import Any, Generic, TypeVar
 
 from tickwork.errors import DefinitionError
@@ -52,6 +53,12 @@ class ContinueLater(BaseException):
     """Ends this invocation of a task. It isn't an `Exception`, so `except Exception` lets it through."""
 
 
+def _amount(number: object, name: str) -> int | float:
+    if not isinstance(number, int | float | Real) or not abs(float(number)) < 1e30:
+        raise DefinitionError(f"progress: {name} is {number!r:.80}. Use a number.")
+    return int(number) if isinstance(number, int | Integral) else float(number)
+
+
 @dataclass(kw_only=True)
 class CurrentRun:
     """The run that this code is part of. With the defaults, it is a stand-in on which nothing has any effect."""
@@ -73,11 +80,10 @@ class CurrentRun:
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Cheap enough for a tight loop: the latest value is stored at most once a second."""
-        for name, number in (("done", done), ("total", total or 0)):
-            if not isinstance(number, int | float) or not abs(number) < 1e30:
-                raise DefinitionError(f"progress: {name} is {number!r:.80}. Use a number.")
+        text = None if message is None else clip(str(message), _MAX_MESSAGE)
+        progress = Progress(_amount(done, "done"), None if total is None else _amount(total, "total"), text)
         if self._report:
-            self._report(Progress(done, total, None if message is None else clip(str(message), _MAX_MESSAGE)))
+            self._report(progress)
 
     def checked_meta(self) -> dict[str, Any]:
         if not isinstance(self.meta, dict):

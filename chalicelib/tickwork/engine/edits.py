@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tickwork.aws.table import Conflict
 from tickwork.engine import queries
-from tickwork.engine.bulk import store_each
+from tickwork.engine.bulk import OnProgress, store_each
 from tickwork.engine.core import Engine
 from tickwork.engine.turns import record_of
 from tickwork.errors import DefinitionError, ScheduleError, StateError
@@ -105,7 +105,7 @@ def add_job(engine: Engine, definition: Definition) -> StoredJob:
     return _apply(engine, engine.table.job(definition.name), _defining(engine, definition))
 
 
-def add_jobs(engine: Engine, definitions: Sequence[Definition]) -> list[StoredJob]:
+def add_jobs(engine: Engine, definitions: Sequence[Definition], progress: OnProgress) -> list[StoredJob]:
     """Checks them all before it writes any."""
     seen: set[str] = set()
     for definition in definitions:
@@ -118,7 +118,7 @@ def add_jobs(engine: Engine, definitions: Sequence[Definition]) -> list[StoredJo
     now = engine.host.now()
     for job, edit in edits:
         edit(job, now)
-    return store_each(engine, "jobs", edits, lambda pair: _store(engine, *pair))
+    return store_each(engine, "jobs", edits, lambda pair: _store(engine, *pair), progress)
 
 
 def remove_job(engine: Engine, name: str) -> None:
@@ -167,7 +167,7 @@ def backfill(engine: Engine, name: str, start: Micros, end: Micros, rerun: bool)
         if found.backfill is None:
             return replace(found, backfill=fill)
         if (found.backfill.start, found.backfill.rerun) != (start, rerun) or found.backfill.total != fill.total:
-            raise StateError(f"job {name!r} has a backfill under way. Wait for it, or call cancel_backfill().")
+            raise StateError(f"job {name!r} has a backfill under way. Wait for it, or cancel it.")
         return found
 
     return Backfill.of(name, (_existing(engine, name, begin).backfill or fill) if instants else fill)

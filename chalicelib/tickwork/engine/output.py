@@ -43,4 +43,9 @@ def task_log_handlers() -> tuple[list[logging.Handler], int]:
         for handler in root.handlers
         if getattr(handler, "stream", None) not in consoles and not type(handler).__name__.startswith("LambdaLogger")
     ]
-    return [*kept, StdoutHandler()], logging.INFO if root.level == logging.WARNING else root.level
+    ours = StdoutHandler()
+    if root.level != logging.WARNING:
+        return [*kept, ours], root.level
+    # Nobody has chosen a level. A task's own INFO lines are wanted, but not botocore's.
+    ours.addFilter(lambda record: record.levelno > logging.INFO or not record.name.startswith("botocore"))
+    return [*kept, ours], logging.INFO

@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from tickwork.engine.core import Engine
 from tickwork.errors import DefinitionError, JobNotFound, RunNotFound, StateError, WaitTimeout
-from tickwork.model.instants import SECOND, Micros, read_instant, show_span
+from tickwork.model.instants import MINUTE, SECOND, Micros, read_instant, show_span
 from tickwork.model.jobs import StoredJob
 from tickwork.model.names import NAME, RunAddress, check_name, suggestion
 from tickwork.model.policies import choose
@@ -95,7 +95,7 @@ def wait(engine: Engine, run_id: str, timeout: Micros | None) -> StoredRun:
         pause = min(max(waited // 10, SECOND // 40), SECOND)
         if run.state is RunState.QUEUED and not run.in_line:
             # Nothing but a cancellation can end it before it is due.
-            pause = max(pause, min((run.due or 0) - began - waited, 5 * SECOND))
+            pause = max(pause, min((run.due or 0) - began - waited, waited // 10 + SECOND, MINUTE))
         engine.host.sleep((pause if timeout is None else min(pause, timeout - waited)) / SECOND)
     return run
 

@@ -30,7 +30,9 @@ GRACE: Micros = 2 * SECOND
 RESERVE: Micros = 5 * SECOND
 # A task is dead this long before its lease lapses, which covers the next holder's clock being ahead.
 _LEASE_MARGIN: Micros = 2 * SKEW + SECOND
-_LOOK_EVERY: Micros = 2 * SECOND
+# How often to look for a cancellation: this often at first, and less often as the task goes on.
+_LOOK_OFTEN: Micros = 2 * SECOND
+_LOOK_SELDOM: Micros = 5 * SECOND
 _POLL = 0.2
 
 _STOPS: dict[Cause, tuple[Outcome, str]] = {
@@ -71,7 +73,7 @@ class Supervisor:
         self.progress = self.run.progress
         self._owner = self.run.owner
         self._lease = self.run.due or 0
-        self._looked, self._saved = now, now - SECOND
+        self._began, self._looked, self._saved = now, now, now - SECOND
         self._limits: list[Deadline] = []
         if self.task.timeout is not None:
             self._limits.append(dead_by(now + self.task.timeout + GRACE, "timeout"))
@@ -114,7 +116,7 @@ class Supervisor:
                 self._renew(now)
             elif self.progress != self.run.progress and now >= self._saved + SECOND:
                 self._save(now)
-            if now >= self._looked + _LOOK_EVERY:
+            if now >= self._looked + min(max((now - self._began) // 20, _LOOK_OFTEN), _LOOK_SELDOM):
                 self._look(now)
         except AwsError as error:
             reports.trouble(self.engine, self.run, "run.upkeep_failed", str(error))

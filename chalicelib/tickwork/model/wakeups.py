@@ -56,6 +56,8 @@ class Entry(NamedTuple):
     queue: str
     written: Micros
     running: bool = False
+    # A job's first instant after `due`, and its timing for the rest. Most ticks need only the former.
+    following: Micros | None = None
     timing: Timing | None = None
 
     @classmethod
@@ -64,8 +66,19 @@ class Entry(NamedTuple):
             return None
         if isinstance(item, StoredRun):
             return cls("run", item.id, item.due, item.queue, written, item.state is RunState.RUNNING)
+        following = item.timing.next_after(item.due) if item.cursor == item.due else item.cursor
         timing = None if item.cursor is None else item.timing
-        return cls("job", item.name, item.due, item.definition.queue, written, timing=timing)
+        return cls("job", item.name, item.due, item.definition.queue, written, False, following, timing)
+
+    def next_after(self, instant: Micros) -> Micros | None:
+        if instant < self.due:
+            return self.due
+        if self.following is None or self.timing is None or instant < self.following:
+            return self.following
+        try:
+            return self.timing.next_after(instant)
+        except (DefinitionError, OverflowError):
+            return None  # Its schedule can't be read. The worker that gets its first wake-up sets the job aside.
 
     @property
     def overdue_at(self) -> Micros:
@@ -79,7 +92,7 @@ class Window:
     now: Micros
     after: Micros
     until: Micros
-    _known: dict[tuple[Timing | None, Micros], list[Micros]] = field(default_factory=dict)
+    _known: dict[tuple[Micros, Micros | None, Timing | None], list[Micros]] = field(default_factory=dict)
 
     @classmethod
     def of_tick(cls, now: Micros, last: Micros | None) -> "Window":
@@ -90,28 +103,24 @@ class Window:
         return cls(now, -1, now + WRITER_HORIZON)
 
     def wakeups(self, entry: Entry, queue_is_idle: Callable[[str], bool] = lambda _: True) -> list[Wakeup]:
-        key = (entry.timing, entry.due)
-        if (instants := self._known.get(key)) is None:
-            try:
-                instants = self._instants(*key)
-            except (DefinitionError, OverflowError):
-                # Its schedule can't be read. The worker that gets the one wake-up sets the job aside.
-                instants = self._instants(None, entry.due)
-            self._known[key] = instants
-        if entry.running:
-            instants = []
+        instants = [] if entry.running else self._instants(entry)
         overdue = entry.overdue_at <= self.now and not (instants and instants[0] <= self.now)
         if overdue and (self._crossed_a_step(entry) or queue_is_idle(entry.queue)):
             instants = [self.now, *instants]
         return [Wakeup(entry.kind, entry.name, instant, entry.queue) for instant in instants]
 
-    def _instants(self, timing: Timing | None, due: Micros) -> list[Micros]:
-        instant = due if due > self.after else timing and timing.next_after(self.after)
-        instants = []
+    def _instants(self, entry: Entry) -> list[Micros]:
+        key = (entry.due, entry.following, entry.timing)
+        if key in self._known:
+            return self._known[key]
+        instants: list[Micros] = []
+        instant = entry.next_after(self.after)
         while instant is not None and instant <= self.until:
             # Instants already past share one wake-up.
             instants.append(max(instant, self.now))
-            instant = timing and timing.next_after(instants[-1])
+            instant = entry.next_after(instants[-1])
+        if entry.following is not None and entry.following <= self.until:
+            self._known[key] = instants
         return instants
 
     def _crossed_a_step(self, entry: Entry) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -169,8 +170,9 @@ class Sandbox:
         return any(window.wakeups(entry) for entry in entries if entry.due <= window.until)
 
     def _sleep(self, seconds: float) -> None:
-        # A running event loop belongs to the thread, so its task can't make way for another.
-        if Actor.current() and asyncio._get_running_loop() is None:
+        # A subprocess lives in real time. An event loop belongs to the thread, so its task can't make way for another.
+        caller = sys._getframe(1).f_globals.get("__name__")
+        if Actor.current() and caller != "subprocess" and asyncio._get_running_loop() is None:
             self._host.sleep(seconds)
         else:
             real_sleep(seconds)

@@ -1,0 +1,119 @@
+"""The supervisor and the guard, with real processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from tests.integration.core import unruly
+from tests.integration.core.emulator import emulator, spawning
+from tickwork import Scheduler
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def stack():
+    with emulator():
+        yield
+
+
+def worked(run):
+    unruly.work(run.id)
+    return unruly.scheduler.get_run(run.id)
+
+
+def alive(folder):
+    def is_alive(pid):
+        try:
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        except OSError:
+            return False
+
+    return [pid for pid in (folder / "pids").read_text().split() if is_alive(pid)]
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize("how", unruly.HANGS)
+def test_task_and_its_subprocesses_are_dead_within_five_seconds_of_the_timeout(tmp_path, how):
+    run = worked(unruly.hang.enqueue(how, str(tmp_path)))
+    assert alive(tmp_path) == []
+    assert run.attempts[0].outcome == "timed_out"
+    assert 1 <= (run.finished_at - run.started_at).total_seconds() < 1 + 5
+    assert (tmp_path / "finally").exists() or how not in ("sleeps", "spins in a regular expression")
+    assert worked(unruly.healthy.enqueue()).result == "well"
+
+
+@pytest.mark.parametrize("how", unruly.CRASHES)
+def test_crash_is_recorded_as_such_and_the_worker_lives_on(how):
+    run = worked(unruly.crash.enqueue(how))
+    assert (run.state, run.attempts[0].outcome) == ("failed", "crashed")
+    assert how in run.error
+    assert ("memory" in run.error) == (how == "SIGKILL")
+    assert worked(unruly.healthy.enqueue()).result == "well"
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=lambda blow: blow.name)
+def test_task_is_dead_before_its_lease_lapses_when_the_supervisor_fails(tmp_path, blow):
+    run = unruly.linger.enqueue(str(tmp_path))
+    worker = subprocess.Popen([sys.executable, unruly.__file__, run.id], start_new_session=True)
+    try:
+        until((tmp_path / "pids").exists)
+        assert len(alive(tmp_path)) == 3
+        os.killpg(worker.pid, blow)
+        until(lambda: not alive(tmp_path))
+        table = unruly.scheduler.engine.table
+        assert time.time() * 1e6 < min(table.run(run.id).due, table.lock("shared")[0].until)
+        if blow == signal.SIGSTOP:
+            os.killpg(worker.pid, signal.SIGCONT)
+            assert worker.wait(30) == 0
+            assert "lease couldn't be renewed" in unruly.scheduler.get_run(run.id).error
+    finally:
+        worker.kill()
+        worker.wait()
+        unruly.scheduler.unlock("shared")
+
+
+def test_forked_task_can_log_report_progress_and_use_the_scheduler(logged):
+    run = worked(unruly.chatter.enqueue())
+    assert (run.state, run.progress.done) == ("succeeded", 50_000)
+    assert unruly.scheduler.get_run(run.meta["child"]).state == "queued"
+    lines = logged("task.output")
+    assert [line["message"] for line in lines] == ["printed", "logged", "from a subprocess", run.id, "no newline"]
+    assert {(line["run_id"], line["attempt"]) for line in lines} == {(run.id, 1)}
+
+
+def contend(path, grants):
+    scheduler = Scheduler()
+    with open(path, "a", buffering=1) as journal:
+        for _ in range(grants):
+            with scheduler.lock("contended", wait="5m") as held:
+                journal.write(f"in {held.token}\n")
+                time.sleep(0.002)
+                journal.write(f"out {held.token}\n")
+
+
+@pytest.mark.timeout(1200)
+def test_eight_processes_never_overlap_in_2000_grants_and_tokens_only_grow(tmp_path):
+    processes = [spawning.Process(target=contend, args=(tmp_path / "journal", 250)) for _ in range(8)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0] * 8
+    lines = (tmp_path / "journal").read_text().splitlines()
+    tokens = [int(line.split()[1]) for line in lines[::2]]
+    assert lines == [f"{side} {token}" for token in tokens for side in ("in", "out")]
+    assert len(tokens) == 2000
+    assert all(earlier < later for earlier, later in pairwise(tokens))

@@ -1,0 +1,171 @@
+"""The users' side: several versions of their code, and the things they do to the running system."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from tests.integration.simulation.cloud import invocation
+from tickwork import Lock, LockBusy, LockLost, Retry, RetryAfter, Scheduler, Task, current_run
+from tickwork.model.instants import to_datetime
+
+# Cron schedules whose instants the checks can work out by division.
+PERIODS = {"*/10 * * * * *": 10, "*/15 * * * * *": 15, "*/20 * * * * *": 20, "*/30 * * * * *": 30, "* * * * *": 60}
+AT_LEAST = 4
+TASKS = {
+    "plain": {},
+    "quick": {},
+    "retried": {"retry": Retry(attempts=3, backoff=2), "timeout": 40},
+    "locked": {"lock": "shared"},
+    "locked_retried": {"lock": Lock("shared", at_most_for=100), "retry": Retry(attempts=2, backoff=1)},
+    "spaced": {"lock": Lock("spaced", at_least_for=AT_LEAST, busy="skip")},
+    "spaced_waiting": {"lock": Lock("spaced", at_least_for=AT_LEAST), "expires": 120},
+    "elsewhere": {"queue": "heavy", "expires": 90},
+}
+DECLARED, RUNTIME = ("a", "b", "c", "d", "e"), ("r1", "r2", "r3")
+
+
+class Application:
+    def __init__(self, world):
+        self.world = world
+        self.random = world.random
+        self.runs = []
+        base = {name: self.job_options() for name in DECLARED}
+        base["a"]["task"], base["b"]["task"], base["c"]["task"] = "quick", "plain", "locked"
+        variants = [
+            {name: self.random.choice([job, job, self.job_options()]) for name, job in base.items() if self.flip(0.8)}
+            for _ in range(2)
+        ]
+        self.versions = [self.build(jobs) for jobs in (base, *variants)]
+        self.scheduler = self.versions[0]
+
+    def flip(self, chance=0.5):
+        return self.random.random() < chance
+
+    def job_options(self):
+        return {
+            "task": self.random.choice(list(TASKS)),
+            "schedule": self.random.choice(list(PERIODS)),
+            "overlap": self.random.choice(["skip", "skip", "wait", "allow"]),
+            "catch_up": self.random.choice(["latest", "latest", "all", "none"]),
+            "grace": self.random.choice([20, 60]),
+        }
+
+    def build(self, jobs):
+        scheduler = Scheduler()
+        tasks = {name: scheduler.task(name=name, **options)(self.task(name)) for name, options in TASKS.items()}
+        for name, options in jobs.items():
+            options = dict(options)
+            task = tasks[options.pop("task")]
+            scheduler.job(options.pop("schedule"), name=name, **options)(task)
+        scheduler.on_failure(lambda run: self.world.promises.hooked.add(run.id))
+        return scheduler
+
+    def task(self, name):
+        def perform(again=0):
+            run, sleep = current_run(), self.world.host.sleep
+            self.world.promises.saw_start(run, TASKS[name])
+            if name == "quick" or self.world.weather.punctual or self.world.calm:
+                if again:
+                    self.accept(self.scheduler.enqueue(name, [again - 1]))
+                return
+            roll = self.random.random()
+            run.progress(1, total=2)
+            try:
+                sleep(self.random.uniform(30, 110) if self.flip(0.08) else self.random.uniform(0, 4))
+            except BaseException:
+                sleep(self.random.choice([0, 1000]))  # Some tasks shrug off the order to stop.
+                raise
+            if roll < 0.12:
+                raise RetryAfter(3) if self.flip(0.3) else ValueError("as planned")
+            if roll < 0.15:
+                self.world.crash_task()
+            if roll < 0.3:
+                run.meta["leg"] = run.meta.get("leg", 0) + 1
+                run.continue_later()
+
+        return perform
+
+    def accept(self, run):
+        self.runs.append(run.id)
+        self.world.promises.accepted.add(run.id)
+
+    def some_job(self):
+        return self.random.choice(DECLARED + RUNTIME)
+
+    def act(self):
+        actions = self.world.weather.actions or (
+            *("enqueue", "enqueue_keyed", "enqueue_many", "enqueue_chain", "trigger", "trigger", "cancel", "retry"),
+            *("add_job", "add_job", "add_jobs", "remove_job", "pause", "deploy", "backfill", "hold_lock", "halt"),
+        )
+        getattr(self, self.random.choice(actions))()
+
+    def enqueue(self):
+        self.accept(self.scheduler.enqueue(self.random.choice(list(TASKS)), delay=self.random.choice([0, 0, 5, 300])))
+
+    def enqueue_keyed(self):
+        key = self.random.choice(["k1", "k2", "k3"]) + str(self.world.timeline.now // 60_000_000)
+
+        def enqueue():
+            run = self.scheduler.enqueue("retried", key=key)
+            self.accept(run)
+            self.world.promises.keyed[key].add(run.id)
+
+        self.world.spawn(enqueue)
+        enqueue()
+
+    def enqueue_many(self):
+        spec = self.scheduler.registry.tasks["locked"]
+        for run in Task(lambda: self.scheduler.engine, spec).enqueue_many([()] * 3):
+            self.accept(run)
+
+    def enqueue_chain(self):
+        self.accept(self.scheduler.enqueue("quick", [18 if self.flip(0.3) else 2]))
+
+    def trigger(self):
+        self.accept(self.scheduler.trigger(self.some_job()))
+
+    def cancel(self):
+        if self.runs:
+            self.scheduler.cancel(self.random.choice(self.runs[-4:]))
+
+    def retry(self):
+        if self.runs:
+            self.accept(self.scheduler.retry(self.random.choice(self.runs)))
+
+    def add_job(self):
+        self.scheduler.add_job(self.random.choice(RUNTIME), **self.job_options())
+
+    def add_jobs(self):
+        self.scheduler.add_jobs([{"name": name, **self.job_options()} for name in RUNTIME[:2]])
+
+    def remove_job(self):
+        name = self.random.choice(RUNTIME)
+        self.scheduler.remove_job(name)
+        if self.flip():
+            self.scheduler.add_job(name, **{**self.job_options(), "task": "plain"})
+
+    def pause(self):
+        name = self.some_job()
+        self.scheduler.pause(name)
+        self.world.host.sleep(self.random.uniform(0, 50))
+        self.scheduler.resume(name)
+
+    def deploy(self):
+        self.scheduler = self.random.choice(self.versions)
+        if self.flip(0.7):
+            self.scheduler.dispatch()
+
+    def backfill(self):
+        end = to_datetime(self.world.host.now()) - timedelta(seconds=self.random.uniform(0, 600))
+        self.scheduler.backfill(self.some_job(), end - timedelta(seconds=70), end, rerun=self.flip(0.3))
+
+    def hold_lock(self):
+        with suppress(LockBusy, LockLost), self.scheduler.lock("shared", wait=20) as held:
+            held.check()
+            with self.world.promises.holding("shared", invocation()):
+                self.world.host.sleep(self.random.uniform(0, 25))
+
+    def halt(self):
+        if self.flip(0.4):
+            self.scheduler.halt()
+            self.world.host.sleep(self.random.uniform(5, 40))
+        self.scheduler.unhalt()

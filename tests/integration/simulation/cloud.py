@@ -1,0 +1,142 @@
+"""DynamoDB and SQS with their faults. Every call is a point where other actors may run, and this one may die."""
+
+import json
+from collections import defaultdict
+
+from botocore import xform_name
+from botocore.exceptions import ClientError, ReadTimeoutError
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.dynamodb.exceptions import DynamodbException
+from moto.dynamodb.models.utilities import dynamo_json_dump
+from moto.dynamodb.responses import DynamoHandler
+
+from tickwork.aws.items import Key, from_item
+from tickwork.model.instants import SECOND
+from tickwork.testing.timeline import Actor
+
+NEVER = 2**62
+LAMBDA_CHAIN_LIMIT = 16
+
+
+def invocation():
+    """The worker, tick or user that the running actor is part of."""
+    actor = Actor.current()
+    while actor and actor.starter:
+        actor = actor.starter
+    return actor
+
+
+def call_moto(operation, request):
+    """moto's own DynamoDB handler, without the HTTP around it, which is most of its time."""
+    handler = DynamoHandler()
+    handler.current_account, handler.region = DEFAULT_ACCOUNT_ID, "us-east-1"
+    handler.body = json.loads(json.dumps(request))
+    try:
+        return json.loads(dynamo_json_dump(getattr(handler, xform_name(operation))().result or {}))
+    except DynamodbException as error:
+        said = json.loads(error.description)
+        raise ClientError({**said, "Error": {"Code": said["__type"].partition("#")[2]}}, operation) from None
+
+
+class Cloud:
+    def __init__(self, world):
+        self.world = world
+        self.random = world.random
+        self.items = {}
+        # For each shard and key, the index entries that are or will be visible: [from, until, entry].
+        self.index = defaultdict(lambda: defaultdict(list))
+
+    def strikes(self, fault):
+        return self.random.random() < getattr(self.world.weather, fault)
+
+    def call(self, operation, request):
+        if Actor.current() is None:
+            return self.apply(operation, request)
+        self.travel()
+        if self.strikes("throttle"):
+            raise ClientError({"Error": {"Code": "ThrottlingException", "Message": "Slow down"}}, operation)
+        if self.strikes("late_request"):
+            self.world.later(self.random.uniform(1, 20), lambda: self.apply_unheard(operation, request))
+            raise ReadTimeoutError(endpoint_url="simulated")
+        if self.strikes("lost_response"):
+            self.apply_unheard(operation, request)
+            self.world.host.sleep(self.random.uniform(0, 3))
+            if self.random.random() < 0.2:
+                raise ReadTimeoutError(endpoint_url="simulated")
+        try:
+            return self.apply(operation, request)
+        finally:
+            self.travel()
+
+    def travel(self):
+        self.world.host.sleep(self.random.uniform(0, self.world.weather.latency))
+        if self.strikes("stall"):
+            invocation().stalled = True
+            self.world.host.sleep(self.random.uniform(20, 130))
+        if self.strikes("death"):
+            self.world.kill(Actor.current())
+            Actor.current().sleep(0)
+
+    def apply_unheard(self, operation, request):
+        try:
+            self.apply(operation, request)
+        except ClientError:
+            return
+
+    def apply(self, operation, request):
+        assert operation != "Scan"
+        if operation == "Query" and request.get("IndexName") == "due":
+            return self.query_due(request)
+        return getattr(self, xform_name(operation), lambda request: self.dynamodb(operation, request))(request)
+
+    def dynamodb(self, operation, request):
+        answer = call_moto(operation, request)
+        writes = request.get("TransactItems") or [{operation.removesuffix("Item"): request}]
+        for write in writes:
+            if "Put" in write:
+                self.written(write["Put"]["Item"])
+            assert "Update" not in write, "a sound item was set aside"
+        return answer
+
+    def written(self, raw):
+        key, now = Key.of_raw(raw), self.world.timeline.now
+        old, self.items[key] = self.items.get(key), raw
+        if old != raw:
+            self.world.promises.saw_write(old and from_item(old), from_item(raw))
+        # An index catches up in two steps, so an item can be invisible in between.
+        gone, shown = sorted(now + int(self.random.uniform(0, self.world.weather.index_lag) * SECOND) for _ in "ab")
+        if old and "due" in old:
+            versions = self.index[old["shard"]["N"]][key]
+            shown = gone if old["due"] == raw.get("due") else shown
+            for version in versions:
+                version[1] = min(version[1], gone)
+            versions[:] = [version for version in versions if version[1] > now]
+        if "due" in raw:
+            self.index[raw["shard"]["N"]][key].append([shown, NEVER, raw])
+
+    def query_due(self, request):
+        shard, *until = (value["N"] for value in request["ExpressionAttributeValues"].values())
+        now = self.world.timeline.now
+        visible = [raw for versions in self.index[shard].values() for at, to, raw in versions if at <= now < to]
+        found = [raw for raw in visible if not until or int(raw["due"]["N"]) <= int(until[0])]
+        return {"Items": sorted(found, key=lambda raw: int(raw["due"]["N"]))}
+
+    def get_queue_url(self, request):
+        return {"QueueUrl": request["QueueName"]}
+
+    def get_queue_attributes(self, _):
+        return {"Attributes": {"ApproximateNumberOfMessages": str(int(self.strikes("delay")))}}
+
+    def send_message_batch(self, request):
+        assert len(request["Entries"]) <= 10
+        failed, depth = [], getattr(invocation(), "depth", 0) + 1
+        assert depth <= LAMBDA_CHAIN_LIMIT, "Lambda would drop this message"
+        for entry in request["Entries"]:
+            assert 0 <= entry["DelaySeconds"] <= 900
+            if self.strikes("refusal"):
+                failed.append({"Id": entry["Id"], "Code": "InternalError", "SenderFault": False})
+                continue
+            for _ in range(0 if self.strikes("loss") else 1 + self.strikes("duplicate") + self.strikes("duplicate")):
+                late = self.random.expovariate(1 / 40) if self.strikes("delay") else self.random.uniform(0, 0.05)
+                self.world.deliver_later(entry["DelaySeconds"] + late, entry["MessageBody"], depth)
+        return {"Failed": failed}

@@ -1,0 +1,194 @@
+"""The promises, checked against what tasks saw and what was written, without the engine's own decisions."""
+
+import itertools
+from collections import defaultdict
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tests.integration.simulation.application import AT_LEAST, PERIODS
+from tests.integration.simulation.cloud import NEVER, invocation
+from tickwork.model.instants import SECOND, SKEW, to_micros
+from tickwork.model.jobs import StoredJob
+from tickwork.model.locks import StoredLock
+from tickwork.model.runs import StoredRun
+from tickwork.model.stored import Deployment, Halt
+from tickwork.testing.timeline import Actor
+
+
+@dataclass
+class Stretch:
+    """A time during which a job was active with one schedule. `replaced` is when the edit that ended it landed."""
+
+    period: int
+    since: int
+    until: int = NEVER
+    replaced: int = NEVER
+
+    def instants(self, end):
+        return range((self.since // self.period + 1) * self.period, min(self.until, end) + 1, self.period)
+
+
+class Promises:
+    def __init__(self, world):
+        self.world = world
+        self.broken = []
+        self.runs, self.jobs, self.locks = {}, {}, {}
+        self.stretches = defaultdict(list)
+        self.accepted, self.hooked, self.keyed = set(), set(), defaultdict(set)
+        self.starts = defaultdict(list)
+        self.inside = defaultdict(list)
+        self.spaced = None
+        self.backfills = {}
+        self.halted = None
+        self.reconciled = False
+
+    def require(self, holds, promise, detail):
+        if not holds:
+            self.broken.append(f"{promise}: {detail}")
+
+    def saw_write(self, old, new):
+        match new:
+            case StoredRun():
+                self.saw_run(old, new)
+            case StoredJob():
+                self.saw_job(old, new)
+            case StoredLock():
+                self.saw_lock(old, new)
+            case Deployment():
+                self.reconciled = new.fingerprint is not None
+            case Halt():
+                self.halted = new.since and self.world.timeline.now
+
+    def saw_run(self, old, new):
+        self.runs[new.id] = new
+        if old:
+            closed = [attempt for attempt in old.attempts if attempt.outcome]
+            self.require(list(new.attempts[: len(closed)]) == closed, "repeated", f"{new.id} had an attempt rewritten")
+            self.require(not old.finished or old.state is new.state, "repeated", f"{new.id} was reopened")
+            if old.state == "queued" and new.state == "running" and not old.in_line:
+                self.require(self.world.timeline.now >= old.due - SKEW, "early", f"{new.id} was claimed too soon")
+
+    def saw_job(self, old, new):
+        self.jobs[new.name] = new
+        stretches, period = self.stretches[new.name], new.active and PERIODS[new.timing.schedule] * SECOND
+        current = stretches[-1] if stretches and stretches[-1].until == NEVER else None
+        if current and current.period != period:
+            current.until, current.replaced, current = new.updated, self.world.timeline.now, None
+        if period and not current:
+            stretches.append(Stretch(period, new.updated))
+        if old and new.updated == old.updated:
+            self.require(new.definition == old.definition and new.paused == old.paused, "deploys", "an edit was undone")
+        if self.reconciled and new.definition.source == "code":
+            same = old and (old.definition, old.removed) == (new.definition, new.removed)
+            self.require(same, "deploys", f"{new.name} was changed behind a stored fingerprint")
+        if new.backfill:
+            self.backfills.setdefault(new.backfill.id, (new.name, new.backfill))
+        if old and old.backfill and new.removed:
+            self.backfills.pop(old.backfill.id, None)
+
+    def saw_lock(self, old, new):
+        self.locks[new.name] = new
+        if old:
+            self.require(new.token >= old.token, "overlap", f"the token of {new.name} went down")
+            regranted = new.owner not in (None, old.owner) and not (old.kept and old.run == new.run)
+            self.require(not regranted or new.token > old.token, "overlap", f"a grant of {new.name} reused a token")
+            if old.kept and new.run != old.run and old.cap is None:
+                self.require(self.runs[old.run].finished, "overlap", f"{old.run} had its kept lock taken")
+
+    def saw_start(self, current, options):
+        actor, run, now = Actor.current(), self.runs[current.id], self.world.timeline.now
+        leg = (current.attempt, current.meta.get("leg", 0))
+        allowed = options["retry"].attempts if "retry" in options else 1
+        earlier = self.starts[run.id]
+        self.require(all(leg > seen for seen, _ in earlier), "repeated", f"{run.id} started {leg} after {earlier}")
+        self.require(current.attempt <= allowed, "repeated", f"{run.id} had too many attempts")
+        self.require(self.world.host.now() >= to_micros(current.scheduled_at), "early", run.id)
+        self.require(self.halted is None or invocation().began <= self.halted, "halt", f"{run.id} started")
+        if earlier and earlier[-1][0][0] == current.attempt:
+            self.require(earlier[-1][1] == current.lock_token, "overlap", f"{run.id} lost its lock between invocations")
+        if not earlier and self.world.weather.punctual and run.origin != "trigger" and not options.get("lock"):
+            self.require(now - run.scheduled < 3 * SECOND, "late", f"{run.id} by {(now - run.scheduled) / SECOND} s")
+        earlier.append((leg, current.lock_token))
+        self.enter(("run", run.id), actor)
+        if run.takes_turn:
+            self.enter(("turn", run.job), actor)
+        if lock := options.get("lock"):
+            self.enter(("lock", getattr(lock, "name", lock)), actor)
+            if getattr(lock, "at_least_for", None):
+                self.saw_spaced(run, current.lock_token)
+
+    def saw_spaced(self, run, token):
+        lock = self.locks["spaced"]
+        if self.spaced and self.spaced.run != run.id and token == lock.token:
+            self.require(lock.granted >= self.spaced.granted + AT_LEAST * SECOND, "overlap", "at_least_for was cut")
+        self.spaced = lock
+
+    def enter(self, what, actor):
+        # A process that holds a lock can't be stopped. When it freezes, only the fencing token protects its work.
+        self.inside[what] = [other for other in self.inside[what] if other.alive]
+        others = [other for other in [*self.inside[what], actor] if not getattr(other, "stalled", False)]
+        self.require(len(others) <= 1, "overlap", f"two are inside {what}")
+        self.inside[what].append(actor)
+
+    @contextmanager
+    def holding(self, lock, actor):
+        self.enter(("lock", lock), actor)
+        yield
+        self.inside["lock", lock].remove(actor)
+
+    def check_the_end(self, declared, until):
+        """Once the faults have stopped and every job has been paused. Returns the number of occurrences."""
+        for run in self.runs.values():
+            self.check_run(run)
+        self.require(self.accepted <= self.runs.keys(), "lost", "an accepted run has no record")
+        for key, ids in self.keyed.items():
+            live = [run for run in ids if self.runs[run].state not in ("failed", "cancelled")]
+            self.require(len(live) <= 1, "repeated", f"key {key} has runs {live}")
+        for name, fill in self.backfills.values():
+            self.check_backfill(name, fill)
+        stored = {name: job.definition for name, job in self.jobs.items() if not job.removed}
+        in_code = {name: job for name, job in stored.items() if job.source == "code"}
+        self.require(in_code == declared, "deploys", "the table doesn't match the code")
+        return sum(self.check_occurrences(name, until) for name in self.stretches)
+
+    def check_run(self, run):
+        self.require(run.finished and run.due is None, "lost", f"{run.id} is left {run.state}: {run.reason}")
+        if run.state in ("missed", "skipped", "cancelled"):
+            self.require(run.reason, "lost", f"{run.id} has no reason")
+        if run.state in ("missed", "skipped"):
+            self.require(not self.starts[run.id], "lost", f"{run.id} ran, but is recorded as {run.state}")
+        if run.state in ("missed", "failed"):
+            self.require(run.id in self.hooked, "lost", f"on_failure wasn't told of {run.id}")
+        if run.state == "succeeded":
+            last = self.starts[run.id][-1][0][0] if self.starts[run.id] else None
+            self.require(last == len(run.attempts), "lost", f"{run.id} succeeded without running")
+
+    def check_occurrences(self, name, until):
+        records = [run for run in self.runs.values() if run.job == name and run.origin == "schedule"]
+        spans = [(run.scheduled, run.last or run.scheduled) for run in records]
+        stretches = self.stretches[name]
+        instants = [instant for stretch in stretches for instant in stretch.instants(until)]
+        for instant in instants:
+            self.require(any(first <= instant <= last for first, last in spans), "lost", f"{name} at {instant}")
+        for run in records:
+            valid = any(
+                run.scheduled % stretch.period == 0 and stretch.since < run.scheduled <= stretch.replaced + SKEW
+                for stretch in stretches
+            )
+            self.require(valid, "deploys", f"{run.id} is no occurrence of a schedule that was in force")
+            # Around an edit, the old schedule and the new may both have a say.
+            if all(abs(run.scheduled - stretch.since) > 140 * SECOND for stretch in stretches[1:]):
+                covering = sum(first <= run.scheduled <= last for first, last in spans)
+                self.require(covering == 1, "repeated", f"{run.id} has {covering} records")
+        return len(instants)
+
+    def check_backfill(self, name, fill):
+        mine = [run for run in self.runs.values() if run.id.endswith(f"-{fill.id}")]
+        stretch = Stretch(PERIODS[fill.timing.schedule] * SECOND, fill.start - 1)
+        left = set(stretch.instants(fill.end - 1)) - {run.scheduled for run in mine}
+        # It leaves out an occurrence that has succeeded, or whose own run is under way.
+        others = {run.scheduled for run in self.runs.values() if run.job == name and run.last is None}
+        self.require(left <= (set() if fill.rerun else others), "lost", f"backfill of {name} left out {left}")
+        started = sorted((run.attempts[0].started, run.scheduled) for run in mine if self.starts[run.id])
+        for (earlier, first), (later, second) in itertools.pairwise(started):
+            self.require(first < second or later - earlier <= SKEW, "overlap", f"backfill of {name} is out of order")

@@ -1,0 +1,19 @@
+import pytest
+
+from tests.integration.simulation.mutations import MUTATIONS
+from tests.integration.simulation.world import simulate
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_promises_hold_under_faults(seed):
+    result = simulate(seed)
+    assert result.broken == []
+    assert result.occurrences > 20
+    assert result.executions > 20
+
+
+@pytest.mark.parametrize("guard", MUTATIONS)
+def test_simulation_notices_when_a_guard_is_removed(guard):
+    mutation = MUTATIONS[guard]
+    with mutation.apply():
+        assert any(simulate(seed, mutation.weather).broken for seed in range(12))

@@ -1,0 +1,51 @@
+"""How often each fault strikes. Chances are for each AWS call or each message."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Weather:
+    minutes: int = 8
+    # Seconds between two things that users do, on average, and which things (None for all).
+    busyness: float = 7
+    actions: tuple | None = None
+    latency: float = 0.03
+    skew: float = 2
+    index_lag: float = 0.45
+    death: float = 0
+    throttle: float = 0
+    lost_response: float = 0
+    late_request: float = 0
+    stall: float = 0
+    duplicate: float = 0
+    delay: float = 0
+    loss: float = 0
+    refusal: float = 0
+    tick_outage: float = 0
+    double_tick: float = 0
+    # Whether runs of jobs that nothing holds up must start on time.
+    punctual: bool = False
+
+
+# Only what AWS does on a good day. Ticks land when jobs are moving in the index.
+FAIR = Weather(duplicate=0.2, double_tick=0.2, punctual=True, actions=("enqueue", "add_job", "trigger"), skew=0)
+STORM = Weather(
+    death=0.006,
+    throttle=0.008,
+    lost_response=0.02,
+    late_request=0.003,
+    stall=0.004,
+    duplicate=0.25,
+    delay=0.12,
+    loss=0.05,
+    refusal=0.03,
+    tick_outage=0.15,
+    double_tick=0.2,
+)
+# Slow calls and many duplicates, so that workers and users keep meeting inside each other's writes.
+CROWD = replace(STORM, latency=0.6, duplicate=0.7, busyness=3, minutes=5, death=0.002, stall=0.002)
+# Workers that freeze past their leases and then carry on.
+FROST = replace(STORM, stall=0.02, death=0.001)
+CALM = Weather(skew=0)
+
+ALL = (STORM, CROWD, FROST, STORM, FAIR)
