@@ -14,6 +14,9 @@ from aws_lambda_powertools.metrics.provider.cloudwatch_emf.cloudwatch import Ama
 
 from tickwork.model.runs import StoredRun
 
+# Not "tickwork": Chalice puts a handler of its own on the logger that has the app's name.
+_LOGGER = "tickwork.telemetry"
+
 NAMESPACE = "Tickwork"
 # Each metric costs $0.30 a month for each stack, so there are few, and none for a single job.
 METRICS = {
@@ -55,8 +58,9 @@ def _to_json(line: object) -> str:
 @cache
 def _logger() -> Logger:
     # The level is fixed because alarms count on the metrics in INFO lines.
-    logger = Logger(service="tickwork", level="INFO", logger_handler=StdoutHandler(), logger_formatter=_formatter())
-    logging.getLogger("tickwork").propagate = False
+    logger = Logger(service=_LOGGER, level="INFO", logger_handler=StdoutHandler(), logger_formatter=_formatter())
+    logger.remove_keys(["service"])
+    logging.getLogger(_LOGGER).propagate = False
     return logger
 
 

@@ -57,6 +57,12 @@ def fork(child: Callable[[], None]) -> int:
         os._exit(70)
 
 
+def die_with_parent() -> None:
+    """On Linux. Elsewhere, a process has to notice for itself."""
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
+
 def signal_group(group: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(group, number)
@@ -65,6 +71,7 @@ def signal_group(group: int, number: int) -> None:
 def guard(supervisor: socket.socket, order: Order, task: Callable[[], None], report: Slot) -> None:
     """Runs `task` in a process group, and returns once all that it started is dead."""
     os.setsid()
+    signal.set_wakeup_fd(-1)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     if time.monotonic() >= order[0]:
@@ -76,27 +83,26 @@ def guard(supervisor: socket.socket, order: Order, task: Callable[[], None], rep
     def start_task() -> None:
         os.setpgid(0, 0)
         supervisor.close()
-        if _prctl:
-            _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+        die_with_parent()
         task()
 
     pid = fork(start_task)
     with suppress(OSError):
         os.setpgid(pid, pid)  # Both sides do it, so that it is done before either goes on.
     report.write(json.dumps({"pid": pid}))
+    exits, alarm = socket.socketpair()
+    alarm.setblocking(False)
+    signal.set_wakeup_fd(alarm.fileno(), warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
     try:
-        status, cause = _watch(supervisor, pid, order)
+        status, cause = _watch(supervisor, exits, pid, order)
     finally:
         _kill_everything(pid)
     report.write(json.dumps({"status": status, "cause": cause}))
 
 
-def _watch(supervisor: socket.socket, pid: int, order: Order) -> tuple[int | None, str | None]:
+def _watch(supervisor: socket.socket, exits: socket.socket, pid: int, order: Order) -> tuple[int | None, str | None]:
     """Waits for the task's exit status, or for the moment to kill it. Also returns why it was told to stop."""
-    exits, alarm = socket.socketpair()
-    alarm.setblocking(False)
-    signal.set_wakeup_fd(alarm.fileno(), warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
     soft, hard, cause = order
     told, unread = False, b""
     while True:
