@@ -1,29 +1,37 @@
 """What the jobs will start in the next day, from the `due` index alone and with bounded work."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import chain, islice
+from typing import NamedTuple
 
 from tickwork.aws.items import JOB_SHARDS
 from tickwork.engine import queries
 from tickwork.engine.core import Engine
 from tickwork.errors import DefinitionError
-from tickwork.model.instants import DAY, MINUTE, SECOND, Micros, to_datetime
+from tickwork.model.instants import DAY, MINUTE, SECOND, Micros, to_datetime, to_micros
 from tickwork.model.records import Record
 from tickwork.model.timing import Timing
 from tickwork.model.wakeups import Entry
+from tickwork.schedules import Schedule
+from tickwork.schedules.clock import MICROSECOND
+from tickwork.schedules.cron import Cron
 from tickwork.schedules.intervals import Interval
 
 JOBS, MAX_JOBS = 10_000, 200_000
 SLOT: Micros = 15 * MINUTE
-# For one forecast: instants asked of schedules, and the far cheaper copies of them for jobs that run shifted.
-MAX_INSTANTS, MAX_COPIES = 120_000, 2_000_000
+# For one forecast: schedules read, instants asked of them, and the far cheaper shifted copies of those instants.
+MAX_SCHEDULES, MAX_INSTANTS, MAX_COPIES = 20_000, 60_000, 2_000_000
+_CRON_SETUP = 20
 
-_SLOT_SECONDS, _SLOTS = SLOT // SECOND, DAY // SLOT
+_SLOT_SECONDS, _SLOTS = SLOT // SECOND, DAY // SLOT + 1
 _LANES, _HERDS, _NAMES = 20, 5, 5
 _SMALLEST_HERD = 3
+
+_unless_unreadable = suppress(DefinitionError, OverflowError)
 
 
 @dataclass(frozen=True)
@@ -82,8 +90,8 @@ class _Group:
             runs = len(names)
             yield from ((second + shift, runs) for second in self.seconds if second + shift in window)
 
-    def names_at(self, second: int) -> Iterable[str]:
-        return chain.from_iterable(self.names.get(second - own, ()) for own in self.seconds)
+    def names_at(self, second: int) -> list[str]:
+        return sorted(chain.from_iterable(self.names.get(second - own, ()) for own in self.seconds))
 
     def lane(self, window: range) -> Lane:
         runs = [0] * _SLOTS
@@ -103,12 +111,12 @@ def upcoming(engine: Engine, name: str, count: int = 5) -> tuple[datetime, ...]:
 
 
 def next_day(engine: Engine, limit: int = JOBS) -> Forecast:
-    """From now to a day after the start of this slot. It reads about `limit` jobs, those due soonest."""
+    """In slots, of which the first and the last are partial. It reads about `limit` jobs, those due soonest."""
     now = engine.host.now()
     start = now - now % SLOT
-    window = range((now - start) // SECOND + 1, DAY // SECOND)
-    entries, complete_until = _read(engine, start + DAY - 1, limit)
-    groups, unreadable = _grouped(entries, now)
+    window = range((now - start) // SECOND + 1, (now + DAY - start) // SECOND + 1)
+    entries, complete_until = _read(engine, now + DAY, limit)
+    groups = _grouped(entries, now)
     counted = _expanded(groups, start, window)
     load = [0] * window.stop
     for group in counted:
@@ -126,7 +134,7 @@ def next_day(engine: Engine, limit: int = JOBS) -> Forecast:
         schedules=len(groups),
         jobs=len(entries),
         complete_until=None if complete_until is None else to_datetime(max(complete_until, now)),
-        left_out=unreadable + sum(group.jobs for group in groups) - sum(group.jobs for group in counted),
+        left_out=len(entries) - sum(group.jobs for group in counted),
     )
 
 
@@ -142,53 +150,85 @@ def _read(engine: Engine, until: Micros, limit: int) -> tuple[list[Entry], Micro
     return [entry for entry in chain.from_iterable(shards) if entry.timing], min(unread, default=None)
 
 
-def _grouped(entries: list[Entry], now: Micros) -> tuple[list[_Group], int]:
-    """The groups, and how many jobs have a schedule that can't be read."""
+def _grouped(entries: list[Entry], now: Micros) -> list[_Group]:
+    """Those with most jobs first."""
     by_timing: dict[Timing, list[str]] = defaultdict(list)
     for entry in entries:
         if entry.timing:
             by_timing[entry.timing].append(entry.name)
     groups: dict[Timing, _Group] = {}
-    unreadable = 0
     for timing, names in by_timing.items():
-        try:
+        with _unless_unreadable:
             shared, shift = _unshifted(timing, now)
-        except (DefinitionError, OverflowError):
-            unreadable += len(names)
-            continue
-        if shared not in groups:
-            groups[shared] = _Group(shared)
-        groups[shared].names[shift // SECOND] += names
-    return list(groups.values()), unreadable
+            if shared not in groups:
+                groups[shared] = _Group(shared)
+            groups[shared].names[shift // SECOND] += names
+    return sorted(groups.values(), key=lambda group: -group.jobs)
 
 
 def _unshifted(timing: Timing, now: Micros) -> tuple[Timing, Micros]:
     """Jitter and anchors give each job a timing of its own. This is the one it shares, and how much later it runs."""
-    schedule = timing.parse()
-    rule = schedule.rule
-    if timing.start is not None or timing.end is not None:
+    if timing.start is not None or timing.end is not None or (timing.jitter is None and timing.anchor is None):
         return timing, 0
+    schedule = timing.parse()
+    rule, plain = schedule.rule, replace(timing, jitter=None, seed="")
     if isinstance(rule, Interval) and rule.anchored and rule.runs is None and not rule.follows_calendar:
-        period = rule.period.elapsed // timedelta(microseconds=1)
-        return replace(timing, jitter=None, seed="", anchor=None), (timing.next_after(now) or 0) % period
-    return replace(timing, jitter=None, seed=""), schedule.offset // timedelta(microseconds=1)
+        period, first = rule.period.elapsed // MICROSECOND, timing.next_after(now)
+        # Jitter can put a new job's first run more than a period away.
+        if first is not None and first <= now + period:
+            return replace(plain, anchor=None), first % period
+    return plain, schedule.offset // MICROSECOND
+
+
+class _Plan(NamedTuple):
+    """How to find a group's instants: each of `schedule`'s, and so many seconds after it."""
+
+    group: _Group
+    schedule: Schedule
+    seconds: tuple[int, ...]
+    # The most instants that `schedule` has in a day, and the cost of making it ready, counted in instants.
+    daily: float
+    setup: int
+
+    @classmethod
+    def of(cls, group: _Group) -> "_Plan":
+        schedule = group.timing.parse()
+        rule = schedule.rule
+        if not isinstance(rule, Cron):
+            return cls(group, schedule, (0,), rule.runs_per_day, 1)
+        minutes = len(rule.minutes) * len(rule.hours)
+        # A bound or a clock change can cut into a minute. Otherwise each has the same seconds.
+        if schedule.start or schedule.end or schedule.clock.gap == "run" or len(rule.seconds) == 1:
+            return cls(group, schedule, (0,), minutes * len(rule.seconds), _CRON_SETUP)
+        return cls(group, replace(schedule, rule=replace(rule, seconds=(0,))), rule.seconds, minutes, _CRON_SETUP)
+
+    def instants(self, start: Micros, first: int, last: int) -> Iterator[int]:
+        """The schedule's own in [first, last], all as seconds from `start`."""
+        found = self.schedule.next_after(to_datetime(start + first * SECOND - 1))
+        while found and (second := (to_micros(found) - start) // SECOND) <= last:
+            yield second
+            found = self.schedule.next_after(found)
 
 
 def _expanded(groups: list[_Group], start: Micros, window: range) -> list[_Group]:
     """As many groups as the work allows, with their instants. Those with most jobs for the work come first."""
+    plans = []
+    for group in groups[:MAX_SCHEDULES]:
+        with _unless_unreadable:
+            plans.append(_Plan.of(group))
     instants_left, copies_left = MAX_INSTANTS, MAX_COPIES
     counted = []
-    for group in sorted(groups, key=lambda group: group.timing.parse().rule.runs_per_day / group.jobs):
-        first = start + (window.start - max(group.names)) * SECOND
-        last = start + (window.stop - min(group.names)) * SECOND - 1
-        most = min(instants_left, copies_left // len(group.names))
-        if group.timing.parse().rule.runs_per_day > most:
+    for plan in sorted(plans, key=lambda plan: (plan.daily + plan.setup) / plan.group.jobs):
+        group, copies = plan.group, len(plan.group.names) * len(plan.seconds)
+        most = min(instants_left - plan.setup, copies_left // copies)
+        if plan.daily > most:
             continue
-        instants = group.timing.between(first, last, most + 1)
-        instants_left -= len(instants)
+        first, last = window.start - max(group.names) - plan.seconds[-1], window[-1] - min(group.names)
+        instants = list(islice(plan.instants(start, first, last), most + 1))
+        instants_left -= plan.setup + len(instants)
         if len(instants) <= most:
-            copies_left -= len(instants) * len(group.names)
-            group.seconds = [(instant - start) // SECOND for instant in instants]
+            copies_left -= len(instants) * copies
+            group.seconds = [instant + second for instant in instants for second in plan.seconds]
             counted.append(group)
     return counted
 
@@ -197,5 +237,7 @@ def _herds(groups: list[_Group], load: list[int], start: Micros) -> Iterator[Her
     times = Counter(load)
     for runs in sorted((runs for runs in times if runs >= _SMALLEST_HERD), reverse=True)[:_HERDS]:
         second = load.index(runs)
-        names = sorted(chain.from_iterable(group.names_at(second) for group in groups))
-        yield Herd(to_datetime(start + second * SECOND), runs, times[runs], tuple(names[:_NAMES]))
+        # The schedule with most jobs in the herd is the one to spread out, so they are named first.
+        parts = sorted((group.names_at(second) for group in groups), key=lambda names: (-len(names), names))
+        names = tuple(islice(chain.from_iterable(parts), _NAMES))
+        yield Herd(to_datetime(start + second * SECOND), runs, times[runs], names)

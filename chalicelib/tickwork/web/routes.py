@@ -10,6 +10,7 @@ from tickwork.aws.logs import RunLogs
 from tickwork.durations import Duration
 from tickwork.engine import forecast
 from tickwork.errors import DefinitionError, StateError
+from tickwork.model.names import suggestion
 from tickwork.model.options import ScheduleOptions
 from tickwork.model.records import Backfill, Record, Run, Status
 from tickwork.model.runs import RunState
@@ -54,6 +55,14 @@ def _within(what: str, number: int, most: int) -> int:
     if not 1 <= number <= most:
         raise DefinitionError(f"{what} is {number}. Use 1 to {most:,}.")
     return number
+
+
+def _known_task(api: Api, task: str) -> str:
+    """A mistyped name would be accepted, and fail later in a worker. A program with no tasks can't tell."""
+    tasks = api.scheduler.registry.tasks
+    if tasks and task not in tasks:
+        raise DefinitionError(f"No task is named {task!r:.150}.{suggestion(task, tasks)}")
+    return task
 
 
 def _page(read: Callable[[int], Iterable[R]], limit: int, key: Callable[[R], str]) -> tuple[tuple[R, ...], str | None]:
@@ -123,7 +132,7 @@ def get_job(api: Api, name: str) -> DescribedJob:
 @route("PUT", "/jobs/{name}")
 def add_job(api: Api, name: str, task: str, schedule: str, **options: Unpack[ScheduleOptions]) -> DescribedJob:
     """Add or replace a run-time job."""
-    return DescribedJob.of_job(api.scheduler.add_job(name, task, schedule, **options))
+    return DescribedJob.of_job(api.scheduler.add_job(name, _known_task(api, task), schedule, **options))
 
 
 @route("DELETE", "/jobs/{name}")
@@ -199,7 +208,7 @@ def enqueue(
     queue: str | None = None,
 ) -> Run:
     """Enqueue a task."""
-    return api.scheduler.enqueue(task, args, kwargs, delay=delay, at=at, key=key, queue=queue)
+    return api.scheduler.enqueue(_known_task(api, task), args, kwargs, delay=delay, at=at, key=key, queue=queue)
 
 
 @route("GET", "/runs/{run_id}")

@@ -52,6 +52,8 @@ function action(label, subject, act, attributes) {
       underWay.delete(pressed);
     }
     refreshAll();
+    // By now a worker has had time to act on it.
+    setTimeout(refreshAll, 2 * SECOND);
   }
   return button(label, onclick, { "aria-label": subject && `${label} ${subject}`, ...attributes });
 }

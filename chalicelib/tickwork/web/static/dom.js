@@ -42,14 +42,24 @@ function identity(node) {
   return `${node.nodeName} ${node.dataset?.key ?? ""}`;
 }
 
+// Text that is selected stays as it is until the selection moves off it.
+const heldBack = new Map();
+
+function setText(node, text) {
+  heldBack.delete(node);
+  if (node.data === text) return;
+  const selection = getSelection();
+  if (!selection.isCollapsed && selection.containsNode(node, true)) heldBack.set(node, text);
+  else node.data = text;
+}
+
+document.addEventListener("selectionchange", () => {
+  for (const [node, text] of [...heldBack]) setText(node, text);
+});
+
 function update(present, wanted) {
   if (present === wanted) return;
-  if (present instanceof Text) {
-    const selection = getSelection();
-    const selected = !selection.isCollapsed && selection.containsNode(present, true);
-    if (present.data !== wanted.data && !selected) present.data = wanted.data;
-    return;
-  }
+  if (present instanceof Text) return setText(present, wanted.data);
   for (const name of new Set([...present.getAttributeNames(), ...wanted.getAttributeNames()])) {
     const value = wanted.getAttribute(name);
     // Whether a <details> is open is its user's choice.

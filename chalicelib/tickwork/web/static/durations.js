@@ -3,7 +3,7 @@
 import { bar, ceiling, chart } from "./chart.js";
 import { h } from "./dom.js";
 import { count, duration, elapsed, moment } from "./format.js";
-import { runAddress } from "./parts.js";
+import { runAddress, when } from "./parts.js";
 
 /** Time spent in attempts, without the waits between them. */
 export function timeWorked(run) {
@@ -28,6 +28,6 @@ export function durationChart(newestFirst) {
       title: `${run.state} in ${duration(spans[at])}, ${moment(run.scheduled_at)}`,
     }),
   );
-  const axis = [h("span", "older"), h("span", "newer")];
+  const axis = [...new Set([runs[0], runs.at(-1)])].map((run) => h("span", when(run.started_at)));
   return [h("p.quiet", summary), chart(summary, bars, [duration(top), duration(top / 2)], axis)];
 }

@@ -31,6 +31,7 @@ function summary(status) {
       figure("Waiting", messages("waiting")),
       figure("In flight", messages("in_flight")),
       figure("Dead letters", number(status.dead_letters)),
+      status.last_tick && !status.up_to_date && h("span.quiet", "The jobs in this code differ from those deployed"),
     ),
     haltButton(status),
   );

@@ -21,7 +21,9 @@ export function runsPage(page) {
     ({ runs, next }) => {
       const nothing = empty(state ? `There are no ${state} runs.` : "There are no runs yet.");
       page.show(top(), h("section.card.flush", runs.length ? runTable(runs) : nothing), pager("#/runs", page.query, next));
-      return (runs.some((run) => run.state === "running") ? 5 : after ? 60 : 15) * SECOND;
+      // Finding the queued runs means reading the index entry of every one of them.
+      if (after || state === "queued") return 60 * SECOND;
+      return (runs.some((run) => run.state === "running") ? 5 : 15) * SECOND;
     },
   );
 }
