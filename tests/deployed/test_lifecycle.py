@@ -143,7 +143,7 @@ def test_enqueue_policy_allows_enqueueing_in_its_own_stage_and_no_more(aws, proj
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", key["AccessKeyId"])
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", key["SecretAccessKey"])
 
-    run = Scheduler(stack="demo-dev").enqueue("count_primes")
+    run = Scheduler(stack="demo-dev").enqueue("count_primes", key="once")
 
     assert Scheduler(stack="demo-dev").get_run(run.id).state == "queued"
     sqs = aws.client("sqs")
