@@ -43,6 +43,12 @@ class Conflict(Exception):
     """The item isn't as it was read. After a lost response, the write may have landed before the other's did."""
 
 
+def is_throttling(error: Exception) -> bool:
+    return error_code(error.__cause__).startswith(
+        ("Throttling", "ProvisionedThroughputExceeded", "RequestLimitExceeded")
+    )
+
+
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     rest = iter(items)
     while chunk := list(islice(rest, size)):

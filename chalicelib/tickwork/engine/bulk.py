@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from tickwork.aws.table import chunks
+from tickwork.aws.table import chunks, is_throttling
 from tickwork.engine.core import Engine
 from tickwork.errors import BulkError, TickworkError
 from tickwork.model.jobs import StoredJob
@@ -16,6 +16,8 @@ OnProgress = Callable[[int], object] | None
 
 # Wake-ups go out after each chunk, so that the first runs don't wait for the last writes.
 _CHUNK = 200
+# A bulk call can outrun a partition. Then it slows down for this many seconds at a time, rather than fail.
+_PAUSES = (0.25, 0.5, 1, 2, 4)
 
 
 def store_each(
@@ -25,11 +27,16 @@ def store_each(
     errors: list[TickworkError] = []
 
     def attempt(position: int) -> tuple[Item, bool] | None:
-        try:
-            return None if errors else store(inputs[position])
-        except TickworkError as error:
-            errors.append(error)
-            return None
+        pauses = iter(_PAUSES)
+        while not errors:
+            try:
+                return store(inputs[position])
+            except TickworkError as error:
+                if is_throttling(error) and (pause := next(pauses, None)):
+                    engine.host.sleep(pause)
+                else:
+                    errors.append(error)
+        return None
 
     stored: dict[int, Item] = {}
     for positions in chunks(range(len(inputs)), _CHUNK):

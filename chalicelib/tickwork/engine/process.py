@@ -1,6 +1,7 @@
 """Running a task in a forked process, under a guard."""
 
 import codecs
+import gc
 import json
 import logging
 import os
@@ -13,6 +14,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+
+from urllib3 import PoolManager
 
 from tickwork.aws.codec import decode, encode
 from tickwork.engine import context
@@ -26,8 +30,20 @@ from tickwork.model.runs import Ending, Progress
 _forking = threading.Lock()
 
 
+@cache
+def drop_idle_connections() -> None:
+    """Empties the HTTP pools that were filled at import, such as a user's boto3 client's. Once is enough.
+
+    Every task would otherwise inherit the same socket, and could read another's reply from it.
+    """
+    for found in gc.get_objects():
+        if issubclass(type(found), PoolManager):
+            found.clear()
+
+
 class ForkedExecution:
     def __init__(self, body: Body, deadline: Deadline, stamp: Stamp, now: Callable[[], Micros]) -> None:
+        drop_idle_connections()
         self._now = now
         self._progress, self._ending, self._report = Slot(8_000), Slot(300_000), Slot(200)
         self._lines = Lines(stamp, sys.stdout)

@@ -1,32 +1,25 @@
 """moto behind a loopback port, for tests whose subject is real threads and processes."""
 
-import logging
 import multiprocessing
 import os
+import socket
 from contextlib import contextmanager
 from unittest.mock import patch
 
 from tickwork import Scheduler
 from tickwork.scaffold import load_template
-from tickwork.testing.emulation import apply_template, atomic_moto
+from tickwork.testing.emulation import apply_template
 
 spawning = multiprocessing.get_context("spawn")
 
 
 def _serve(connection):
-    from moto.moto_server.werkzeug_app import create_backend_app
-    from werkzeug.serving import make_server
+    from tickwork.local.emulator import emulating
 
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    apps = {"DynamoDB": create_backend_app("dynamodb"), "AmazonSQS": create_backend_app("sqs")}
-
-    def app(environ, respond):
-        return apps[environ["HTTP_X_AMZ_TARGET"].partition(".")[0].partition("_")[0]](environ, respond)
-
-    with atomic_moto():
-        server = make_server("127.0.0.1", 0, app, threaded=True)
-        connection.send(server.port)
-        server.serve_forever()
+    listener = socket.create_server(("127.0.0.1", 0))
+    with emulating(listener):
+        connection.send(listener.getsockname()[1])
+        connection.recv()
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from botocore.exceptions import ReadTimeoutError
 
 from tests.integration.core.support import history, throttled
 from tickwork import BulkError, DefinitionError, RunNotFound, Scheduler, StateError, WaitTimeout, current_run
@@ -112,7 +113,7 @@ def test_bulk_enqueue_that_fails_partway_says_what_was_stored_and_is_safe_to_rep
     def answer_lost(operation, request, send):
         answer = send()
         if aws.writes == 4:
-            raise throttled(operation)
+            raise ReadTimeoutError(endpoint_url="the table")
         return answer
 
     with aws.intercepting(answer_lost), pytest.raises(BulkError, match="Stored 3 of 6 runs") as failure:
@@ -124,6 +125,19 @@ def test_bulk_enqueue_that_fails_partway_says_what_was_stored_and_is_safe_to_rep
     assert sorted(run.result for run in scheduler.runs("echo")) == list(range(6))
     echo.enqueue_many(range(6))
     assert len(list(scheduler.runs("echo"))) == 12
+
+
+def test_bulk_enqueue_slows_down_when_it_is_throttled(scheduler, start, echo, aws):
+    box = start()
+    until = box.now + timedelta(seconds=3)
+
+    def throttling(operation, request, send):
+        if operation == "PutItem" and box.now < until:
+            raise throttled(operation)
+        return send()
+
+    with aws.intercepting(throttling):
+        assert len(echo.enqueue_many(range(3))) == len(list(scheduler.runs())) == 3
 
 
 def test_wait_gives_up_at_its_timeout_and_unknown_ids_are_named(scheduler, start, echo):

@@ -8,11 +8,13 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+import boto3
 import pytest
 
 from tests.integration.core import unruly
 from tests.integration.core.emulator import emulator, spawning
 from tickwork import Scheduler
+from tickwork.engine.process import drop_idle_connections
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
 
@@ -24,7 +26,7 @@ def stack():
 
 
 def worked(run):
-    unruly.work(run.id)
+    unruly.scheduler.work(unruly.event(run.id))
     return unruly.scheduler.get_run(run.id)
 
 
@@ -92,6 +94,19 @@ def test_forked_task_can_log_report_progress_and_use_the_scheduler(logged):
     lines = logged("task.output")
     assert [line["message"] for line in lines] == ["printed", "logged", "from a subprocess", run.id, "no newline"]
     assert {(line["run_id"], line["attempt"]) for line in lines} == {(run.id, 1)}
+
+
+def test_task_does_not_inherit_a_connection_that_was_opened_at_import():
+    dynamodb = boto3.client("dynamodb")
+    dynamodb.list_tables()
+    pools = dynamodb._endpoint.http_session._manager.pools
+    scheduler = Scheduler()
+    count = scheduler.task(name="count")(lambda: len(pools))
+    drop_idle_connections.cache_clear()  # As in a worker that has just imported its code.
+    assert count() == 1
+    run = count.enqueue()
+    scheduler.work(unruly.event(run.id))
+    assert scheduler.get_run(run.id).result == 0
 
 
 def contend(path, grants):

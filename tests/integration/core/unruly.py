@@ -25,8 +25,8 @@ from tickwork.model.wakeups import Wakeup  # noqa: E402
 scheduler = Scheduler()
 
 
-def work(run):
-    scheduler.work({"Records": [{"body": Wakeup("run", run, 0, "default").to_json()}]})
+def event(run):
+    return {"Records": [{"body": Wakeup("run", run, 0, "default").to_json()}]}
 
 
 def spawn_family(folder):
@@ -100,4 +100,4 @@ def chatter():
 
 
 if __name__ == "__main__":
-    work(sys.argv[1])
+    scheduler.work(event(sys.argv[1]))
