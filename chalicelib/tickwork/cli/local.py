@@ -22,7 +22,7 @@ _INDENT = " " * 21
 
 @click.command()
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="The dashboard's: 8000, or 0 for any.")
-@click.option("--workers", type=click.IntRange(0, 200), help="Worker processes for each queue. Up to 8 by default.")
+@click.option("--workers", type=click.IntRange(0, 200), help="Worker processes for each queue. Up to 10 by default.")
 @click.option("--for", "duration", metavar="DURATION", help="Stop this long after it is ready, as in 30s or 5m.")
 @project_option
 def local(port: int, workers: int | None, duration: str | None) -> None:

@@ -16,7 +16,7 @@ from typing import Protocol
 from tickwork.aws.queues import Message
 from tickwork.engine import worker
 from tickwork.engine.core import Engine
-from tickwork.engine.guard import _PR_SET_PDEATHSIG, _prctl, fork
+from tickwork.engine.guard import die_with_parent, fork
 from tickwork.errors import TickworkError
 from tickwork.model.wakeups import Wakeup
 
@@ -27,12 +27,6 @@ _MAX_BACKOFF = 30.0
 # A process that keeps dying is replaced no more often than this.
 _RESTART_SECONDS = 1.0
 _TURN_SECONDS = 1.0
-
-
-def die_with_parent() -> None:
-    """On Linux. Elsewhere, a process has to notice for itself."""
-    if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
 
 
 class Stop:

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from tickwork.aws.queues import Message
-from tickwork.engine.pool import Member, Pool, Stop, die_with_parent, serve_queue
+from tickwork.engine.guard import die_with_parent
+from tickwork.engine.pool import Member, Pool, Stop, serve_queue
 from tickwork.errors import TickworkError
 from tickwork.local import lambdas
 from tickwork.local.claims import is_unclaimed
@@ -28,7 +29,7 @@ from tickwork.scaffold import load_template
 
 # JSON escapes this character, so no task's output can pass for a report.
 REPORT = "\0"
-DEFAULT_WORKERS = 8
+DEFAULT_WORKERS = 10
 _TICK_SECONDS = 60
 _PORT_HANDOVER_SECONDS = 3
 
