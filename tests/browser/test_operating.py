@@ -92,6 +92,18 @@ def test_timeline_shows_a_herd_and_costs_the_first_page_nothing(page):
     expect(page.get_by_role("row").filter(has_text="3 runs")).to_contain_text(re.compile("09:00:00.*herd-a, herd-b"))
 
 
+def test_timeline_says_when_it_has_not_read_every_job_and_reads_them_when_asked(page, scheduler):
+    names = [f"noon-{number}" for number in range(6)]
+    scheduler.add_jobs({"name": name, "task": "echo", "schedule": "0 12 * * *"} for name in names)
+    page.route("**/api/timeline", lambda route: route.continue_(url=f"{route.request.url}?limit=1"))
+    page.goto("/#/timeline")
+    expect(page.get_by_text("there are more runs than shown")).to_be_visible()
+    expect(page.locator(".bars > div").last).to_have_class("partial")
+    press(page, "Read up to 200,000")
+    expect(page.get_by_role("cell", name="6 runs", exact=True)).to_be_visible()
+    expect(page.locator(".partial, main .note")).to_have_count(0)
+
+
 def test_mistakes_and_refusals_are_shown_with_their_cause(page, scheduler):
     page.goto("/#/jobs/herd-aa")
     expect(page.locator("main")).to_contain_text("Did you mean 'herd-a'?")
@@ -105,11 +117,14 @@ def test_mistakes_and_refusals_are_shown_with_their_cause(page, scheduler):
     expect(page.locator("#toast")).to_contain_text("No job is named 'fleeting'")
 
 
-def test_halt_shows_at_the_top_until_it_is_ended(page):
+def test_halt_shows_at_the_top_and_holds_a_triggered_run_until_it_is_ended(page):
     page.goto("/")
     health = page.get_by_label("Health")
     press(health, "Halt")
     press(page.get_by_role("dialog"), "Halt")
     expect(health.get_by_role("status")).to_have_text("Halted")
+    press(page, "Trigger herd-b")
+    strip = page.get_by_role("row").filter(has_text="herd-b").get_by_role("img")
+    expect(strip).to_have_accessible_name("Last 1 run, 1 queued")
     press(health, "Unhalt")
     expect(health.get_by_role("status")).to_have_text("Healthy")

@@ -25,8 +25,14 @@ function ask(question, detail, verb, ...fields) {
       resolve(Object.fromEntries(new FormData(event.target)));
       dialog.close();
     };
-    const choices = h("div.actions", button("Go back", () => dialog.close()), h("button.primary", verb));
-    dialog.replaceChildren(h("form", { onsubmit }, h("h2", { id: "question" }, question), h("p", detail), fields, choices));
+    const choices = h(
+      "div.actions",
+      button("Go back", () => dialog.close()),
+      h("button.primary", verb),
+    );
+    dialog.replaceChildren(
+      h("form", { onsubmit }, h("h2", { id: "question" }, question), h("p", detail), fields, choices),
+    );
     dialog.onclose = () => resolve(null);
     dialog.showModal();
   });
@@ -62,13 +68,15 @@ function openRun(run) {
   location.hash = runAddress(run.id);
 }
 
-export function triggerButton({ name }, { follow = false } = {}) {
+/** It goes to the new run's page, unless it is given `stay` to call instead. */
+export function triggerButton({ name }, stay) {
   const act = async () => {
     const run = await send(path`jobs/${name}/trigger`);
-    if (follow) return openRun(run);
+    if (!stay) return openRun(run);
+    stay();
     return [`Triggered ${name}. `, runLink(run.id, "See the run")];
   };
-  return action("Trigger", name, act, { class: follow && "primary" });
+  return action("Trigger", name, act, { class: !stay && "primary" });
 }
 
 export function pauseButton({ name, paused }) {
@@ -84,7 +92,8 @@ export function pauseButton({ name, paused }) {
 
 export function backfillButton({ name, backfill }) {
   const address = path`jobs/${name}/backfill`;
-  if (backfill) return action("Stop backfill", null, () => send(address, {}, "DELETE").then(() => "Stopped the backfill."));
+  if (backfill)
+    return action("Stop backfill", null, () => send(address, {}, "DELETE").then(() => "Stopped the backfill."));
   return action("Backfill", name, async () => {
     const given = await ask(
       `Backfill ${name}`,
@@ -106,7 +115,8 @@ export const retryButton = ({ id }) =>
 
 export function cancelButton({ id }) {
   const act = async () => {
-    if (!(await ask("Cancel this run?", "If it is running, its task is stopped where it is.", "Cancel the run"))) return null;
+    if (!(await ask("Cancel this run?", "If it is running, its task is stopped where it is.", "Cancel the run")))
+      return null;
     const run = await send(path`runs/${id}/cancel`);
     return run.cancelling ? "The run will be stopped within seconds." : "Cancelled.";
   };
@@ -115,13 +125,30 @@ export function cancelButton({ id }) {
 
 /** A button that asks first, and then passes on the API's own message. */
 function confirmed(label, subject, question, detail, address, body) {
-  return action(label, subject, async () => (await ask(question, detail, label)) && (await send(address, body)).message);
+  return action(
+    label,
+    subject,
+    async () => (await ask(question, detail, label)) && (await send(address, body)).message,
+  );
 }
 
 export const unlockButton = ({ name }) =>
-  confirmed("Unlock", name, `Unlock ${name}?`, "Others may take it at once. A run that has it is stopped.", "locks/unlock", { name });
+  confirmed(
+    "Unlock",
+    name,
+    `Unlock ${name}?`,
+    "Others may take it at once. A run that has it is stopped.",
+    "locks/unlock",
+    { name },
+  );
 
 export function haltButton({ halted_at }) {
   if (halted_at) return action("Unhalt", null, async () => (await send("unhalt")).message);
-  return confirmed("Halt", null, "Halt everything?", "Nothing new starts until you unhalt, and nothing is lost.", "halt");
+  return confirmed(
+    "Halt",
+    null,
+    "Halt everything?",
+    "Nothing new starts until you unhalt, and nothing is lost.",
+    "halt",
+  );
 }

@@ -30,7 +30,7 @@ export function send(address, body = {}, method = "POST") {
 
 async function call(address, options) {
   const response = await fetch(`api/${address}`, options).catch(() => {
-    throw new Refusal("The dashboard's server doesn't answer. Is `tickwork local` or `tickwork ui` still running?");
+    throw new Refusal("The dashboard's server doesn't answer. Is the command that started it still running?");
   });
   const body = JSON.parse(await response.text(), exactly);
   if (!response.ok) throw new Refusal(body.message, response.status);

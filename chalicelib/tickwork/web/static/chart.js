@@ -7,7 +7,10 @@ export function chart(summary, bars, scale, axis) {
   return h(
     "figure.chart",
     { role: "img", "aria-label": summary },
-    h("div.scale", [...scale, "0"].map((label) => h("span", label))),
+    h(
+      "div.scale",
+      [...scale, "0"].map((label) => h("span", label)),
+    ),
     h("div.bars", bars),
     h("div.axis", axis),
   );

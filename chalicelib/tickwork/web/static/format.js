@@ -1,7 +1,12 @@
 // Numbers, durations and instants as text.
 
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
-const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+];
 
 let skew = 0;
 
@@ -25,18 +30,22 @@ export function duration(milliseconds, units = 2) {
   if (milliseconds < 999.5 && units > 1) return `${Math.round(Math.max(milliseconds, 0))} ms`;
   if (milliseconds < 9950 && units > 1) return `${(milliseconds / 1000).toFixed(1)} s`;
   let left = Math.round(milliseconds / 1000);
-  const parts = UNITS.filter(([, size]) => size <= left).slice(0, units).map(([unit, size]) => {
-    const whole = Math.floor(left / size);
-    left %= size;
-    return whole ? `${number(whole)} ${unit}` : "";
-  });
+  const parts = UNITS.filter(([, size]) => size <= left)
+    .slice(0, units)
+    .map(([unit, size]) => {
+      const whole = Math.floor(left / size);
+      left %= size;
+      return whole ? `${number(whole)} ${unit}` : "";
+    });
   return parts.join(" ").trim() || "0 s";
 }
 
 export function relative(instant) {
   const ahead = until(instant);
   if (Math.abs(ahead) < 1000) return "now";
-  const span = duration(Math.abs(ahead), 1);
+  const seconds = Math.abs(ahead) / 1000;
+  const [, size] = UNITS.find(([, size]) => size <= seconds);
+  const span = duration(Math.round(seconds / size) * size * 1000, 1);
   return ahead > 0 ? `in ${span}` : `${span} ago`;
 }
 

@@ -5,18 +5,22 @@ import { get } from "./api.js";
 import { h, show } from "./dom.js";
 import { number, setClock } from "./format.js";
 import { poll, SECOND } from "./live.js";
-import { jobLink, runLink, when } from "./parts.js";
+import { advice, jobLink, runLink, when } from "./parts.js";
 
 const MOST_LISTED = 8;
 
 export function watchHealth(root, stage) {
-  poll(null, () => get("status"), (status) => {
-    setClock(status.now);
-    root.dataset.state = status.halted_at ? "paused" : status.healthy ? "succeeded" : "failed";
-    show(stage, h("strong", status.stage), " ", h("span.quiet", status.stack));
-    show(root, summary(status), problems(status));
-    return 20 * SECOND;
-  });
+  poll(
+    null,
+    () => get("status"),
+    (status) => {
+      setClock(status.now);
+      root.dataset.state = status.halted_at ? "paused" : status.healthy ? "succeeded" : "failed";
+      show(stage, h("strong", status.stage), " ", h("span.quiet", status.stack));
+      show(root, summary(status), problems(status));
+      return 20 * SECOND;
+    },
+  );
 }
 
 function summary(status) {
@@ -46,7 +50,7 @@ function problems(status) {
   ];
   return h(
     "ul",
-    status.problems.map((problem) => h("li", problem)),
+    status.problems.map((problem) => h("li", advice(problem))),
     links.length > 0 && h("li.links", { key: "links" }, "Look at: ", links.slice(0, MOST_LISTED)),
   );
 }

@@ -18,7 +18,7 @@ export function jobPage(page, name) {
   const load = () =>
     Promise.all([get(path`jobs/${name}`), get(path`jobs/${name}/diagnosis`), get("runs", { name, limit: CHARTED })]);
   page.poll(load, ([job, diagnosis, { runs }]) => {
-    const buttons = job.state !== "set_aside" && [backfillButton(job), pauseButton(job), triggerButton(job, { follow: true })];
+    const buttons = job.state !== "set_aside" && [backfillButton(job), pauseButton(job), triggerButton(job)];
     page.show(
       heading(job.name, badge(job.state), h("div.actions", buttons)),
       diagnosis.reasons.length > 0 &&
@@ -34,7 +34,11 @@ export function jobPage(page, name) {
 }
 
 // Splitting on a pattern with a group leaves the matches at the odd positions.
-const sentence = (text) => h("p", text.split(RUN_ID).map((part, at) => (at % 2 ? runLink(part) : part)));
+const sentence = (text) =>
+  h(
+    "p",
+    text.split(RUN_ID).map((part, at) => (at % 2 ? runLink(part) : part)),
+  );
 
 function backfill({ done, total, start, end }) {
   return progressBar({ done, total, message: `${moment(start)} to ${moment(end)}` }, "Backfill");
@@ -54,7 +58,10 @@ function settings(job) {
 
 function upcoming(instants) {
   if (!instants.length) return empty("None is scheduled.");
-  return h("ol.upcoming", instants.map((instant) => h("li", { key: instant }, dated(instant))));
+  return h(
+    "ol.upcoming",
+    instants.map((instant) => h("li", { key: instant }, dated(instant))),
+  );
 }
 
 function history({ name }, runs) {

@@ -5,10 +5,11 @@ import { get, withQuery } from "./api.js";
 import { h } from "./dom.js";
 import { count, moment, until } from "./format.js";
 import { between, SECOND } from "./live.js";
-import { badge, empty, heading, jobLink, pager, runAddress, table, when } from "./parts.js";
+import { advice, badge, empty, heading, jobLink, pager, runAddress, table, when } from "./parts.js";
 
 const PAGE = 25;
 const TYPING_PAUSE = 250;
+const OVERDUE = 60 * SECOND;
 
 export function jobsPage(page) {
   let { query } = page;
@@ -77,15 +78,25 @@ export function nextLook(jobs) {
 
 function list(jobs, query, strips) {
   if (!jobs.length && query.search) return empty(`No job matches “${query.search}”.`);
-  if (!jobs.length) return empty("There are no jobs. Declare one with @scheduler.job, or add one with `tickwork add`.");
+  if (!jobs.length)
+    return empty(advice("There are no jobs. Declare one with `@scheduler.job`, or run `tickwork add`."));
+  // A triggered run isn't its job's last run until it starts.
+  const trigger = (job) => triggerButton(job, () => strips.delete(job.name));
   return table("jobs", jobs, "name", {
     Job: (job) => [h("strong", jobLink(job.name)), job.task !== job.name && h("small", job.task)],
     Schedule: (job) => [job.description ?? job.error, h("small", h("code", job.schedule))],
-    "Next run": (job) =>
-      job.next_run_at ? [when(job.next_run_at), h("small", moment(job.next_run_at))] : badge(job.state),
-    "Recent runs": (job) => [strip(strips.get(job.name)?.runs ?? []), lastRun(job.last_run)],
-    Actions: (job) => h("div.actions", job.state !== "set_aside" && [triggerButton(job), pauseButton(job)]),
+    "Next run": nextRun,
+    "Recent runs": (job) => {
+      const runs = strips.get(job.name)?.runs ?? [];
+      return [strip(runs), lastRun(job.last_run ?? runs[0])];
+    },
+    Actions: (job) => h("div.actions", job.state !== "set_aside" && [trigger(job), pauseButton(job)]),
   });
+}
+
+function nextRun({ next_run_at: instant, state }) {
+  if (!instant) return badge(state);
+  return [until(instant) < -OVERDUE ? badge("overdue") : when(instant), h("small", moment(instant))];
 }
 
 function lastRun(run) {
@@ -98,7 +109,17 @@ function lastRun(run) {
 function strip(runs) {
   const tally = [...Map.groupBy(runs, (run) => run.state)].map(([state, some]) => `${some.length} ${state}`);
   const marks = runs.toReversed().map((run) =>
-    h("a", { key: run.id, href: runAddress(run.id), tabindex: -1, "data-state": run.state, title: `${run.state}, ${moment(run.scheduled_at)}` }),
+    h("a", {
+      key: run.id,
+      href: runAddress(run.id),
+      tabindex: -1,
+      "data-state": run.state,
+      title: `${run.state}, ${moment(run.scheduled_at)}`,
+    }),
   );
-  return h("span.strip", { role: "img", "aria-label": [`Last ${count(runs.length, "run")}`, ...tally].join(", ") }, marks);
+  return h(
+    "span.strip",
+    { role: "img", "aria-label": [`Last ${count(runs.length, "run")}`, ...tally].join(", ") },
+    marks,
+  );
 }

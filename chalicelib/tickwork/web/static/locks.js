@@ -26,7 +26,9 @@ function list(locks) {
     Holder: (lock) => (lock.run ? runLink(lock.run) : lock.holder),
     Granted: (lock) => when(lock.granted_at),
     Lapses: (lock) =>
-      lock.expires_at ? [when(lock.expires_at), lock.state === "held" && h("small", "unless renewed")] : "when its run ends",
+      lock.expires_at
+        ? [when(lock.expires_at), lock.state === "held" && h("small", "unless renewed")]
+        : "when its run ends",
     Actions: (lock) => h("div.actions", unlockButton(lock)),
   });
 }

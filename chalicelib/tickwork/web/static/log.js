@@ -47,7 +47,12 @@ export function followLog(page, run) {
   const load = () => get(path`runs/${run.id}/logs`, { after }).catch((error) => ({ error }));
   const read = page.poll(load, (found) => {
     if (!found.error) return render(found);
-    show(footer, found.error.message, " ", button("Try again", () => read()));
+    show(
+      footer,
+      found.error.message,
+      " ",
+      button("Try again", () => read()),
+    );
     return null;
   });
 

@@ -27,7 +27,12 @@ let leaving = new AbortController();
 let shown;
 
 function showProblem({ message, status }) {
-  show(main, heading(status === 404 ? "Not found" : "That can't be shown"), h("p.note", message), h("a", { href: "#/" }, "All jobs"));
+  show(
+    main,
+    heading(status === 404 ? "Not found" : "That can't be shown"),
+    h("p.note", message),
+    h("a", { href: "#/" }, "All jobs"),
+  );
 }
 
 function decoded(text) {
@@ -44,7 +49,8 @@ function route(event) {
   const { signal } = leaving;
   const [address, query] = location.hash.slice(1).split("?");
   const [pattern, open, section] = PAGES.find(([candidate]) => candidate.test(address)) ?? [];
-  for (const link of document.querySelectorAll("header nav a")) link.ariaCurrent = link.hash === section ? "page" : null;
+  for (const link of document.querySelectorAll("header nav a"))
+    link.ariaCurrent = link.hash === section ? "page" : null;
   // A filter keeps the focus that it was chosen with. Any other link starts its page afresh.
   if (address !== shown || !document.activeElement.closest(".filters")) {
     main.replaceChildren();

@@ -26,6 +26,9 @@ export function keepTimesCurrent() {
   }, 1000);
 }
 
+/** Tickwork's own sentences put commands between backticks. */
+export const advice = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
+
 export const heading = (title, ...beside) => h("div.heading", { key: "heading" }, h("h1", title), beside);
 
 export const card = (title, ...content) => h("section.card", { key: title }, h("h2", title), content);
@@ -35,7 +38,10 @@ export const empty = (...text) => h("p.empty", { key: "empty" }, text);
 /** `rows` maps a label to what is said of it. Those with nothing to say are left out. */
 export function facts(rows) {
   const said = Object.entries(rows).filter(([, value]) => value);
-  return h("dl", said.map(([label, value]) => h("div", { key: label }, h("dt", label), h("dd", value))));
+  return h(
+    "dl",
+    said.map(([label, value]) => h("div", { key: label }, h("dt", label), h("dd", value))),
+  );
 }
 
 // It scrolls, so a keyboard must be able to reach it.
@@ -43,16 +49,32 @@ export const block = (text, label) => h("pre", { key: label, tabindex: 0, role: 
 
 export function argumentsCard({ args, kwargs }) {
   const given = Object.entries({ args, kwargs }).filter(([, value]) => Object.keys(value).length);
-  return given.length > 0 && card("Arguments", given.map(([label, value]) => block(json(value), label)));
+  return (
+    given.length > 0 &&
+    card(
+      "Arguments",
+      given.map(([label, value]) => block(json(value), label)),
+    )
+  );
 }
 
 /** `columns` maps a heading to a function from a record to its cell. */
 export function table(kind, records, key, columns) {
-  const cells = (record) => Object.entries(columns).map(([label, cell]) => h("td", { "data-label": label }, cell(record)));
+  const cells = (record) =>
+    Object.entries(columns).map(([label, cell]) => h("td", { "data-label": label }, cell(record)));
   return h(
     `table.${kind}`,
-    h("thead", h("tr", Object.keys(columns).map((label) => h("th", { scope: "col" }, label)))),
-    h("tbody", records.map((record) => h("tr", { key: record[key] }, cells(record)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        Object.keys(columns).map((label) => h("th", { scope: "col" }, label)),
+      ),
+    ),
+    h(
+      "tbody",
+      records.map((record) => h("tr", { key: record[key] }, cells(record))),
+    ),
   );
 }
 

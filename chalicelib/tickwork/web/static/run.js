@@ -22,7 +22,11 @@ export function runPage(page, id) {
       log.update(run);
       const state = run.cancelling ? "cancelling" : run.state;
       page.show(
-        heading(run.job ?? run.task, badge(state), h("div.actions", (run.finished_at ? retryButton : cancelButton)(run))),
+        heading(
+          run.job ?? run.task,
+          badge(state),
+          h("div.actions", (run.finished_at ? retryButton : cancelButton)(run)),
+        ),
         verdict(run),
         run.progress && card("Progress", progressBar(run.progress, "Progress", run.state === "running")),
         card("Details", details(run)),
@@ -43,7 +47,14 @@ export function runPage(page, id) {
 function verdict(run) {
   const failed = run.state === "failed";
   const said = [failed && run.error, run.reason].filter(Boolean);
-  return said.length > 0 && h(failed ? "section.note.bad" : "section.note", { key: "verdict" }, said.map((text) => h("p", text)));
+  return (
+    said.length > 0 &&
+    h(
+      failed ? "section.note.bad" : "section.note",
+      { key: "verdict" },
+      said.map((text) => h("p", text)),
+    )
+  );
 }
 
 function details(run) {
@@ -77,5 +88,10 @@ function attempt(each, position) {
     h("span.quiet", `${duration(elapsed(each))}, from ${moment(each.started_at)}`),
   ];
   if (!said) return h("div.attempt", { key: each.number }, h("p", line));
-  return h("details.attempt", { key: each.number, open: position === 0 }, h("summary", line), block(said, `Traceback of attempt ${each.number}`));
+  return h(
+    "details.attempt",
+    { key: each.number, open: position === 0 },
+    h("summary", line),
+    block(said, `Traceback of attempt ${each.number}`),
+  );
 }

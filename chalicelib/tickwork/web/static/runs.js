@@ -20,7 +20,11 @@ export function runsPage(page) {
     () => get("runs", { name, state, after, limit: PAGE }),
     ({ runs, next }) => {
       const nothing = empty(state ? `There are no ${state} runs.` : "There are no runs yet.");
-      page.show(top(), h("section.card.flush", runs.length ? runTable(runs) : nothing), pager("#/runs", page.query, next));
+      page.show(
+        top(),
+        h("section.card.flush", runs.length ? runTable(runs) : nothing),
+        pager("#/runs", page.query, next),
+      );
       // Finding the queued runs means reading the index entry of every one of them.
       if (after || state === "queued") return 60 * SECOND;
       return (runs.some((run) => run.state === "running") ? 5 : 15) * SECOND;
@@ -30,7 +34,11 @@ export function runsPage(page) {
 
 function filters(name, chosen) {
   const link = (state) =>
-    h("a", { key: state, href: withQuery("#/runs", { name, state }), "aria-current": state === chosen && "true" }, state ?? "all");
+    h(
+      "a",
+      { key: state, href: withQuery("#/runs", { name, state }), "aria-current": state === chosen && "true" },
+      state ?? "all",
+    );
   return h("nav.filters", { key: "filters", "aria-label": "State" }, [undefined, ...STATES].map(link));
 }
 
@@ -51,5 +59,8 @@ export function runTable(runs, { named = true } = {}) {
 function details(run) {
   if (run.state === "running" && run.progress) return progressBar(run.progress, `Progress of ${run.id}`);
   const said = run.state === "succeeded" ? run.reason : (run.error ?? run.reason);
-  return [said && h("span.clipped", said), run.attempts.length > 1 && h("small", count(run.attempts.length, "attempt"))];
+  return [
+    said && h("span.clipped", said),
+    run.attempts.length > 1 && h("small", count(run.attempts.length, "attempt")),
+  ];
 }

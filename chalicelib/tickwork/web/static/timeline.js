@@ -33,7 +33,7 @@ export function timelinePage(page) {
       const slots = forecast.runs.map((_, at) => Date.parse(forecast.start) + at * forecast.slot * SECOND);
       const sections = [
         card("Runs in each quarter of an hour", load(forecast, slots)),
-        herds(forecast.herds),
+        herds(forecast),
         forecast.lanes.length > 0 && card("By schedule", lanes(forecast, slots)),
       ];
       page.show(top(), caveats(forecast, !limit && readAll), forecast.jobs ? sections : empty("No job is due."));
@@ -51,7 +51,14 @@ function caveats({ jobs, complete_until, left_out }, readAll) {
     ],
     left_out > 0 && `Not counted: ${count(left_out, "job")}, whose schedules are too many, too frequent or unreadable.`,
   ].filter(Boolean);
-  return said.length > 0 && h("section.note", { key: "caveats" }, said.map((text) => h("p", text)));
+  return (
+    said.length > 0 &&
+    h(
+      "section.note",
+      { key: "caveats" },
+      said.map((text) => h("p", text)),
+    )
+  );
 }
 
 function axis(slots) {
@@ -62,16 +69,26 @@ function axis(slots) {
   });
 }
 
-function load({ runs, peaks, jobs }, slots) {
+function load({ runs, peaks, jobs, slot, complete_until }, slots) {
   const top = ceiling(Math.max(...runs));
-  const summary = `${count(runs.reduce((sum, some) => sum + some), "run")} of ${count(jobs, "job")}`;
+  const summary = `${count(
+    runs.reduce((sum, some) => sum + some),
+    "run",
+  )} of ${count(jobs, "job")}`;
   const bars = slots.map((instant, at) => {
     const title = `${clock(instant)}: ${count(runs[at], "run")}, at most ${number(peaks[at])} in one second`;
     const peak = peaks[at] > 1 && h("span.peak", { style: { height: `max(${(peaks[at] / runs[at]) * 100}%, 2px)` } });
-    return bar("div", runs[at] / top, { title }, peak);
+    const partial = instant + slot * SECOND > Date.parse(complete_until);
+    return bar("div", runs[at] / top, { title, class: partial && "partial" }, peak);
   });
   return [
-    h("p.legend.quiet", h("span", summary), h("span.swatch", "all runs"), h("span.swatch.peak", "due in the same second")),
+    h(
+      "p.legend.quiet",
+      h("span", summary),
+      h("span.swatch", "all runs"),
+      h("span.swatch.peak", "due in the same second"),
+      complete_until && h("span.swatch.partial", "not all read"),
+    ),
     chart(summary, bars, [number(top), number(top / 2)], axis(slots)),
   ];
 }
@@ -81,7 +98,8 @@ function some(names, total) {
   return [links, total > names.length && ` and ${number(total - names.length)} more`];
 }
 
-function herds(found) {
+function herds({ herds: found, complete_until, left_out }) {
+  const partial = (herd) => left_out > 0 || Date.parse(herd.at) >= Date.parse(complete_until);
   const advice = "Runs due in the same second wait for workers. A job's jitter option moves it out of the herd.";
   return h(
     "section.card.flush",
@@ -90,7 +108,7 @@ function herds(found) {
     found.length === 0
       ? empty("No second has more than two runs due.")
       : table("herds", found, "runs", {
-          Size: (herd) => h("strong", count(herd.runs, "run")),
+          Size: (herd) => h("strong", partial(herd) && "At least ", count(herd.runs, "run")),
           First: (herd) => [clock(herd.at, true), " ", h("span.quiet", when(herd.at))],
           "How often": (herd) => (herd.times === 1 ? "once" : count(herd.times, "time")),
           Jobs: (herd) => some(herd.names, herd.runs),
@@ -102,9 +120,15 @@ function lanes(forecast, slots) {
   const rows = forecast.lanes.map((lane) => {
     const most = Math.max(...lane.runs);
     const cells = lane.runs.map((runs, at) =>
-      h("span", { title: runs > 0 && `${clock(slots[at])}: ${count(runs, "run")}`, style: { opacity: runs && 0.35 + (0.65 * runs) / most } }),
+      h("span", {
+        title: runs > 0 && `${clock(slots[at])}: ${count(runs, "run")}`,
+        style: { opacity: runs && 0.35 + (0.65 * runs) / most },
+      }),
     );
-    const label = count(lane.runs.reduce((sum, runs) => sum + runs), "run");
+    const label = count(
+      lane.runs.reduce((sum, runs) => sum + runs),
+      "run",
+    );
     return h(
       "div.lane",
       h("div", some(lane.names.slice(0, lane.jobs > 2 ? 1 : 2), lane.jobs), h("small", lane.description)),
