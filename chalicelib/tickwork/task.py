@@ -40,6 +40,8 @@ def read_request(
     with blaming("task", name):
         if delay is not None and at is not None:
             raise DefinitionError("delay and at are both given. Keep one.")
+        if spec and queue not in (None, spec.queue):
+            raise DefinitionError(f"queue is {queue!r}, but the task is declared with {spec.queue!r}. Leave it out.")
         if (span := read_span(delay or 0, "delay")) > _MAX_DELAY:
             raise DefinitionError(f"delay is {delay!r}, which is over the limit of 100 years.")
         return requests.Request(

@@ -38,7 +38,7 @@ CONTROL, DECLARED = "control", "declared"
 _CONTROLS: dict[str, type[Stored]] = {"halt": Halt, "ticks": Ticks, "deployment": Deployment}
 
 
-class DueIndex(GlobalSecondaryIndex["Item"]):
+class DueIndex(GlobalSecondaryIndex["Item"]):  # type: ignore[no-untyped-call]
     """Every active job, at its cursor, and every run that a worker still has to look at."""
 
     class Meta:
@@ -49,7 +49,7 @@ class DueIndex(GlobalSecondaryIndex["Item"]):
     due = NumberAttribute(range_key=True)
 
 
-class ListingIndex(GlobalSecondaryIndex["Item"]):
+class ListingIndex(GlobalSecondaryIndex["Item"]):  # type: ignore[no-untyped-call]
     """Jobs by name, runs by time and held locks. It has keys only, so an item's other changes cost it nothing."""
 
     class Meta:

@@ -93,7 +93,9 @@ class _Connection(Connection):
 
 
 def unchanged(record: Stored) -> Condition:
-    return Item.version.does_not_exist() if record.version is None else Item.version == record.version
+    if record.version is None:
+        return Item.version.does_not_exist()
+    return cast(Condition, Item.version == record.version)
 
 
 def guard(record: Stored, version: str) -> Condition:

@@ -78,7 +78,7 @@ class Telemetry:
         if metrics:
             provider = AmazonCloudWatchEMFProvider(namespace=NAMESPACE)
             # Not the program's POWERTOOLS_SERVICE_NAME, which would become a dimension that no alarm has.
-            provider.service = None
+            provider.service = ""
             provider.add_dimension("stack", self._stack)
             for name, value in metrics.items():
                 provider.add_metric(name, METRICS[name], value)

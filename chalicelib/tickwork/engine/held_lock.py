@@ -101,7 +101,7 @@ class LockRequest(AbstractContextManager[HeldLock]):
     """A context manager, or a decorator that takes the lock for each call."""
 
     def __init__(self, engine: Callable[[], Engine], policy: Lock, wait: Micros) -> None:
-        self._hold = lambda: _hold(engine(), policy, wait)
+        self._hold: Callable[[], AbstractContextManager[HeldLock]] = lambda: _hold(engine(), policy, wait)
         self._entered: list[AbstractContextManager[HeldLock]] = []
 
     def __enter__(self) -> HeldLock:

@@ -80,7 +80,7 @@ def runs(
 ) -> Iterator[Run]:
     name = None if name is None else check_name(str(name).strip(), "job or task")
     wanted = None if state is None else RunState(choose(state, "state", tuple(each.value for each in RunState)))
-    span = (since and read_instant(since, "since"), until and read_instant(until, "until"))
+    span = (read_instant(since, "since") if since else None, read_instant(until, "until") if until else None)
     # The run named by `after` is read too, and then left out.
     page = min(_page_size(limit) + bool(after), 100)
     return islice(map(Run.of, engine.listings.runs(name, wanted, span, after, page, engine.host.now())), limit)

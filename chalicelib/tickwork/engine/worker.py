@@ -103,7 +103,7 @@ def _set_aside_if_broken(engine: Engine, item: StoredJob | StoredRun) -> bool:
             fault = f"the stored schedule can't be used: {error}"
     if fault and engine.table.set_aside(item, fault):
         keys = {"job": item.name} if isinstance(item, StoredJob) else {"run_id": item.id}
-        engine.telemetry.log("item.set_aside", fault, level="error", metrics={"RunsFailed": 1}, **keys)  # type: ignore[arg-type]
+        engine.telemetry.log("item.set_aside", fault, level="error", metrics={"RunsFailed": 1}, **keys)
         if isinstance(item, StoredJob) and item.name in engine.registry.jobs:
             reconcile.invalidate(engine)
     return fault is not None

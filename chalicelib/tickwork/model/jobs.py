@@ -98,7 +98,8 @@ class StoredJob(Stored):
 
     @property
     def due(self) -> Micros | None:
-        times = [time for time in (self.cursor, self.backfill and self.backfill.requested) if time is not None]
+        requested = self.backfill.requested if self.backfill else None
+        times = [time for time in (self.cursor, requested) if time is not None]
         return min(times) if times and self.fault is None else None
 
     def new_run(self, origin: Origin, instant: Micros, suffix: str = "", *, takes_turn: bool = True) -> StoredRun:

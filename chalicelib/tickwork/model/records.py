@@ -188,7 +188,7 @@ class Job(Record):
             pause_reason=job.pause_reason,
             updated_at=to_datetime(job.updated, zone),
             next_run_at=_when(job.cursor, zone) if job.active else None,
-            last_run=last_run and Run.of(last_run),
+            last_run=Run.of(last_run) if last_run else None,
             error=job.fault,
             args=defined.args,
             kwargs=defined.kwargs,
@@ -197,7 +197,7 @@ class Job(Record):
             catch_up=defined.catch_up,
             grace=timedelta(microseconds=defined.grace),
             turn=job.turn,
-            backfill=job.backfill and Backfill.of(job.name, job.backfill),
+            backfill=Backfill.of(job.name, job.backfill) if job.backfill else None,
             _stored=job,
         )
 

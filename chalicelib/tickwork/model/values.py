@@ -13,7 +13,7 @@ MAX_RESULT = 64_000
 MAX_META = 32_000
 MAX_DEPTH = 32
 
-_CHANGED = {tuple: "Use a list.", set: "Use a list.", bytes: "Decode it, or use base64."}
+_CHANGED: dict[type, str] = {tuple: "Use a list.", set: "Use a list.", bytes: "Decode it, or use base64."}
 
 dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 

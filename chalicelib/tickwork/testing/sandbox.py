@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import time_machine
 from chalice.app import SQSEvent
-from moto.core import DEFAULT_ACCOUNT_ID
+from moto.core.models import DEFAULT_ACCOUNT_ID
 from moto.dynamodb.models import dynamodb_backends
 from moto.sqs.models import SQSBackend
 

@@ -54,7 +54,7 @@ class InlineExecution:
         root.handlers = self._logging[0]
         root.setLevel(self._logging[1])
         try:
-            with redirect_stdout(writer), redirect_stderr(writer):  # type: ignore[type-var]
+            with redirect_stdout(writer), redirect_stderr(writer):
                 yield
         finally:
             root.handlers = handlers

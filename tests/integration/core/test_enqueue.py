@@ -73,6 +73,8 @@ def test_delayed_run_starts_on_the_second(scheduler, start, echo, delay):
 def test_program_without_the_code_enqueues_by_name_and_the_run_finds_its_queue(scheduler, start):
     scheduler.task(name="render", queue="heavy")(lambda page: page)
     start()
+    with pytest.raises(DefinitionError, match="declared with 'heavy'"):
+        scheduler.enqueue("render", [4], queue="light")
     web = Scheduler()
     run = web.wait(web.enqueue("render", kwargs={"page": 4}).id, 1)
     assert (run.result, run.queue) == (4, "heavy")
