@@ -10,9 +10,8 @@ from botocore.exceptions import ClientError
 
 from tickwork import Scheduler
 from tickwork.aws.settings import LOCAL_REGION
-from tickwork.engine.pool import Member
+from tickwork.aws.shipping import Shipper
 from tickwork.local.housekeeping import tidy
-from tickwork.local.shipping import Shipper
 from tickwork.local.shortcuts import shortcuts
 from tickwork.testing import Sandbox
 from tickwork.testing.emulation import sealed_moto
@@ -56,7 +55,7 @@ def test_only_the_newest_log_lines_are_kept(scheduler, box):
     clients, shown = scheduler.engine.clients, []
     shipper = Shipper(clients, shown.append)
     for number in range(10):
-        shipper.line(Member("worker", print, "group"), f"{number}" * 150_000)  # More than one request holds.
+        shipper.line("group", f"{number}" * 150_000)  # More than one request holds.
     shipper.send()
     tidy(clients, time.time(), lines=3)
     events = clients.client("logs").filter_log_events(logGroupName="group")["events"]

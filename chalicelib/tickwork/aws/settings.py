@@ -47,7 +47,7 @@ def stage_name() -> str | None:
     return LOCAL_STAGE if stage.lower() == LOCAL_STAGE else stage or None
 
 
-def _announcements() -> Path:
+def announcements() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tickwork" / "local"
 
 
@@ -56,8 +56,8 @@ def announce_local(root: Path, endpoint: str, stack: str) -> Iterator[None]:
     """Lets this user's other programs find this process's emulator for as long as the block lasts."""
     import fcntl
 
-    _announcements().mkdir(parents=True, exist_ok=True, mode=0o700)
-    path = _announcements() / f"{os.getpid()}.json"
+    announcements().mkdir(parents=True, exist_ok=True, mode=0o700)
+    path = announcements() / f"{os.getpid()}.json"
     with path.open("w") as file:
         # The kernel drops the lock when the process dies, so a file left by a crash is known to be stale.
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -73,7 +73,7 @@ def running_locals() -> dict[Path, Settings]:
     import fcntl
 
     running = {}
-    for path in _announcements().glob("*.json"):
+    for path in announcements().glob("*.json"):
         with suppress(FileNotFoundError, json.JSONDecodeError), path.open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

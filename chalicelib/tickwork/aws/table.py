@@ -100,7 +100,7 @@ def unchanged(record: Stored) -> Condition:
 
 def guard(record: Stored, version: str) -> Condition:
     # The second clause is for the SDK, which sends a write again when its response is lost.
-    return unchanged(record) | (Item.version == version)
+    return cast(Condition, unchanged(record) | (Item.version == version))
 
 
 class Table:

@@ -7,13 +7,13 @@ from functools import partial
 import click
 
 from tickwork.aws.settings import Settings
+from tickwork.aws.shipping import Shipper
 from tickwork.cli.local import show
 from tickwork.cli.project import choose_stage, find_project, stage_option
 from tickwork.engine.pool import Member, Pool, Stop, serve_queue
 from tickwork.local.claims import claiming
 from tickwork.local.release import log_group_of
 from tickwork.local.sealing import SealedProject, seal_boto3, seal_environment
-from tickwork.local.shipping import Shipper
 from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.project import LOCAL_STAGE, ProjectError
 

@@ -17,6 +17,7 @@ from tickwork.aws.queues import Message
 from tickwork.engine import worker
 from tickwork.engine.core import Engine
 from tickwork.engine.guard import die_with_parent, fork
+from tickwork.engine.process import drop_idle_connections
 from tickwork.errors import TickworkError
 from tickwork.model.wakeups import Wakeup
 
@@ -90,7 +91,7 @@ class Member:
 class Outlet(Protocol):
     """Where the members' output goes."""
 
-    def line(self, member: Member, text: str) -> None: ...
+    def line(self, group: str | None, text: str) -> None: ...
 
     def flush(self) -> float | None:
         """Called after each round of lines. Returns the seconds until it wants calling again, if it does."""
@@ -116,6 +117,7 @@ class Pool:
     def run(self, abandoned: Callable[[], bool] = lambda: False, stopping: Callable[[], None] = lambda: None) -> bool:
         """Until a stop is asked for and the members have finished. Returns False if it had to kill them."""
         signal.signal(signal.SIGCHLD, lambda *_: None)  # So that a death ends the wait.
+        drop_idle_connections()  # First, since it can't see what is frozen.
         gc.freeze()  # Otherwise a child's first full collection copies the whole heap, perhaps just as a run is due.
         try:
             while not self._stop.asked and not abandoned():
@@ -163,7 +165,7 @@ class Pool:
                 self._processes.remove(process)
             if exited or process.output.source in ready:
                 for text in process.output.read():
-                    self._outlet.line(process.member, text)
+                    self._outlet.line(process.member.log_group, text)
             if exited:
                 self._bury(process, os.waitstatus_to_exitcode(status))
 
@@ -173,7 +175,9 @@ class Pool:
             self._vacant.append((process.started + _RESTART_SECONDS, process.member))
             how = f"exited with status {status}" if status >= 0 else f"died ({signal.strsignal(-status)})"
             how = "ran past its timeout" if status == -signal.SIGALRM else how
-            self._outlet.line(process.member, f"The {process.member.name} (pid {process.pid}) {how}. Replacing it.")
+            self._outlet.line(
+                process.member.log_group, f"The {process.member.name} (pid {process.pid}) {how}. Replacing it."
+            )
 
 
 def _be_member(member: Member, output: int) -> None:

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tickwork.aws.settings import _announcements
+from tickwork.aws.settings import announcements
 
 
 def _path(endpoint: str, queue: str) -> Path:
-    return _announcements() / f"{urlsplit(endpoint).port}.{queue}.claim"
+    return announcements() / f"{urlsplit(endpoint).port}.{queue}.claim"
 
 
 @contextmanager

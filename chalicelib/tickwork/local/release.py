@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from tickwork.aws.queues import Message
+from tickwork.aws.shipping import Shipper
 from tickwork.engine.guard import die_with_parent
 from tickwork.engine.pool import Member, Pool, Stop, serve_queue
 from tickwork.errors import TickworkError
 from tickwork.local import lambdas
 from tickwork.local.claims import is_unclaimed
 from tickwork.local.sealing import SealedProject, seal_boto3
-from tickwork.local.shipping import Shipper
 from tickwork.project import LOCAL_STAGE, Handler, Project, ProjectError
 from tickwork.scaffold import load_template
 
@@ -171,11 +171,11 @@ class _Reports:
         self._shipper = shipper
         self.flush = shipper.flush
 
-    def line(self, member: Member, text: str) -> None:
+    def line(self, group: str | None, text: str) -> None:
         if REPORT in text:
             print(text, flush=True)
         else:
-            self._shipper.line(member, text)
+            self._shipper.line(group, text)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,9 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+import botocore.session
 from botocore.httpsession import URLLib3Session
+from botocore.loaders import create_loader
 from moto import mock_aws
 from moto.core.models import botocore_stubber
 from moto.dynamodb.responses import DynamoHandler
@@ -19,6 +21,8 @@ from tickwork.aws.clients import Clients
 from tickwork.errors import AwsError
 
 _TABLE_PROPERTIES = ("BillingMode", "AttributeDefinitions", "KeySchema", "GlobalSecondaryIndexes")
+# Each session would read botocore's service models anew, which takes longer than most tests.
+_shared_loader = functools.cache(create_loader)
 
 
 @contextmanager
@@ -61,6 +65,7 @@ def sealed_moto(region: str) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, environment, clear=True))
         stack.enter_context(patch.object(URLLib3Session, "send", to_moto))
+        stack.enter_context(patch.object(botocore.session, "create_loader", _shared_loader))
         stack.enter_context(mock_aws())
         stack.enter_context(atomic_moto())
         yield

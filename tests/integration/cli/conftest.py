@@ -5,10 +5,8 @@ import shlex
 import sys
 import time
 from dataclasses import dataclass
-from functools import cache
 from types import SimpleNamespace
 
-import botocore.session
 import pytest
 from chalice import Chalice
 from click.testing import CliRunner
@@ -16,9 +14,6 @@ from click.testing import CliRunner
 from tickwork import Lock, Scheduler, current_run
 from tickwork.cli.group import tickwork
 from tickwork.testing import Sandbox
-
-# Each Sandbox would read botocore's service models anew, which takes longer than most of these tests.
-shared_loader = cache(botocore.session.create_loader)
 
 
 def declare():
@@ -80,7 +75,6 @@ def cli(tmp_path, monkeypatch):
     app.on_sqs_message(queue=scheduler.queue_name(), name="worker")(lambda event: scheduler.work(event))
     (tmp_path / ".chalice").mkdir()
     (tmp_path / ".chalice/config.json").write_text(json.dumps({"version": "2.0", "app_name": "demo"}))
-    monkeypatch.setattr(botocore.session, "create_loader", shared_loader)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "app", SimpleNamespace(app=app, scheduler=scheduler))
     monkeypatch.setattr(sys, "path", sys.path[:])

@@ -19,6 +19,7 @@ from tickwork.aws.clients import Clients
 from tickwork.aws.settings import Settings
 from tickwork.engine import core
 from tickwork.engine.host import simulated
+from tickwork.local.shortcuts import shortcuts
 from tickwork.model import names
 from tickwork.model.instants import MINUTE, SECOND
 from tickwork.scaffold import load_template
@@ -185,6 +186,7 @@ def shared_clients():
 def installed(world, seed):
     with ExitStack() as stack:
         stack.enter_context(sealed_moto(SETTINGS.region))
+        stack.enter_context(shortcuts())
         apply_template(shared_clients(), load_template(None, []))
         tokens, state = itertools.count(1), random.getstate()
         stack.callback(random.setstate, state)

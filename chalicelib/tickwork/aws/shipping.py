@@ -12,7 +12,6 @@ from typing import Any
 from botocore.config import Config
 
 from tickwork.aws.clients import Clients, translated
-from tickwork.engine.pool import Member
 from tickwork.errors import AwsError
 
 # Workers wait on their pipes while a request is out, so it must be short beside a lease.
@@ -38,13 +37,13 @@ class Shipper:
         self._send_at = 0.0
         self._failing = False
 
-    def line(self, member: Member, text: str) -> None:
+    def line(self, group: str | None, text: str) -> None:
         self._show(text)
-        if member.log_group:
+        if group:
             if not any(self._waiting.values()):
                 self._send_at = time.monotonic() + _GATHER_SECONDS
             self._latest = max(self._latest, time.time_ns() // 1_000_000)  # A batch must be in order.
-            self._waiting[member.log_group].append({"timestamp": self._latest, "message": text[:_MAX_CHARACTERS]})
+            self._waiting[group].append({"timestamp": self._latest, "message": text[:_MAX_CHARACTERS]})
 
     def flush(self) -> float | None:
         if any(self._waiting.values()) and time.monotonic() >= self._send_at:
