@@ -71,7 +71,7 @@ def _acquire(engine: Engine, policy: Lock, wait: Micros) -> StoredLock:
                 joined = True
                 locks.join(engine, ticket)
             # Look often when near the front of a fast line, and seldom when the holder is slow.
-            pause = 0.25 if found.ahead >= LINE_PAGE else 0.005 + 0.015 * found.ahead
+            pause = 1 if found.ahead >= LINE_PAGE else 0.005 + 0.015 * found.ahead
             pause = min(max(pause, (now - found.lock.granted) / SECOND / 10), 1)
             engine.host.sleep(min(pause, (began + wait - now) / SECOND))
     except BaseException:

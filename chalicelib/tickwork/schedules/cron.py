@@ -69,6 +69,20 @@ def _date_of(day: MonthDay, first_weekday: int, length: int) -> int | None:
     return date
 
 
+@lru_cache(maxsize=4096)
+def _count_dates(
+    of_month: tuple[MonthDay, ...],
+    of_week: tuple[WeekDay, ...],
+    either: bool,
+    months: tuple[int, ...],
+    years: tuple[int, ...],
+) -> tuple[int, int]:
+    """How many dates match, and out of how many. Keyed by value, since many expressions differ only in their times."""
+    days, span = Days(of_month, of_week, either), years or _CALENDAR_CYCLE
+    dates = sum(len(days.in_month(year, month)) for year in span for month in months)
+    return dates, sum(365 + isleap(year) for year in span)
+
+
 @dataclass(frozen=True, eq=False)
 class Cron:
     """The values of each field, sorted (no years means any), and the expression's own daylight-saving rule."""
@@ -91,9 +105,9 @@ class Cron:
     @property
     def runs_per_day(self) -> float:
         """The long-run average."""
-        years = self.years or _CALENDAR_CYCLE
-        dates = sum(len(self.days.in_month(year, month)) for year in years for month in self.months)
-        all_dates = sum(365 + isleap(year) for year in years)
+        dates, all_dates = _count_dates(
+            self.days.of_month, self.days.of_week, self.days.either, self.months, self.years
+        )
         return len(self.seconds) * len(self.minutes) * len(self.hours) * dates / all_dates
 
     def next_after(self, after: datetime, clock: Clock, anchor: datetime) -> datetime | None:

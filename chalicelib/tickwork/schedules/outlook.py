@@ -1,9 +1,9 @@
 """What lies ahead for a schedule, as `tickwork explain` and `tickwork check` show it."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -89,7 +89,8 @@ def _daylight_saving(schedule: Schedule, after: datetime) -> str | None:
     )
 
 
-def _changes(zone: ZoneInfo, after: datetime) -> Iterator[_Change]:
+@lru_cache(maxsize=64)
+def _changes(zone: ZoneInfo, after: datetime) -> tuple[_Change, ...]:
     def offset(instant: datetime) -> timedelta:
         return instant.astimezone(zone).utcoffset() or timedelta(0)
 
@@ -97,10 +98,10 @@ def _changes(zone: ZoneInfo, after: datetime) -> Iterator[_Change]:
         seconds = bisect_left(range(_DAY // SECOND), True, key=lambda n: offset(since + SECOND * n) != offset(since))
         return since + SECOND * seconds
 
-    for days in range(_DAYS_AHEAD):
-        day = after.replace(microsecond=0) + _DAY * days
-        if offset(day) != offset(day + _DAY):
-            yield _Change(find(day), offset(day), offset(day + _DAY))
+    days = (after.replace(microsecond=0) + _DAY * ahead for ahead in range(_DAYS_AHEAD))
+    return tuple(
+        _Change(find(day), offset(day), offset(day + _DAY)) for day in days if offset(day) != offset(day + _DAY)
+    )
 
 
 def _is_active(schedule: Schedule, change: _Change) -> bool:
