@@ -1,14 +1,17 @@
 """What each operation asks of AWS, counted at the boto3 client. The prices in docs/performance.md rest on these."""
 
 from collections import Counter
+from datetime import UTC, datetime
 
 import pytest
 
 from tests.benchmarks.rig.meter import metered
 from tickwork import Scheduler
+from tickwork.engine.host import RealHost
 from tickwork.testing import Sandbox
 
 NOW = "2027-03-14T00:00:30Z"
+INSTANT = datetime(2027, 3, 14, 0, 10, tzinfo=UTC)
 IDLE_TICK = Counter(Query=9, PutItem=1)
 
 
@@ -101,6 +104,41 @@ def test_tick_writes_nothing_for_a_due_job_and_sends_ten_wakeups_to_a_call(sched
     assert (usage.dynamodb, usage.write_units, usage.messages) == (IDLE_TICK, 1, 200)
     # Each of the four shards of jobs may end with a batch that isn't full.
     assert usage.sqs.total() <= 200 // 10 + 3
+
+
+@pytest.mark.parametrize(
+    ("count", "ticks_at", "tick_waits", "workers_sleep"),
+    [(20, 0.1, 0.7, 0.2), (20, 0.85, 0, 0.15), (20, 0.95, 0.85, 0.2), (1, 0.1, 0, 0.9), (700, 0.1, 0, 0.9)],
+)
+def test_small_tick_waits_so_that_workers_are_billed_for_little_sleep(
+    scheduler, box, count, ticks_at, tick_waits, workers_sleep
+):
+    add_jobs(scheduler, count, "10 0 * * *")
+    box.advance("PT6M")
+    box.advance(60 + ticks_at, ticks=False)
+    engine, began, sleeps = scheduler.engine, box.now, set()
+
+    def note_sleeps(params, **_):
+        sleeps.update((INSTANT - box.now).total_seconds() - entry["DelaySeconds"] for entry in params["Entries"])
+
+    engine.clients.client("sqs").meta.events.register("provide-client-params.sqs.SendMessageBatch", note_sleeps)
+    engine.host.index_lag = RealHost.index_lag
+    box.tick()
+
+    assert (box.now - began).total_seconds() == tick_waits
+    assert list(sleeps) == [pytest.approx(workers_sleep)]
+
+
+def test_tick_does_not_keep_a_reminder_waiting(scheduler, box, meter):
+    add_jobs(scheduler, 20, "10 0 * * *")
+    box.advance("PT20M", ticks=False)
+    scheduler.engine.host.index_lag, began = 1, box.now
+
+    with meter.counting() as usage:
+        box.tick()
+
+    assert usage.messages == 20
+    assert (box.now - began).total_seconds() < 0.001
 
 
 def test_enqueue_is_one_write_and_one_send(scheduler, box, meter):

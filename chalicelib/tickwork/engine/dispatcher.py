@@ -11,13 +11,17 @@ from tickwork.errors import AwsError, TickworkError
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.model.stored import Halt, Sweep, Ticks
-from tickwork.model.wakeups import TICK_HORIZON, WRITER_HORIZON, Entry, Window
+from tickwork.model.wakeups import TICK_HORIZON, WRITER_HORIZON, Entry, Wakeup, Window
 
 # A job's index key moves when a worker settles it, so only one that is due about now can be moving.
 _MOVING: Micros = 5 * SECOND
 _TIME_TO_STORE: Micros = 3 * SECOND
 _PAGE = 2000
 _SENDERS_PER_SHARD = 4
+# Sent this long before a whole second, a wake-up arrives in time for its instant and leaves the worker little to sleep.
+_LEAD: Micros = SECOND // 5
+# For fewer wake-ups than this, waiting for that moment costs more than it saves. More can't be sent within it.
+_WORTH_WAITING = range(2, 151)
 
 
 @dataclass
@@ -48,11 +52,23 @@ class ShardSweep:
                         # A queue that the code no longer has: the default queue's worker sends the run on.
                         routed = entry if entry.queue in queues else entry._replace(queue=DEFAULT_QUEUE)
                         wakeups += self.window.wakeups(routed, self.queue_is_idle)
+                if not self.sent:
+                    self._wait_for_the_best_moment(wakeups)
                 self.errors += self.engine.send(wakeups, _SENDERS_PER_SHARD)
                 self.sent += len(wakeups)
         except AwsError as error:
             self.errors.append(error)
         return None if self.errors else Sweep(self.window.now, earliest)
+
+    def _wait_for_the_best_moment(self, wakeups: list[Wakeup]) -> None:
+        """SQS delays by whole seconds, and each worker is billed for sleeping the rest. One short wait saves most."""
+        host, now = self.engine.host, self.engine.host.now()
+        # A host with no lag is virtual, and its clock mustn't move during a tick.
+        if host.index_lag and len(wakeups) in _WORTH_WAITING:
+            wait = (-now - _LEAD) % SECOND
+            patient = all(wakeup.at % SECOND == 0 and wakeup.at > now + _MOVING for wakeup in wakeups)
+            if patient and wait < SECOND - _LEAD // 2:  # Just past the moment is good enough.
+                host.sleep(wait / SECOND)
 
     def _pages(self) -> Iterator[list[Entry]]:
         host = self.engine.host
