@@ -9,6 +9,7 @@ import json
 import os
 import platform
 import sys
+import traceback
 from contextlib import redirect_stdout
 from functools import partial
 
@@ -55,7 +56,7 @@ def read_arguments():
 
 def main():
     arguments = read_arguments()
-    report, unavailable = Report(arguments.repeats, arguments.shrink), []
+    report, failed = Report(arguments.repeats, arguments.shrink), []
     print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores.")
     print(f"Medians of {report.repeats} runs. DynamoDB, SQS and Lambda are emulators on loopback, not AWS.")
     for name in ["hand-off"] if arguments.dispatch else arguments.parts or PARTS:
@@ -67,9 +68,12 @@ def main():
                 report.note(f"took {seconds(partial(PARTS[name], report, **sizes)):.0f} s")
         except Unavailable as error:
             report.note(f"not run: {error}")
-            unavailable.append(name)
-    print(json.dumps({**report.summary, "missed": report.missed, "not_run": unavailable}))
-    return int(bool(unavailable))
+            failed.append(name)
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+    print(json.dumps({**report.summary, "missed": report.missed, "failed": failed}))
+    return int(bool(failed))
 
 
 if __name__ == "__main__":

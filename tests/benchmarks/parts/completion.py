@@ -53,7 +53,7 @@ def _tickwork(root, count):
 
 def end_to_end(report):
     """Completed runs per second, with every part on this machine"""
-    count = report.size(1000)
+    count = report.size(600)
     contenders = {
         "APScheduler with Redis, in its own threads": _apscheduler,
         f"Celery with RedBeat, {WORKERS} worker processes": _celery,

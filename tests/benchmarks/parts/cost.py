@@ -1,13 +1,11 @@
 """What a run and an idle month cost at list price, from counted requests and measured processor time."""
 
-import io
+import itertools
 import json
-from contextlib import redirect_stdout
-from unittest.mock import patch
 
 from tests.benchmarks.programs import herd
 from tests.benchmarks.rig.meter import metered
-from tests.benchmarks.rig.processes import program, result
+from tests.benchmarks.rig.processes import output, program, result
 from tests.benchmarks.rig.project import project
 from tests.benchmarks.rig.report import medians
 from tests.benchmarks.rig.stack import stack
@@ -23,7 +21,8 @@ WHOLE_CORE = 1769
 # Assumed, since an emulator can't tell: a request's wait, and the long polls of the mapping's five pollers.
 REQUEST_SECONDS, IDLE_POLLS_A_MINUTE = 0.005, 5 * 3
 MINUTES_A_MONTH = 30 * 24 * 60
-_PHASES = 10
+# Jobs handed off by one tick.
+LOADS = {"a trickle": 40, "a herd": 2000}
 
 
 def _function(name):
@@ -38,60 +37,57 @@ def _lambda_price(memory, price, cpu, waiting):
     return (cpu * max(WHOLE_CORE / memory, 1) + waiting) * memory / 1024 * price
 
 
-def _counted():
-    """An idle tick's usage, and each run's. Ticks come at all phases of a second, which decides the worker's sleep."""
-    scheduler, slept = Scheduler(), []
-    scheduler.task(name="nightly_report")(lambda: None)
+def _counted(minutes=20):
+    """An idle tick's usage, and that of each run of a job, without the ticks' own reads and writes."""
+    scheduler = Scheduler()
+    scheduler.task(name="report")(lambda: None)
     with metered() as meter, Sandbox(scheduler, now="2027-03-14T00:00:30Z") as box:
         with meter.counting() as idle:
             box.tick()
-        scheduler.add_job("nightly_report", "nightly_report", "* * * * *")
+        scheduler.add_job("report", "report", "* * * * *")
         box.advance("PT5M")
-        work = scheduler.work
-
-        def timed(event):
-            began = box.now
-            with meter.counting() as usage, redirect_stdout(log):
-                work(event)
-            runs.append(usage)
-            slept.append((box.now - began).total_seconds())
-
-        runs, log, sent = [], io.StringIO(), []
-        box.advance(0.5 / _PHASES, ticks=False)
-        with patch.object(scheduler, "work", timed):
-            for _ in range(2 * _PHASES):
-                box.advance(60 + 1 / _PHASES, ticks=False)
-                with meter.counting() as usage:
-                    box.tick()
-                sent.append(usage.messages)
-    count = len(runs)
-    each = {
-        "calls": sum(usage.dynamodb.total() for usage in runs) / count,
-        "write_units": sum(usage.write_units for usage in runs) / count,
-        "read_units": sum(usage.read_units for usage in runs) / count,
-        "messages": (sum(sent) + sum(usage.messages for usage in runs)) / count,
-        "log_lines": log.getvalue().count("\n") / count,
-        "log_bytes": len(log.getvalue().encode()) / count,
-        "sleep": sum(slept[-_PHASES:]) / _PHASES,
+        with meter.counting() as busy:
+            box.advance(60 * minutes)
+        assert len(list(scheduler.runs("report", state="succeeded"))) == 5 + minutes
+    return idle, {
+        "calls": busy.dynamodb.total() / minutes - idle.dynamodb.total(),
+        "write_units": busy.write_units / minutes - idle.write_units,
+        "read_units": busy.read_units / minutes - idle.read_units,
+        "messages": busy.messages / minutes,
     }
-    return idle, each
 
 
-def _million_runs(run, cpu, memory, price):
-    return {
+def _handed_off(count):
+    with stack() as aws:
+        aws.store_herd(count, instant := herd.last_minute())
+        return result(program("phases", instant=instant, count=count))
+
+
+def _worked(root, count):
+    """Each run's time and log lines, through the project's real handler."""
+    *log, figures = output(program("worker", project=str(root), count=count)).splitlines(keepends=True)
+    # The log has the warm-up's lines too.
+    logged = {"log_lines": len(log) / (count + 1), "log_bytes": len("".join(log).encode()) / (count + 1)}
+    return json.loads(figures) | logged
+
+
+def _million_runs(run, cpu, tick, worker):
+    waiting = max(tick["seconds"] - tick["cpu"], 0)
+    parts = {
         "DynamoDB": run["write_units"] * WRITE_UNIT + run["read_units"] * READ_UNIT,
-        "SQS: a send, a receive and a delete": 3 * run["messages"] * SQS_REQUEST,
+        "SQS: sending, receiving and deleting": (tick["sends"] + 2) * run["messages"] * SQS_REQUEST,
         "Lambda: invocations": run["messages"] * INVOCATION,
-        "Lambda: the sleep until the instant": _lambda_price(memory, price, 0, run["sleep"]),
-        "Lambda: the work": _lambda_price(memory, price, cpu, run["calls"] * REQUEST_SECONDS),
+        "Lambda: the worker's sleep until the instant": _lambda_price(*worker, 0, tick["sleep"]),
+        "Lambda: the worker's work": _lambda_price(*worker, cpu, run["calls"] * REQUEST_SECONDS),
+        "Lambda: the tick": _lambda_price(*_function("dispatcher"), tick["cpu"], waiting),
     }
+    return parts | {"In all": sum(parts.values())}
 
 
 def cost(report):
     """One ordinary run, and list prices"""
     with stack() as aws, project() as root:
-        command = program("worker", project=str(root), count=report.size(200))
-        worker = medians([result(command) for _ in range(report.repeats)])
+        worker = medians([_worked(root, report.size(200)) for _ in range(report.repeats)])
         ticks = []
         for _ in range(report.repeats):
             aws.forget_ticks()
@@ -101,25 +97,24 @@ def cost(report):
     report.figure("Write units, indexes included", run["write_units"], most=8)
     report.figure("Read units", run["read_units"])
     report.figure("Messages", run["messages"], most=1.1)
-    report.figure(f"Log lines, of {run['log_bytes']:.0f} bytes together", run["log_lines"], most=2)
+    report.figure(f"Log lines, of {worker['log_bytes']:.0f} bytes together", worker["log_lines"], most=2)
     report.figure("Processor time: worker, guard and task", 1000 * worker["cpu"], "ms", most=15, key="run_cpu_ms")
     report.figure("  the worker's own", 1000 * worker["own"], "ms")
     report.figure("The worker's peak memory", worker["megabytes"], "MB")
-    report.figure("The worker's sleep until the instant", run["sleep"], "s")
 
     memory, price = _function("worker")
-    parts = _million_runs(run, worker["cpu"], memory, price)
-    total = sum(parts.values())
-    report.figure(f"A million runs at {memory} MB, before CloudWatch", total, "$", most=10, key="million_runs_usd")
-    for label, dollars in parts.items():
-        report.figure(f"  {label}", dollars, "$")
-    report.figure("Their log lines in CloudWatch", run["log_bytes"] * LOG_BYTE, "$")
-    sizes = {f"{size} MB": size for size in (256, 512, 1024)}
-    columns = {
-        heading: {name: sum(_million_runs(run, worker["cpu"], size, each).values()) for name, each in GB_SECOND.items()}
-        for heading, size in sizes.items()
-    }
+    columns = {}
+    for load, count in LOADS.items():
+        tick = _handed_off(count)
+        columns[load] = parts = _million_runs(run, worker["cpu"], tick, (memory, price))
+        report.figure(f"In {load}, {count:,} runs a tick: the worker's sleep", tick["sleep"], "s")
+        key = f"million_runs_{load[2:]}_usd"
+        report.figure(f"  a million runs at {memory} MB, before CloudWatch", parts["In all"], "$", most=10, key=key)
+        for size, architecture in itertools.product((256, 512, 1024), GB_SECOND):
+            other = _million_runs(run, worker["cpu"], tick, (size, GB_SECOND[architecture]))
+            parts[f"In all, with a worker of {size} MB on {architecture}"] = other["In all"]
     report.table(columns, "$")
+    report.figure("A million runs' log lines in CloudWatch", worker["log_bytes"] * LOG_BYTE, "$")
 
     # A tick waits three times: for its bookmark, for all shards at once, and for its write.
     cpu = medians(ticks)["cpu"]

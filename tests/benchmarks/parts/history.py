@@ -23,7 +23,7 @@ RUNS_A_JOB = 100
 _COMMANDS = ["status", "jobs", f"job {JOB}", "runs", f"runs {JOB}", "runs --state failed"]
 _PATHS = ["/status", "/jobs", "/jobs?search=001", "/timeline", "/runs", f"/runs?name={JOB}", "/runs?state=failed"]
 # Each page, and something that it shows only once its data has come.
-_PAGES = {"jobs": JOB, f"jobs/{JOB}": "succeeded", "runs": "succeeded", "timeline": JOB}
+_PAGES = {"jobs": JOB, f"jobs/{JOB}": "succeeded", "runs": "succeeded", "timeline": "By schedule"}
 
 
 def _records(count):

@@ -1,34 +1,65 @@
 """From an occurrence's instant to its task's first line, at five runs a second."""
 
+import os
+import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from unittest.mock import patch
 
-from tests.benchmarks.programs import ledger
+from tests.benchmarks.programs import herd, ledger
 from tests.benchmarks.rig.processes import wait_for
 from tests.benchmarks.rig.project import project, tickwork
 from tests.benchmarks.rig.report import percentile
-from tests.benchmarks.rig.stack import pointed_at
+from tests.benchmarks.rig.stack import Stack, pointed_at, stored_job
 from tests.deployed.ministack import ministack
 from tests.integration.running_local import RunningLocal
 
 JOBS = 5
-# Workers start cold, and the first occurrences wait for them.
-WARM_UP = 15
+# Workers start cold. Runs aren't counted until this many seconds after they have caught up.
+WARM_UP = 10
 
-_DECLARATIONS = f"""
-def on_the_second():
-    ledger.mark(f"{{current_run().job}}@{{current_run().scheduled_at.timestamp():.0f}}")
-
-
-for number in range({JOBS}):
-    scheduler.job("* * * * * *", name=f"job-{{number}}", overlap="allow", catch_up="all")(on_the_second)
+_DECLARATIONS = """
+@scheduler.task
+def on_the_second(name):
+    ledger.mark(f"{name}@{current_run().scheduled_at.timestamp():.0f}")
 """
 
 
+def _start_jobs():
+    """Only ticks send their wake-ups, as for jobs that are minutes old. A new job's first ones are sent twice."""
+    aws, first = Stack(), int(time.time()) + 3
+    jobs = (herd.Job(f"job-{number}", "UTC", "* * * * * *") for number in range(JOBS))
+    aws.store(stored_job(job, first, "on_the_second", overlap="wait", catch_up="all") for job in jobs)
+    aws.forget_ticks()
+    aws.scheduler.dispatch()
+    wait_for(lambda: len(ledger.marks()) >= JOBS * max(time.time() - first - 1, 1), 120, 0.25)
+
+
+@contextmanager
+def _polling_promptly(aws):
+    """MiniStack looks for delayed messages once a second, or when any is sent. AWS's long polls don't wait so."""
+    sqs, over = aws.client("sqs"), threading.Event()
+    url = sqs.create_queue(QueueName="alarm-clock")["QueueUrl"]
+
+    def ring():
+        while not over.wait(0.05):
+            sqs.send_message(QueueUrl=url, MessageBody="ring")
+
+    with ThreadPoolExecutor() as pool:
+        ringing = pool.submit(ring)
+        try:
+            yield
+        finally:
+            over.set()
+            ringing.result()
+
+
 def _watch(report, target, key):
-    wait_for(ledger.marks, 120)
+    _start_jobs()
     first = int(time.time()) + WARM_UP
-    instants = range(first, first + max(report.size(100), 5))
+    instants = range(first, first + max(report.size(60), 5))
     time.sleep(instants.stop + 3 - time.time())
     wanted = {f"job-{number}@{instant}": instant for number in range(JOBS) for instant in instants}
     runs = [(name, at) for name, at in ledger.marks() if name in wanted]
@@ -45,10 +76,11 @@ def deployed(report):
     """Start lag of the real zip, deployed on MiniStack"""
     with ministack() as aws, pointed_at(aws), project(_DECLARATIONS) as root:
         tickwork(root, "deploy", "--yes")
-        _watch(report, 100, "lag_deployed_p99_ms")
+        with _polling_promptly(aws):
+            _watch(report, 100, "lag_deployed_p99_ms")
 
 
 def local(report):
     """Start lag in `tickwork local`"""
-    with project(_DECLARATIONS) as root, RunningLocal(root):
+    with project(_DECLARATIONS) as root, RunningLocal(root) as running, patch.dict(os.environ, running.env):
         _watch(report, 250, "lag_local_p99_ms")

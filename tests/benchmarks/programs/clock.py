@@ -16,4 +16,4 @@ class SetClock(RealHost):
         return super().now() + self._offset
 
     def set(self, seconds):
-        self._offset = seconds * SECOND - super().now()
+        self._offset = round(seconds * SECOND) - super().now()

@@ -7,7 +7,6 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 
 @contextmanager
@@ -42,8 +41,14 @@ def round_trips(delay):
 
     hooks = {"connect": before_connect, "send": before_send, "sendall": before_send}
     hooks |= {"recv": before_receive, "recv_into": before_receive}
-    with patch.multiple(socket.socket, **{name: preceded(name, hook) for name, hook in hooks.items()}):
+    # Not with unittest.mock, whose imports would add to the memory that is measured. The real methods are inherited.
+    for name, hook in hooks.items():
+        setattr(socket.socket, name, preceded(name, hook))
+    try:
         yield trips
+    finally:
+        for name in hooks:
+            delattr(socket.socket, name)
 
 
 def measured(action, delay=0):

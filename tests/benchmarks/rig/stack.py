@@ -27,10 +27,10 @@ from tickwork.testing.emulation import apply_template
 NAME = "tickwork-dev"
 
 
-def stored_job(job, first):
+def stored_job(job, first, task="mark", **options):
     """A job of the herd, as `add_job` would have stored it shortly before its instant `first`."""
-    options = {"timezone": job.zone, "args": [job.name]}
-    definition = read_job(job.name, "mark", job.cron or f"@every {job.every}s", options)
+    options |= {"timezone": job.zone, "args": [job.name]}
+    definition = read_job(job.name, task, job.cron or f"@every {job.every}s", options)
     stored = StoredJob.blank(job.name).defined_as(definition, (first - (job.every or 1)) * SECOND)
     cursor = stored.timing.next_after((first - 1) * SECOND)
     assert cursor == first * SECOND, job
@@ -38,11 +38,11 @@ def stored_job(job, first):
 
 
 class Stack:
-    def __init__(self, sqs_url):
-        self._sqs_url = sqs_url
+    """The one that the environment points at."""
+
+    def __init__(self):
         self.scheduler = Scheduler()
         self.engine = self.scheduler.engine
-        apply_template(self.engine.clients, load_template(None, []))
 
     def store(self, records):
         """Many records, without the conditions and wake-ups that make the API slower at it."""
@@ -51,7 +51,7 @@ class Stack:
         def write(chunk):
             items = (to_item(replace(record, version="0" * 16), now, self.engine.history) for record in chunk)
             puts = [{"PutRequest": {"Item": item.serialize()}} for item in items]
-            assert not client.batch_write_item(RequestItems={NAME: puts}).get("UnprocessedItems")
+            assert not client.batch_write_item(RequestItems={self.engine.table.name: puts}).get("UnprocessedItems")
 
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(write, chunks(records, 25)))
@@ -61,7 +61,7 @@ class Stack:
 
     def take_wakeups(self):
         """Empties the queue, delayed messages included, which only MiniStack's own endpoint shows."""
-        connection = http.client.HTTPConnection(urlsplit(self._sqs_url).netloc)
+        connection = http.client.HTTPConnection(urlsplit(os.environ["AWS_ENDPOINT_URL"]).netloc)
         connection.request("GET", "/_ministack/sqs/messages")
         accounts = json.load(connection.getresponse())["messages"].values()
         connection.close()
@@ -85,4 +85,6 @@ def stack(*, transactions=False):
         servers.enter_context(pointed_at(aws))
         if not transactions:
             os.environ["AWS_ENDPOINT_URL_DYNAMODB"] = servers.enter_context(dynalite())
-        yield Stack(aws.url)
+        made = Stack()
+        apply_template(made.engine.clients, load_template(None, []))
+        yield made
