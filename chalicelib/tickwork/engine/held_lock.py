@@ -20,6 +20,7 @@ from tickwork.model.policies import Lock
 F = TypeVar("F", bound=Callable[..., Any])
 
 _RETRY_RENEWAL = 2.0
+_SHORTEST_PAUSE: Micros = SECOND // 200
 
 
 class HeldLock:
@@ -57,11 +58,20 @@ class HeldLock:
         return RENEW_EVERY / SECOND
 
 
+def _pause(found: locks.Busy, seen: StoredLock, now: Micros) -> Micros:
+    """Most of the time that those ahead will take, at the pace of the grants since the last look."""
+    if found.ahead >= LINE_PAGE:
+        return SECOND
+    grants = found.lock.token - seen.token
+    pace = (now - seen.granted) // (grants + 1)
+    return min(max(int(pace * (0.7 * found.ahead + 0.1)), (found.ahead + 1) * _SHORTEST_PAUSE), SECOND)
+
+
 def _acquire(engine: Engine, policy: Lock, wait: Micros) -> StoredLock:
     owner, began = names.new_token(), engine.host.now()
     ticket = Ticket(lock=policy.name, waiter=owner, since=began, until=began + wait + SKEW)
     holder = f"{socket.gethostname()}, process {os.getpid()}"
-    joined = False
+    joined, seen = False, None
     try:
         while isinstance(found := locks.take(engine, policy, ticket, owner, holder=holder), locks.Busy):
             now = engine.host.now()
@@ -70,10 +80,8 @@ def _acquire(engine: Engine, policy: Lock, wait: Micros) -> StoredLock:
             if not joined or found.in_line is False:
                 joined = True
                 locks.join(engine, ticket)
-            # Look often when near the front of a fast line, and seldom when the holder is slow.
-            pause = 1 if found.ahead >= LINE_PAGE else 0.005 + 0.015 * found.ahead
-            pause = min(max(pause, (now - found.lock.granted) / SECOND / 10), 1)
-            engine.host.sleep(min(pause, (began + wait - now) / SECOND))
+            engine.host.sleep(min(_pause(found, seen or found.lock, now), began + wait - now) / SECOND)
+            seen = found.lock
     except BaseException:
         if joined:
             with suppress(AwsError):

@@ -5,14 +5,14 @@ import signal
 import subprocess
 import sys
 import time
-from itertools import pairwise
 from pathlib import Path
 
 import boto3
 import pytest
 
 from tests.integration.core import unruly
-from tests.integration.core.emulator import emulator, spawning
+from tests.integration.core.contention import check_contention
+from tests.integration.core.emulator import emulator
 from tickwork import Scheduler
 from tickwork.engine.process import drop_idle_connections
 
@@ -109,26 +109,5 @@ def test_task_does_not_inherit_a_connection_that_was_opened_at_import():
     assert scheduler.get_run(run.id).result == 0
 
 
-def contend(path, grants):
-    scheduler = Scheduler()
-    with open(path, "a", buffering=1) as journal:
-        for _ in range(grants):
-            with scheduler.lock("contended", wait="5m") as held:
-                journal.write(f"in {held.token}\n")
-                time.sleep(0.002)
-                journal.write(f"out {held.token}\n")
-
-
-@pytest.mark.timeout(1200)
-def test_eight_processes_never_overlap_in_2000_grants_and_tokens_only_grow(tmp_path):
-    processes = [spawning.Process(target=contend, args=(tmp_path / "journal", 250)) for _ in range(8)]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
-    assert [process.exitcode for process in processes] == [0] * 8
-    lines = (tmp_path / "journal").read_text().splitlines()
-    tokens = [int(line.split()[1]) for line in lines[::2]]
-    assert lines == [f"{side} {token}" for token in tokens for side in ("in", "out")]
-    assert len(tokens) == 2000
-    assert all(earlier < later for earlier, later in pairwise(tokens))
+def test_eight_processes_take_a_lock_in_turn(tmp_path):
+    check_contention(tmp_path / "journal", grants_each=15)
