@@ -61,7 +61,7 @@ def main():
     print(f"Medians of {report.repeats} runs. DynamoDB, SQS and Lambda are emulators on loopback, not AWS.")
     for name in ["hand-off"] if arguments.dispatch else arguments.parts or PARTS:
         print(f"\n{name}: {PARTS[name].__doc__}", flush=True)
-        sizes = {"count": 2000, "peer_jobs_at_2ms": 300} if arguments.dispatch else {}
+        sizes = {"count": 2000, "peer_jobs_at_2ms": 200} if arguments.dispatch else {}
         try:
             # A tick in this process writes log lines.
             with redirect_stdout(io.StringIO()):

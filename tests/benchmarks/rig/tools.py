@@ -1,5 +1,6 @@
 """The programs that the benchmark needs besides Tickwork. Each is installed under .tools/ on first use."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -37,17 +38,28 @@ def dynalite_command():
     if not (shutil.which("node") and shutil.which("npm")):
         raise Unavailable("dynalite needs Node.js and npm on PATH.")
     npm = ["npm", "install", "--prefix", TOOLS / "dynalite", "--no-package-lock", "--no-audit", "--no-fund", DYNALITE]
-    return ["node", _install("dynalite", DYNALITE, npm) / "node_modules/dynalite/cli.js"]
+    package = _install("dynalite", DYNALITE, npm) / "node_modules/dynalite"
+    # It tells apart items with one index key by 24 bits of a hash, so its index drops 74 of a herd of 100,000.
+    store = package / "db/index.js"
+    store.write_text(store.read_text().replace(".digest('hex').slice(0, 6)", ".digest('hex').slice(0, 12)"))
+    return ["node", package / "cli.js"]
 
 
 def redis_server():
     folder = TOOLS / "redis"
     if found := shutil.which("redis-server") or shutil.which("redis-server", path=folder / "bin"):
         return found
+    if shutil.which("apt-get") and os.geteuid() == 0:
+        # Debian's server is a link to this program. The redis-server package would also start a service.
+        link = ["ln", "-sf", "/usr/bin/redis-check-rdb", folder / "bin/redis-server"]
+        install = ["apt-get", "install", "--yes", "--no-install-recommends", "redis-tools"]
+        (folder / ".installed").unlink(missing_ok=True)
+        commands = ["apt-get", "update"], install, ["mkdir", "-p", folder / "bin"], link
+        return _install("redis", "apt", *commands) / "bin/redis-server"
     if conda := shutil.which("micromamba") or shutil.which("conda"):
         create = [conda, "create", "--yes", "--prefix", folder, "--override-channels", "--channel", "conda-forge"]
         return _install("redis", "conda-forge", [*create, "redis-server"]) / "bin/redis-server"
     raise Unavailable(
         "The peers need redis-server on PATH: `apt-get install redis-server`, or `brew install redis`. "
-        "With micromamba or conda on PATH, the benchmark installs conda-forge's build itself."
+        "As root on Debian, or with micromamba or conda on PATH, the benchmark installs it itself."
     )
