@@ -6,6 +6,7 @@ from tickwork.cli.extra import missing_extra
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         from tickwork.cli.group import tickwork
 

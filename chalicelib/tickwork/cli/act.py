@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import click
 
 from tickwork.cli import names
-from tickwork.cli.manage import add, pause, remove, resume
 from tickwork.cli.output import at_a_terminal, confirm, fail, json_option, print_json, print_line, remark, yes_option
 from tickwork.cli.parameters import argument_options, read_call, read_moment
 from tickwork.cli.project import open_scheduler, stage_option
@@ -20,8 +19,6 @@ from tickwork.model.runs import RunState
 
 if TYPE_CHECKING:
     from tickwork.scheduler import Scheduler
-
-__all__ = ["add", "pause", "remove", "resume"]
 
 
 def _report(scheduler: Scheduler, run: Run, wait: bool, timeout: timedelta | None, as_json: bool) -> None:

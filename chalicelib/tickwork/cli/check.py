@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 
 import click
 
-from tickwork.cli.project import choose_stage, find_project, stage_option
+from tickwork.cli.output import json_option
+from tickwork.cli.project import choose_stage, find_project, load_scheduler, stage_option
+from tickwork.cli.text import count
 from tickwork.model.instants import to_micros
 from tickwork.model.jobs import Definition
 from tickwork.project.checks import check_stage
@@ -16,9 +18,9 @@ from tickwork.schedules.outlook import Outlook, outlook
 
 @click.command()
 @stage_option
-@click.option("--count", default=3, show_default=True, type=click.IntRange(0, 1000), help="Instants to list per job.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def check(stage: str | None, count: int, as_json: bool) -> None:
+@click.option("--count", "listed", default=3, show_default=True, type=click.IntRange(0, 1000), help="Instants per job.")
+@json_option
+def check(stage: str | None, listed: int, as_json: bool) -> None:
     """Say how each schedule is read, and validate a stage's wiring. The stage is dev unless given.
 
     It needs no AWS account, and exits with 1 if there is an error.
@@ -26,25 +28,25 @@ def check(stage: str | None, count: int, as_json: bool) -> None:
     project = find_project()
     stage = project.config(choose_stage(stage)).chalice_stage
     click.echo(f"Stage: {stage}", err=True)
-    findings, registry = check_stage(project, stage), project.scheduler(stage).registry
+    registry, findings = load_scheduler(project, stage).registry, check_stage(project, stage)
     now = datetime.now(UTC).replace(microsecond=0)
     jobs = [
-        (job, outlook(replace(job.timing, anchor=to_micros(now)).parse(), now, count))
+        (job, outlook(replace(job.timing, anchor=to_micros(now)).parse(), now, listed))
         for job in registry.definitions(stage).values()
     ]
 
     if as_json:
-        listed = [
+        readings = [
             {"name": job.name, "task": job.task, "in_stage": job.in_stage, **ahead.to_dict()} for job, ahead in jobs
         ]
-        click.echo(json.dumps({"stage": stage, "jobs": listed, "findings": list(map(asdict, findings))}, indent=2))
+        click.echo(json.dumps({"stage": stage, "jobs": readings, "findings": list(map(asdict, findings))}, indent=2))
     else:
         for job, ahead in jobs:
             _print_job(job, ahead, stage)
         print_findings(findings)
     refuse_errors(findings, "A deploy would be refused.")
     if not as_json:
-        counts = _count(len(jobs), "job"), _count(len(registry.tasks), "task"), _count(len(findings), "warning")
+        counts = count(len(jobs), "job"), count(len(registry.tasks), "task"), count(len(findings), "warning")
         click.echo("No errors: {}, {}, {}.".format(*counts))
 
 
@@ -67,8 +69,4 @@ def print_findings(findings: list[Finding]) -> None:
 
 def refuse_errors(findings: list[Finding], consequence: str) -> None:
     if errors := sum(finding.level == "error" for finding in findings):
-        raise click.ClickException(f"The check found {_count(errors, 'error')}. {consequence}")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+        raise click.ClickException(f"The check found {count(errors, 'error')}. {consequence}")

@@ -1,14 +1,14 @@
 """`tickwork diff`, `tickwork deploy` and `tickwork destroy`."""
 
 import json
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
 import click
 
 from tickwork.cli.check import print_findings, refuse_errors
-from tickwork.cli.project import choose_stage, find_project, stage_option
+from tickwork.cli.output import confirm, json_option, yes_option
+from tickwork.cli.project import choose_stage, find_project, load_scheduler, stage_option
 from tickwork.model.records import Change
 from tickwork.project import LOCAL_STAGE, Project, ProjectError
 from tickwork.project.checks import check_stage
@@ -18,6 +18,7 @@ _MARKS = {"add": ("+", "green"), "change": ("~", "yellow"), "remove": ("-", "red
 
 
 def _open(project: Project, stage: str) -> Deployment:
+    load_scheduler(project, stage)
     deployment = Deployment(project, stage, say=lambda line: click.echo(f"  {line}"))
     account = deployment.account
     click.echo(
@@ -38,20 +39,9 @@ def _print_changes(title: str, changes: Sequence[Change | StackChange]) -> None:
         click.echo(f"  {click.style(f'{mark} {change.action:<7}', fg=colour)} {change.name:<{width}}  {change.detail}")
 
 
-def _confirm(question: str) -> None:
-    """Ask, and take a closed standard input as a no that says how to answer."""
-    try:
-        agreed = click.confirm(question, err=True)
-    except click.Abort:
-        click.echo(err=True)
-        agreed = False
-    if not agreed:
-        raise click.ClickException("Nothing was changed." + ("" if sys.stdin.isatty() else " Pass --yes to go ahead."))
-
-
 @click.command()
 @stage_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def diff(stage: str | None, as_json: bool) -> None:
     """Show what a deploy would change in the stack and the jobs. The stage is dev unless given.
 
@@ -86,7 +76,7 @@ def deploy(stage: str | None, yes: bool, infra_only: bool) -> None:
         changes = deployment.job_changes()
         _print_changes("Jobs", changes)
         if not yes and (removed := sum(change.action == "remove" for change in changes)):
-            _confirm(f"Stop {'that job' if removed == 1 else f'those {removed} jobs'} in {stage}?")
+            confirm(f"Stop {'that job' if removed == 1 else f'those {removed} jobs'} in {stage}?")
 
     _step("Applying the stack")
     has_old_queues = deployment.apply_stack(keep_old_queues=True)
@@ -106,7 +96,7 @@ def deploy(stage: str | None, yes: bool, infra_only: bool) -> None:
 
 @click.command()
 @stage_option
-@click.option("--yes", "-y", is_flag=True, help="Don't ask.")
+@yes_option
 @click.option("--delete-table", is_flag=True, help="Delete the table too, with every job and all history.")
 def destroy(stage: str | None, yes: bool, delete_table: bool) -> None:
     """Delete a stage's functions, queues and alarms. The table stays, and a later deploy takes it over.
@@ -123,7 +113,7 @@ def destroy(stage: str | None, yes: bool, delete_table: bool) -> None:
     if not yes:
         others = deployment.other_functions()
         things = "functions" + (f" (also {', '.join(others)})" if others else "") + ", queues and alarms"
-        _confirm(f"Delete {stage}'s {things}{', and its table with all history' if delete_table else ''}?")
+        confirm(f"Delete {stage}'s {things}{', and its table with all history' if delete_table else ''}?")
 
     _step("Deleting the functions")
     deployment.delete_functions()

@@ -58,8 +58,13 @@ def at_a_terminal() -> bool:
 
 
 def confirm(question: str) -> None:
-    if not click.confirm(printable(question), err=True):
-        fail("Nothing was changed.")
+    """A closed standard input is a no, which says how to answer."""
+    try:
+        if click.confirm(printable(question), err=True):
+            return
+    except click.Abort:
+        click.echo(err=True)
+    fail("Nothing was changed." + ("" if at_a_terminal() else " Pass --yes to go ahead."))
 
 
 def print_line(text: str, style: str | None = None) -> None:
