@@ -21,8 +21,8 @@ WHOLE_CORE = 1769
 # Assumed, since an emulator can't tell: a request's wait, and the long polls of the mapping's five pollers.
 REQUEST_SECONDS, IDLE_POLLS_A_MINUTE = 0.005, 5 * 3
 MINUTES_A_MONTH = 30 * 24 * 60
-# Jobs handed off by one tick.
-LOADS = {"a trickle": 40, "a herd": 2000}
+# Jobs handed off by one tick. Each is taken to find a free worker, which sleeps until its instant.
+LOADS = {"a trickle": 40, "a stream": 2000}
 
 
 def _function(name):
