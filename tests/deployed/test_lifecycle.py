@@ -67,6 +67,16 @@ def test_failed_stack_gives_its_reason_and_the_next_deploy_recovers(aws, project
     assert "demo-dev_default" in queues(aws)
 
 
+def test_failure_inside_chalice_is_reported_without_its_traceback(aws, project):
+    project.append("requirements.txt", "./gone-1.0-py3-none-any.whl\n")
+
+    cause = fail(project, "deploy")
+
+    assert cause.startswith("Error: chalice deploy failed: ")
+    assert "gone-1.0-py3-none-any.whl" in cause
+    assert "Traceback" not in cause
+
+
 def test_alarm_address_is_set_for_one_stage(aws, project):
     succeed(project, "deploy", "--infra-only")
     with project.editing(".chalice/config.json") as config:
