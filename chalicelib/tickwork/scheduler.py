@@ -155,6 +155,8 @@ class Scheduler(Declarations):
 
         `progress` is called now and then with the number stored so far.
         """
+        if isinstance(jobs, Mapping) or not isinstance(jobs, Iterable):
+            raise DefinitionError("add_jobs takes a list of dicts. For one job, use add_job.")
         definitions = []
         for position, job in enumerate(jobs):
             if not isinstance(job, Mapping) or not {"name", "task", "schedule"} <= job.keys():

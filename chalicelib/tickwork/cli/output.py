@@ -31,6 +31,8 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
 class Cell(NamedTuple):
     text: str
     style: str | None = None
+    # The key says as much, so a key that needs its place may have it.
+    spare: bool = False
 
 
 class Row(NamedTuple):
@@ -123,7 +125,10 @@ def print_table(titles: Sequence[str], rows: Iterable[Row], *, elastic: int | No
     screen, widths = _screen_width(), [0] * len(titles)
     heading = [Row(titles[0], [Cell(title, "dim") for title in titles[1:]])]
     for batch in batches(rows, _MEASURED):
-        safe = [Row(printable(key), [Cell(printable(t), s) for t, s in cells], note) for key, cells, note in batch]
+        safe = [
+            Row(printable(key), [cell._replace(text=printable(cell.text)) for cell in cells], note)
+            for key, cells, note in batch
+        ]
         widths = _measure([*heading, *safe], widths, screen, elastic)
         lines = [_row_text(row, widths, "dim") for row in heading]
         for row in safe:
@@ -157,7 +162,7 @@ def _row_text(row: Row, widths: list[int], key_style: str | None) -> str:
         shown = _GAP + styled(text, cell.style) + _pad(text, width)
         start, column = column, column + len(_GAP) + width
         if reach > start:
-            below.append(shown)
+            below.append(" " * (column - start) if cell.spare else shown)
             beside.append(" " * (column - reach))
         else:
             beside.append(shown)

@@ -50,7 +50,8 @@ def print_runs(runs: Iterable[Run]) -> bool:
 
 def _run_row(run: Run) -> Row:
     length = Cell(took(run.started_at, run.finished_at)) if run.started_at else _NOTHING
-    cells = Cell(brief_time(run.scheduled_at)), length, Cell(relative(run.scheduled_at)), state_cell(run_state(run))
+    scheduled = Cell(brief_time(run.scheduled_at), spare=run.job is None)
+    cells = scheduled, length, Cell(relative(run.scheduled_at)), state_cell(run_state(run))
     under_way = progress_text(run.progress) if run.progress and not run.finished else None
     return Row(run.id, cells, run_cause(run) or under_way)
 
@@ -72,7 +73,7 @@ def _call(of: Job | Run) -> str:
 
 def print_job(job: Job, diagnosis: list[str]) -> None:
     print_line(job.name, "bold")
-    print_field("State", *state_cell(job.state))
+    print_field("State", *state_cell(job.state)[:2])
     print_field("Why", "\n".join(diagnosis), "paused")
     print_field("Task", _call(job))
     print_field("Schedule", f"{job.schedule} ({job.timezone})")
@@ -93,7 +94,7 @@ def print_job(job: Job, diagnosis: list[str]) -> None:
 
 def print_run(run: Run) -> None:
     print_line(run.id, "bold")
-    print_field("State", *state_cell(run_state(run)))
+    print_field("State", *state_cell(run_state(run))[:2])
     print_field("Reason", run.reason)
     print_field("Error", run.error, "failed")
     print_field("Job", run.job)

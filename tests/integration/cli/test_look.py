@@ -74,6 +74,12 @@ def test_tables_fit_80_columns_with_names_and_ids_whole(cli, name):
         assert max(cell_len(line) for line in text.splitlines() if line != key) <= 80
 
 
+def test_enqueued_run_takes_one_line(cli):
+    run = cli.scheduler.wait(cli.scheduler.enqueue("send_email", ["ann"]).id)
+    _, row = cli("runs send_email").stdout.splitlines()
+    assert re.fullmatch(f"{run.id} .* succeeded", row)
+
+
 def test_job_gives_the_schedule_in_english_with_next_and_recent_runs(cli):
     cli.box.advance("PT5M")
     text = cli("job report").stdout

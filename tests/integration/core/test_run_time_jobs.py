@@ -77,6 +77,12 @@ def test_bad_job_is_refused_and_nothing_is_written(scheduler, start, chore, aws,
     assert aws.writes == 0
 
 
+@pytest.mark.parametrize("jobs", [None, {"name": "one", "task": "chore", "schedule": "@daily"}])
+def test_bulk_add_takes_a_list(scheduler, jobs):
+    with pytest.raises(DefinitionError, match="takes a list"):
+        scheduler.add_jobs(jobs)
+
+
 def test_bulk_add_that_fails_partway_says_what_was_stored_and_is_safe_to_repeat(scheduler, start, chore, aws):
     box = start()
     jobs = [{"name": f"job{number}", "task": chore, "schedule": "1 0 * * *"} for number in range(5)]
