@@ -37,6 +37,7 @@ class Promises:
         self.accepted, self.hooked, self.keyed = set(), set(), defaultdict(set)
         self.starts = defaultdict(list)
         self.inside = defaultdict(list)
+        self.turn_freed = {}
         self.spaced = None
         self.backfills = {}
         self.halted = None
@@ -62,6 +63,9 @@ class Promises:
     def saw_run(self, old, new):
         self.runs[new.id] = new
         if old:
+            job = self.jobs.get(new.job)
+            if job and job.turn == new.id and new.finished and not old.finished:
+                self.turn_freed[new.job] = self.world.timeline.now
             closed = [attempt for attempt in old.attempts if attempt.outcome]
             self.require(list(new.attempts[: len(closed)]) == closed, "repeated", f"{new.id} had an attempt rewritten")
             self.require(not old.finished or old.state is new.state, "repeated", f"{new.id} was reopened")
@@ -107,7 +111,8 @@ class Promises:
         if earlier and earlier[-1][0][0] == current.attempt:
             self.require(earlier[-1][1] == current.lock_token, "overlap", f"{run.id} lost its lock between invocations")
         if not earlier and self.world.weather.punctual and run.origin != "trigger" and not options.get("lock"):
-            self.require(now - run.scheduled < 3 * SECOND, "late", f"{run.id} by {(now - run.scheduled) / SECOND} s")
+            late = now - max(run.scheduled, self.turn_freed.get(run.job, 0) if run.takes_turn else 0)
+            self.require(late < 3 * SECOND, "late", f"{run.id} by {late / SECOND} s")
         earlier.append((leg, current.lock_token))
         self.enter(("run", run.id), actor)
         if run.takes_turn:
