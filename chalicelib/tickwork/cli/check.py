@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import click
 
 from tickwork.cli.output import json_option
-from tickwork.cli.project import choose_stage, find_project, load_scheduler, stage_option
+from tickwork.cli.project import choose_stage, find_project, stage_option
 from tickwork.cli.text import count
 from tickwork.model.instants import to_micros
 from tickwork.model.jobs import Definition
@@ -28,7 +28,7 @@ def check(stage: str | None, listed: int, as_json: bool) -> None:
     project = find_project()
     stage = project.config(choose_stage(stage)).chalice_stage
     click.echo(f"Stage: {stage}", err=True)
-    registry, findings = load_scheduler(project, stage).registry, check_stage(project, stage)
+    findings, registry = check_stage(project, stage), project.scheduler(stage).registry
     now = datetime.now(UTC).replace(microsecond=0)
     jobs = [
         (job, outlook(replace(job.timing, anchor=to_micros(now)).parse(), now, listed))

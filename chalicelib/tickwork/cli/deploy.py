@@ -8,7 +8,7 @@ import click
 
 from tickwork.cli.check import print_findings, refuse_errors
 from tickwork.cli.output import confirm, json_option, yes_option
-from tickwork.cli.project import choose_stage, find_project, load_scheduler, stage_option
+from tickwork.cli.project import choose_stage, find_project, stage_option
 from tickwork.model.records import Change
 from tickwork.project import LOCAL_STAGE, Project, ProjectError
 from tickwork.project.checks import check_stage
@@ -18,7 +18,6 @@ _MARKS = {"add": ("+", "green"), "change": ("~", "yellow"), "remove": ("-", "red
 
 
 def _open(project: Project, stage: str) -> Deployment:
-    load_scheduler(project, stage)
     deployment = Deployment(project, stage, say=lambda line: click.echo(f"  {line}"))
     account = deployment.account
     click.echo(

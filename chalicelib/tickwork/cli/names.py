@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tickwork.cli.project import choose_stage, find_project, load_scheduler
+from tickwork.cli.project import choose_stage, find_project
 from tickwork.errors import DefinitionError, JobNotFound, RunNotFound, TickworkError
 from tickwork.model.names import NAME, suggestion
 from tickwork.model.records import Job, Run
@@ -81,7 +81,7 @@ def _completer(*sources: Callable[[Scheduler, str], Iterable[str]]) -> Completer
         found: list[str] = []
         # Whatever is wrong, the verb itself will say so. Halfway through a line is no place for it.
         with suppress(TickworkError), ctx.scope(cleanup=False):
-            scheduler = load_scheduler(find_project(), choose_stage(ctx.meta.get("tickwork.stage")))
+            scheduler = find_project().scheduler(choose_stage(ctx.meta.get("tickwork.stage")))
             for source in sources:
                 found += source(scheduler, typed)
         return [name for name in dict.fromkeys(found) if name.startswith(typed)]

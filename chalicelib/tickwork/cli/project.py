@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,7 +22,6 @@ __all__ = [
     "choose_stage",
     "find_project",
     "group_options",
-    "load_scheduler",
     "open_scheduler",
     "project_option",
     "stage_option",
@@ -87,15 +85,9 @@ def choose_stage(stage: str | None, default: str = LOCAL_STAGE) -> str:
     return stage or stage_name() or default
 
 
-def load_scheduler(project: Project, stage: str) -> Scheduler:
-    """Whatever app.py prints as it is imported stays out of the verb's answer."""
-    with redirect_stdout(sys.stderr):
-        return project.scheduler(stage)
-
-
 def open_scheduler(stage: str | None) -> Scheduler:
     """The project's scheduler, pointed at a stage, which is named on standard error."""
     stage = choose_stage(stage)
-    scheduler = load_scheduler(find_project(), stage)
+    scheduler = find_project().scheduler(stage)
     click.echo(f"Stage: {stage}", err=True)
     return scheduler

@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 import traceback
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -120,7 +121,8 @@ class Project:
             sys.path.insert(0, str(self.root))
             sys.path.append(str(self.root / "vendor"))
         try:
-            return importlib.import_module("app")
+            with redirect_stdout(sys.stderr):  # What it prints is no part of a command's answer.
+                return importlib.import_module("app")
         except Exception as error:
             raise ProjectError(f"{self._place_of(error)}: {type(error).__name__}: {error}") from error
 
