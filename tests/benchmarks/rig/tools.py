@@ -53,7 +53,7 @@ def redis_server():
         # Debian's server is a link to this program. The redis-server package would also start a service.
         link = ["ln", "-sf", "/usr/bin/redis-check-rdb", folder / "bin/redis-server"]
         install = ["apt-get", "install", "--yes", "--no-install-recommends", "redis-tools"]
-        (folder / ".installed").unlink(missing_ok=True)
+        (folder / ".installed").unlink(missing_ok=True)  # The package may have gone since.
         commands = ["apt-get", "update"], install, ["mkdir", "-p", folder / "bin"], link
         return _install("redis", "apt", *commands) / "bin/redis-server"
     if conda := shutil.which("micromamba") or shutil.which("conda"):
