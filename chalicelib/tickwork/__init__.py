@@ -21,27 +21,27 @@ from tickwork.errors import (
 )
 
 if TYPE_CHECKING:
-    from tickwork.engine.context import CurrentRun, current_run
-    from tickwork.engine.execution import TaskStopped
-    from tickwork.engine.held_lock import HeldLock
+    from tickwork.api.task import Task
+    from tickwork.engine.commands.held_lock import HeldLock
+    from tickwork.engine.current_run import CurrentRun, current_run
     from tickwork.model.policies import Lock, Retry, RetryAfter
     from tickwork.model.records import Attempt, Backfill, Change, Job, LockInfo, Run, Status
     from tickwork.model.runs import Progress, RunState
+    from tickwork.process.execution import TaskStopped
     from tickwork.scheduler import Scheduler
     from tickwork.schedules import Schedule, parse_schedule
-    from tickwork.task import Task
 
 # Imported on first use, so that `tickwork --help` and `tickwork explain` don't pay for boto3.
 _HOMES = {
-    "engine.context": ("CurrentRun", "current_run"),
-    "engine.execution": ("TaskStopped",),
-    "engine.held_lock": ("HeldLock",),
+    "engine.current_run": ("CurrentRun", "current_run"),
+    "process.execution": ("TaskStopped",),
+    "engine.commands.held_lock": ("HeldLock",),
     "model.policies": ("Lock", "Retry", "RetryAfter"),
     "model.records": ("Attempt", "Backfill", "Change", "Job", "LockInfo", "Run", "Status"),
     "model.runs": ("Progress", "RunState"),
     "scheduler": ("Scheduler",),
     "schedules": ("Schedule", "parse_schedule"),
-    "task": ("Task",),
+    "api.task": ("Task",),
 }
 
 __all__ = [

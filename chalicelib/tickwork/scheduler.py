@@ -5,14 +5,20 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, Unpack
 
+from tickwork.api.observing import Observing
+from tickwork.api.task import Task, read_request
 from tickwork.aws.queues import queue_name
 from tickwork.aws.settings import stack_name
-from tickwork.declaring import Declarations
 from tickwork.durations import Duration
-from tickwork.engine import diagnosis, dispatcher, edits, health, locks, queries, reconcile, requests, worker
-from tickwork.engine.core import Engine
-from tickwork.engine.held_lock import LockRequest
+from tickwork.engine import Engine
+from tickwork.engine.commands import jobs as edits
+from tickwork.engine.commands import runs as requests
+from tickwork.engine.commands.held_lock import LockRequest
+from tickwork.engine.gates import lock as locks
 from tickwork.engine.host import surroundings
+from tickwork.engine.queries import lists as queries
+from tickwork.engine.tick import dispatcher
+from tickwork.engine.worker import main as worker
 from tickwork.errors import DefinitionError
 from tickwork.model.instants import MINUTE, Micros, read_instant, read_span
 from tickwork.model.jobs import Definition
@@ -29,17 +35,16 @@ from tickwork.model.options import (
     read_stages,
 )
 from tickwork.model.policies import Lock
-from tickwork.model.records import Backfill, Change, Job, LockInfo, Run, Status
+from tickwork.model.records import Backfill, Job, LockInfo, Run
 from tickwork.model.registry import Registry
 from tickwork.model.tasks import TaskSpec
 from tickwork.schedules import ScheduleSpec
-from tickwork.task import Task, read_request
 
 # A record must outlive any worker that might still write it again.
 _MIN_HISTORY: Micros = 60 * MINUTE
 
 
-class Scheduler(Declarations):
+class Scheduler(Observing):
     """A program's jobs and tasks, and its way to the stack that runs them. Safe to share between threads."""
 
     def __init__(self, stack: str | None = None, history: Duration = "P30D", **defaults: Unpack[Defaults]) -> None:
@@ -217,14 +222,3 @@ class Scheduler(Declarations):
         now = self.engine.host.now()
         name = check_label(name, "lock name")
         return locks.clear(self.engine, name, lambda lock: LockInfo.of(lock, now) is not None, reservation=True)
-
-    def status(self) -> Status:
-        return health.status(self.engine)
-
-    def diagnose(self, name: str) -> list[str]:
-        """Why a job isn't running, in sentences. None, if it is only waiting for its next instant."""
-        return diagnosis.explain(self.engine, name)
-
-    def diff(self) -> list[Change]:
-        """What deploying this program's declarations would do to the table's jobs."""
-        return list(reconcile.diff(self.engine))

@@ -11,10 +11,10 @@ from botocore.exceptions import ClientError
 from tickwork import Scheduler
 from tickwork.aws.settings import LOCAL_REGION
 from tickwork.aws.shipping import Shipper
+from tickwork.emulation.in_process import sealed_moto
+from tickwork.emulation.speedups import shortcuts
 from tickwork.local.housekeeping import tidy
-from tickwork.local.shortcuts import shortcuts
 from tickwork.testing import Sandbox
-from tickwork.testing.emulation import sealed_moto
 
 
 @pytest.fixture

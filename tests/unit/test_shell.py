@@ -8,8 +8,8 @@ import tracemalloc
 
 import pytest
 
-from tickwork.engine.shell import LONGEST_LINE, TAIL_BYTES, run_command
 from tickwork.errors import CommandFailed
+from tickwork.process.shell import LONGEST_LINE, TAIL_BYTES, run_command
 
 
 class Listener(io.TextIOBase):

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 import pytest
 from cfnlint.api import lint
 
-from tickwork.aws.telemetry import METRICS, NAMESPACE
+from tickwork.aws.metrics import METRICS, NAMESPACE
 from tickwork.errors import DefinitionError
 from tickwork.scaffold import load_template, starter
 

@@ -10,25 +10,12 @@ from typing import Any
 
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
-from aws_lambda_powertools.metrics.provider.cloudwatch_emf.cloudwatch import AmazonCloudWatchEMFProvider
 
+from tickwork.aws.metrics import embedded
 from tickwork.model.runs import StoredRun
 
 # Not "tickwork": Chalice puts a handler of its own on the logger that has the app's name.
 _LOGGER = "tickwork.telemetry"
-
-NAMESPACE = "Tickwork"
-# Each metric costs $0.30 a month for each stack, so there are few, and none for a single job.
-METRICS = {
-    "Ticks": "Count",
-    "OverdueItems": "Count",
-    "RunsSucceeded": "Count",
-    "RunsFailed": "Count",
-    "RunsMissed": "Count",
-    "RunsSkipped": "Count",
-    "StartLag": "Milliseconds",
-    "Duration": "Milliseconds",
-}
 
 
 class StdoutHandler(logging.Handler):
@@ -76,13 +63,7 @@ class Telemetry:
     ) -> None:
         extra = {"action": action, "stack": self._stack, **keys}
         if metrics:
-            provider = AmazonCloudWatchEMFProvider(namespace=NAMESPACE)
-            # Not the program's POWERTOOLS_SERVICE_NAME, which would become a dimension that no alarm has.
-            provider.service = ""
-            provider.add_dimension("stack", self._stack)
-            for name, value in metrics.items():
-                provider.add_metric(name, METRICS[name], value)
-            extra.update(provider.serialize_metric_set())
+            extra.update(embedded(self._stack, metrics))
         getattr(_logger(), level)(message, extra=extra)
 
     def output_line(self, text: str, run: StoredRun) -> str:

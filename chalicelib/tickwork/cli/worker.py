@@ -10,11 +10,12 @@ from tickwork.aws.settings import Settings
 from tickwork.aws.shipping import Shipper
 from tickwork.cli.local import show
 from tickwork.cli.project import choose_stage, find_project, stage_option
-from tickwork.engine.pool import Member, Pool, Stop, serve_queue
+from tickwork.engine.worker.serving import serve_queue
 from tickwork.local.claims import claiming
 from tickwork.local.release import log_group_of
 from tickwork.local.sealing import SealedProject, seal_boto3, seal_environment
 from tickwork.model.names import DEFAULT_QUEUE
+from tickwork.process.pool import Member, Pool, Stop
 from tickwork.project import LOCAL_STAGE, ProjectError
 
 

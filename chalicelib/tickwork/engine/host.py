@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
 from tickwork.aws.settings import Settings
-from tickwork.engine.execution import Body, Deadline, Execution, Stamp
-from tickwork.engine.process import ForkedExecution
 from tickwork.model.instants import SECOND, Micros
+from tickwork.process.execution import Body, Deadline, Execution, Stamp
+from tickwork.process.forked import ForkedExecution
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -14,9 +14,9 @@ from moto.logs.models import logs_backends
 from tickwork.aws.clients import Clients, translated
 from tickwork.aws.items import from_item
 from tickwork.aws.settings import LOCAL_REGION
+from tickwork.emulation.polling import all_queues
 from tickwork.engine.host import RealHost
 from tickwork.errors import TickworkError
-from tickwork.local.polling import all_queues
 from tickwork.model.instants import SECOND
 
 KEPT_RUNS = 5_000

@@ -18,12 +18,13 @@ from typing import Any
 
 from tickwork.aws.queues import Message
 from tickwork.aws.shipping import Shipper
-from tickwork.engine.guard import die_with_parent
-from tickwork.engine.pool import Member, Pool, Stop, serve_queue
+from tickwork.engine.worker.serving import serve_queue
 from tickwork.errors import TickworkError
 from tickwork.local import lambdas
 from tickwork.local.claims import is_unclaimed
 from tickwork.local.sealing import SealedProject, seal_boto3
+from tickwork.process.guard import die_with_parent
+from tickwork.process.pool import Member, Pool, Stop
 from tickwork.project import LOCAL_STAGE, Handler, Project, ProjectError
 from tickwork.scaffold import load_template
 

@@ -17,13 +17,13 @@ from urllib.parse import urlsplit
 
 from tickwork.aws.clients import Clients
 from tickwork.aws.settings import LOCAL_REGION, LOCAL_STAGE, Settings, announce_local, running_locals
-from tickwork.engine.guard import signal_group
-from tickwork.engine.pool import LineReader, Stop
 from tickwork.errors import TickworkError
 from tickwork.local.claims import forget_claims
 from tickwork.local.release import REPORT
 from tickwork.local.sealing import seal_environment
 from tickwork.local.watching import Watcher
+from tickwork.process.guard import signal_group
+from tickwork.process.pool import LineReader, Stop
 
 _WATCH_SECONDS = 0.3
 _GRACE_SECONDS = 5
@@ -92,7 +92,7 @@ class Runtime:
             exits.callback(forget_claims, self._endpoint)
             try:
                 self._load()
-                from tickwork.local.emulator import emulating  # Only now, so that it loads while the project does.
+                from tickwork.emulation.server import emulating  # Only now, so that it loads while the project does.
 
                 emulator = exits.enter_context(emulating(listener))
                 watch_at = 0.0
@@ -162,8 +162,8 @@ class Runtime:
             self._greet(release)
 
     def _activate(self, release: ReleaseProcess, report: dict[str, Any]) -> None:
+        from tickwork.emulation.in_process import apply_template
         from tickwork.local.housekeeping import tidying
-        from tickwork.testing.emulation import apply_template
 
         # The first release's stack stays, whatever later ones call theirs: programs learn it from the announcement.
         clients = self._clients or Clients(Settings(report["stack"], LOCAL_STAGE, LOCAL_REGION, self._endpoint, True))

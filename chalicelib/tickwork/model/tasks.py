@@ -27,6 +27,7 @@ class TaskSpec:
     lock: Lock | None = None
     queue: str = DEFAULT_QUEUE
     expires: Micros | None = None
+    isolate: bool = False
 
     def __post_init__(self) -> None:
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):

@@ -21,13 +21,13 @@ from moto.sqs.models import SQSBackend
 from tickwork.aws.items import to_entry
 from tickwork.aws.settings import LOCAL_REGION, Settings, stage_name
 from tickwork.durations import Duration
+from tickwork.emulation.in_process import apply_template, sealed_moto
 from tickwork.engine.host import simulated
 from tickwork.errors import DefinitionError, StateError
 from tickwork.model.instants import MINUTE, SECOND, Micros, read_instant, read_span, to_datetime
 from tickwork.model.wakeups import TICK_HORIZON, Entry, Window
 from tickwork.scaffold import load_template
 from tickwork.scheduler import Scheduler
-from tickwork.testing.emulation import apply_template, sealed_moto
 from tickwork.testing.timeline import Actor, Timeline
 from tickwork.testing.virtual_host import VirtualHost, real_sleep
 

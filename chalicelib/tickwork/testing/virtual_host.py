@@ -10,10 +10,10 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from typing import TypeVar
 
-from tickwork.engine.execution import Body, Cause, Deadline, Execution, Exit, Stamp, TaskStopped
-from tickwork.engine.output import Lines, task_log_handlers
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.runs import Ending, Progress
+from tickwork.process.execution import Body, Cause, Deadline, Execution, Exit, Stamp, TaskStopped
+from tickwork.process.output import Lines, task_log_handlers
 from tickwork.testing.timeline import Actor, Timeline
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack
 
 from tickwork.aws.logs import RunLogs
 from tickwork.durations import Duration
-from tickwork.engine import forecast
+from tickwork.engine.queries import forecast
 from tickwork.errors import DefinitionError, StateError
 from tickwork.model.names import suggestion
 from tickwork.model.options import ScheduleOptions

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Literal
 
-from tickwork.engine import queries
+from tickwork.engine.queries import lists as queries
 from tickwork.errors import DefinitionError
 from tickwork.model.records import Job
 from tickwork.scheduler import Scheduler

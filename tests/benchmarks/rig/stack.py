@@ -15,13 +15,13 @@ from tests.deployed.ministack import ministack
 from tickwork import Scheduler
 from tickwork.aws.items import to_item
 from tickwork.aws.table import chunks
+from tickwork.emulation.in_process import apply_template
 from tickwork.model.instants import SECOND
 from tickwork.model.jobs import StoredJob
 from tickwork.model.options import read_job
 from tickwork.model.stored import Ticks
 from tickwork.model.wakeups import Wakeup
 from tickwork.scaffold import load_template
-from tickwork.testing.emulation import apply_template
 
 # The dev stage's stack in a project named tickwork, so that the command line finds it.
 NAME = "tickwork-dev"

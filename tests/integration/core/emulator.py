@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 from tickwork import Scheduler
+from tickwork.emulation.in_process import apply_template
 from tickwork.scaffold import load_template
-from tickwork.testing.emulation import apply_template
 
 spawning = multiprocessing.get_context("spawn")
 
 
 def _serve(connection):
-    from tickwork.local.emulator import emulating
+    from tickwork.emulation.server import emulating
 
     listener = socket.create_server(("127.0.0.1", 0))
     with emulating(listener):

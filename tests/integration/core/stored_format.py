@@ -16,9 +16,9 @@ import boto3
 import tests.conftest  # noqa: F401  (dummy credentials)
 from tests.integration.core.support import Aws
 from tickwork import Lock, RetryAfter, Scheduler, current_run
-from tickwork.engine import calling
 from tickwork.model import names
 from tickwork.model.wakeups import FORMAT
+from tickwork.process import calling
 from tickwork.testing import Sandbox
 
 FIXTURES = Path(__file__).with_name("formats")

@@ -6,7 +6,7 @@ import pytest
 
 from tests.integration.core.support import at, history, throttled
 from tickwork import AwsError, JobNotFound, NotDeployed, Scheduler, StateError
-from tickwork.testing.emulation import sealed_moto
+from tickwork.emulation.in_process import sealed_moto
 
 
 def version(**jobs):

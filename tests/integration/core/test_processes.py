@@ -14,7 +14,7 @@ from tests.integration.core import unruly
 from tests.integration.core.contention import check_contention
 from tests.integration.core.emulator import emulator
 from tickwork import Scheduler
-from tickwork.engine.process import drop_idle_connections
+from tickwork.process.forked import drop_idle_connections
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
 

@@ -9,7 +9,14 @@ from unittest.mock import patch
 from tests.integration.simulation.weather import CROWD, FAIR, FROST, STORM, Weather
 from tickwork.aws import table
 from tickwork.aws.items import Item
-from tickwork.engine import admission, aftermath, dispatcher, edits, locks, reconcile, supervisor, turns, worker
+from tickwork.engine.commands import jobs as edits
+from tickwork.engine.gates import lock as locks
+from tickwork.engine.tick import dispatcher, reconcile
+from tickwork.engine.worker import admit as admission
+from tickwork.engine.worker import finish as aftermath
+from tickwork.engine.worker import main as worker
+from tickwork.engine.worker import settle as turns
+from tickwork.engine.worker import supervise as supervisor
 from tickwork.model.jobs import StoredJob
 from tickwork.model.locks import StoredLock
 from tickwork.model.runs import StoredRun

@@ -15,15 +15,15 @@ from tests.integration.simulation.cloud import Cloud, invocation
 from tests.integration.simulation.promises import Promises
 from tests.integration.simulation.weather import ALL, CALM
 from tickwork import AwsError, BulkError, JobNotFound, StateError
+from tickwork import engine as core
 from tickwork.aws.clients import Clients
 from tickwork.aws.settings import Settings
-from tickwork.engine import core
+from tickwork.emulation.in_process import apply_template, sealed_moto
+from tickwork.emulation.speedups import shortcuts
 from tickwork.engine.host import simulated
-from tickwork.local.shortcuts import shortcuts
 from tickwork.model import names
 from tickwork.model.instants import MINUTE, SECOND
 from tickwork.scaffold import load_template
-from tickwork.testing.emulation import apply_template, sealed_moto
 from tickwork.testing.timeline import Actor, Timeline
 from tickwork.testing.virtual_host import VirtualHost
 

@@ -1,0 +1,1 @@
+"""The parts of the public API that `Scheduler` is put together from."""

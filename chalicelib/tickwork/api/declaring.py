@@ -1,0 +1,160 @@
+"""The half of `Scheduler` that declares things. Nothing here makes a network call."""
+
+import importlib
+import inspect
+import pkgutil
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
+
+from tickwork.api.task import Task
+from tickwork.engine import Engine
+from tickwork.errors import DefinitionError
+from tickwork.model.options import JobOptions, TaskOptions, blaming, check_known
+from tickwork.model.records import Run
+from tickwork.model.registry import Registry
+from tickwork.process.shell import run_command
+from tickwork.schedules import ScheduleSpec
+from tickwork.schedules.crontab import read_crontab
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Hook = TypeVar("Hook", bound=Callable[[Run], object])
+
+
+def _unwrapped(function: object) -> tuple[Callable[..., Any], str]:
+    """The function under a decorator, and the name of its task."""
+    if isinstance(function, Task):
+        return function.function, function.name
+    if not callable(function):
+        raise DefinitionError(f"{function!r:.80} isn't a function. To name a task, write @scheduler.task(name=...).")
+    return function, getattr(function, "__name__", "")
+
+
+def _project_root() -> Path:
+    """The folder with app.py, above the code that is declaring; else the current one."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") == __name__:
+        frame = frame.f_back
+    above = Path(frame.f_code.co_filename).absolute().parents if frame else ()
+    projects = (folder for folder in above if (folder / "app.py").is_file() and (folder / "chalicelib").is_dir())
+    return next(projects, Path.cwd())
+
+
+class Declarations:
+    registry: Registry
+    _engine: Callable[[], Engine]
+
+    def __init__(self, registry: Registry, engine: Callable[[], Engine]) -> None:
+        self.registry = registry
+        self._engine = engine
+
+    @overload
+    def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
+
+    @overload
+    def task(
+        self, /, *, name: str | None = None, **options: Unpack[TaskOptions]
+    ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+
+    def task(self, function: Any = None, /, *, name: str | None = None, **options: Unpack[TaskOptions]) -> Any:
+        """Registers a function, so that it can be enqueued or given to `add_job`."""
+
+        def register(decorated: Callable[P, R]) -> Task[P, R]:
+            plain, own_name = _unwrapped(decorated)
+            task = own_name if name is None else name
+            with blaming("task", task):
+                check_known(options, TaskOptions.__annotations__)
+                return Task(self._engine, self.registry.add_task(task, plain, options))
+
+        return register if function is None else register(function)
+
+    def job(
+        self, schedule: ScheduleSpec, *, name: str | None = None, **options: Unpack[JobOptions]
+    ) -> Callable[[Callable[P, R]], Task[P, R]]:
+        """Schedules a function, and registers it as a task."""
+        if callable(schedule):
+            raise DefinitionError(
+                f"job {_unwrapped(schedule)[1]!r} has no schedule. Write @scheduler.job('0 3 * * *')."
+            )
+
+        def register(decorated: Callable[P, R]) -> Task[P, R]:
+            plain, task = _unwrapped(decorated)
+            job = task if name is None else name
+            with blaming("job", job):
+                check_known(options, JobOptions.__annotations__)
+                return Task(self._engine, self.registry.add_job(job, task, plain, schedule, options))
+
+        return register
+
+    def shell(self, name: str, schedule: ScheduleSpec, command: str, **options: Unpack[JobOptions]) -> Task[[], str]:
+        """Schedules a shell command, which runs in the project's root. The end of its output is the run's result."""
+        return self._shell(name, schedule, command, _project_root(), options)
+
+    def _shell(
+        self,
+        name: str,
+        schedule: ScheduleSpec,
+        command: str,
+        root: Path,
+        options: JobOptions,
+        stdin: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Task[[], str]:
+        if not isinstance(command, str) or not command.strip() or "\0" in command:
+            raise DefinitionError(f"job {name!r}: the command is {command!r}. Give it as one line of shell text.")
+
+        # It has no parameters, so nothing that is stored or sent can supply or alter the command.
+        def run() -> str:
+            return run_command(command, cwd=root, stdin=stdin, env=env)
+
+        run.__name__ = run.__qualname__ = str(name)
+        return self.job(schedule, name=name, **options)(run)
+
+    def crontab(self, path: str | Path, *, system: bool = False, **options: Unpack[JobOptions]) -> list[Task[[], str]]:
+        """Schedules each line of a crontab file, whose path is from the project's root. `system` has a user column."""
+        root = _project_root()
+        try:
+            text = (root / path).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise DefinitionError(f"crontab {str(path)!r} can't be read as UTF-8 text: {error}") from None
+        timezone = options.get("timezone", self.registry.defaults.get("timezone", "UTC"))
+        table = read_crontab(text, source=str(path), system=system, timezone=timezone)
+        self.registry.warnings += table.warnings
+        for warning in table.warnings:
+            warnings.warn(warning, stacklevel=2)
+        return [
+            self._shell(
+                line.name,
+                line.schedule,
+                line.command,
+                root,
+                options | {"timezone": line.timezone},
+                line.stdin,
+                line.env,
+            )
+            for line in table.entries
+        ]
+
+    def include(self, *modules: str | ModuleType) -> None:
+        """Imports each module, or every module of a package, for the jobs and tasks that they declare."""
+        for each in modules:
+            try:
+                module = importlib.import_module(each) if isinstance(each, str) else each
+            except ModuleNotFoundError as error:
+                if not f"{each}.".startswith(f"{error.name}."):
+                    raise
+                raise DefinitionError(f"include: there is no module {each!r}. Write it as for import.") from None
+            inside = pkgutil.iter_modules(getattr(module, "__path__", []), f"{module.__name__}.")
+            self.include(*(found.name for found in inside if not found.name.endswith((".__main__", ".tickwork"))))
+
+    def on_failure(self, hook: Hook) -> Hook:
+        """Has a worker call `hook(run)` when a run ends failed or missed."""
+        try:
+            inspect.signature(hook).bind(None)
+        except TypeError:
+            raise DefinitionError(f"on_failure: {hook!r:.80} must be a function that takes the run.") from None
+        self.registry.hooks.append(hook)
+        return hook

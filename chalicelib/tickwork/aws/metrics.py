@@ -1,0 +1,30 @@
+"""Tickwork's CloudWatch metrics, which ride in log lines in the embedded format."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aws_lambda_powertools.metrics.provider.cloudwatch_emf.cloudwatch import AmazonCloudWatchEMFProvider
+
+NAMESPACE = "Tickwork"
+# Each metric costs $0.30 a month for each stack, so there are few, and none for a single job.
+METRICS = {
+    "Ticks": "Count",
+    "OverdueItems": "Count",
+    "RunsSucceeded": "Count",
+    "RunsFailed": "Count",
+    "RunsMissed": "Count",
+    "RunsSkipped": "Count",
+    "StartLag": "Milliseconds",
+    "Duration": "Milliseconds",
+}
+
+
+def embedded(stack: str, metrics: Mapping[str, float]) -> Mapping[str, Any]:
+    """The keys that make a log line carry these metrics."""
+    provider = AmazonCloudWatchEMFProvider(namespace=NAMESPACE)
+    # Not the program's POWERTOOLS_SERVICE_NAME, which would become a dimension that no alarm has.
+    provider.service = ""
+    provider.add_dimension("stack", stack)
+    for name, value in metrics.items():
+        provider.add_metric(name, METRICS[name], value)
+    return provider.serialize_metric_set()

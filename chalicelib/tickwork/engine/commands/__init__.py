@@ -1,0 +1,1 @@
+"""What users change: jobs, runs, locks and the halt switch."""

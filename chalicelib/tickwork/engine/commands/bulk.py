@@ -1,0 +1,56 @@
+"""Storing many jobs or runs at once."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from tickwork.aws.table import chunks, is_throttling
+from tickwork.engine import Engine
+from tickwork.errors import BulkError, TickworkError
+from tickwork.model.jobs import StoredJob
+from tickwork.model.records import Job, Run
+from tickwork.model.runs import StoredRun
+
+T = TypeVar("T")
+Item = TypeVar("Item", StoredJob, StoredRun)
+OnProgress = Callable[[int], object] | None
+
+# Wake-ups go out after each chunk, so that the first runs don't wait for the last writes.
+_CHUNK = 200
+# A bulk call can outrun a partition. Then it slows down for this many seconds at a time, rather than fail.
+_PAUSES = (0.25, 0.5, 1, 2, 4)
+
+
+def store_each(
+    engine: Engine, what: str, inputs: Sequence[T], store: Callable[[T], tuple[Item, bool]], progress: OnProgress = None
+) -> list[Item]:
+    """`store` writes one input, and says whether its item needs wake-ups. Stops at the first chunk with a failure."""
+    errors: list[TickworkError] = []
+
+    def attempt(position: int) -> tuple[Item, bool] | None:
+        pauses = iter(_PAUSES)
+        while not errors:
+            try:
+                return store(inputs[position])
+            except TickworkError as error:
+                if is_throttling(error) and (pause := next(pauses, None)):
+                    engine.host.sleep(pause)
+                else:
+                    errors.append(error)
+        return None
+
+    stored: dict[int, Item] = {}
+    for positions in chunks(range(len(inputs)), _CHUNK):
+        results = {
+            at: result for at, result in zip(positions, engine.host.map(attempt, positions), strict=True) if result
+        }
+        engine.announce(*(item for item, is_new in results.values() if is_new))
+        stored.update({at: item for at, (item, _) in results.items()})
+        if progress:
+            progress(len(stored))
+        if errors:
+            raise BulkError(
+                f"Stored {len(stored):,} of {len(inputs):,} {what}; make the same call again for the rest. {errors[0]}",
+                [Job.of(item, None) if isinstance(item, StoredJob) else Run.of(item) for item in stored.values()],
+                [position for position in range(len(inputs)) if position not in stored],
+            ) from errors[0]
+    return list(stored.values())

@@ -1,0 +1,177 @@
+"""Adding, changing, pausing and removing jobs."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from tickwork.aws.table import Conflict
+from tickwork.engine import Engine
+from tickwork.engine.commands.bulk import OnProgress, store_each
+from tickwork.engine.queries import lists as queries
+from tickwork.engine.worker.settle import record_of
+from tickwork.errors import DefinitionError, ScheduleError, StateError
+from tickwork.model import names
+from tickwork.model.instants import Micros
+from tickwork.model.jobs import Definition, StoredBackfill, StoredJob
+from tickwork.model.records import Backfill
+from tickwork.model.runs import RunState
+from tickwork.model.settling import PassOver
+
+MAX_BACKFILL = 10_000
+
+Edit = Callable[[StoredJob, Micros], StoredJob]
+
+
+def retimed(engine: Engine, old: StoredJob, new: StoredJob, now: Micros) -> StoredJob:
+    """Gives an edited job its cursor. A change counts from now, so what is due under the old timing is recorded."""
+    if not new.keeps_cursor_of(old):
+        if old.active and old.cursor is not None and old.cursor <= now and _usable(old):
+            what = "removed" if new.removed else "paused" if new.paused is not None else "given a new schedule"
+            old = _record_missed(engine, old, f"the job was {what} before this could start", now)
+        new = replace(new, cursor=new.timing.next_after(now) if new.active else None, last_run=old.last_run)
+    return new.marked_if_spent(now)
+
+
+def _record_missed(engine: Engine, job: StoredJob, why: str, now: Micros) -> StoredJob:
+    # The job was read before `now`. If it has changed since, its timing may not have lasted until then.
+    if engine.table.job(job.name).version != job.version:
+        raise Conflict
+    while job.cursor is not None and job.cursor <= now:
+        stretch = PassOver(RunState.MISSED, job.cursor, job.timing.last_until(now, since=job.cursor), why)
+        missed = record_of(job, stretch).concluded_outside(RunState.MISSED, now, stretch.reason(job.timing))
+        record = engine.table.create(missed)
+        if record.unreported:
+            engine.announce(record)
+        job = job.past(record)
+    return job
+
+
+def _usable(job: StoredJob) -> bool:
+    try:
+        job.timing.parse()
+    except ScheduleError:
+        return False
+    return True
+
+
+def moved(old: StoredJob, new: StoredJob) -> bool:
+    """Whether the wake-ups that were sent for the old job fall short for the new one."""
+    return not new.keeps_cursor_of(old) or new.backfill != old.backfill
+
+
+def _store(engine: Engine, job: StoredJob, edit: Edit) -> tuple[StoredJob, bool]:
+    first = job
+    for _ in engine.table.tries():
+        now = engine.host.now()
+        if (edited := edit(job, now)) is job:
+            break
+        with suppress(Conflict):
+            job = engine.table.save(retimed(engine, job, edited, now))
+            break
+        job = engine.table.job(job.name)
+    return job, job is not first and moved(first, job)
+
+
+def _apply(engine: Engine, job: StoredJob, edit: Edit) -> StoredJob:
+    job, announce = _store(engine, job, edit)
+    if announce:
+        engine.announce(job)
+    return job
+
+
+def _refuse_declared(engine: Engine, job: StoredJob, verb: str) -> None:
+    if job.definition.source == "code" and not job.removed:
+        raise StateError(f"job {job.name!r} is declared in code, so it can't be {verb} at run time. Deploy instead.")
+    if job.name in engine.registry.jobs and job.removed and job.fault is None:
+        raise StateError(f"job {job.name!r} is declared in code. Choose another name.")
+
+
+def _defining(engine: Engine, definition: Definition) -> Edit:
+    def define(job: StoredJob, now: Micros) -> StoredJob:
+        _refuse_declared(engine, job, "edited")
+        new = job.defined_as(definition, now)
+        if (job.removed or new.timing != job.timing) and new.timing.next_after(now) is None:
+            raise ScheduleError(
+                f"job {job.name!r}: {definition.timing.schedule!r} has no occurrence left, so it would never run. "
+                "Give a later time, or use enqueue() to run the task now."
+            )
+        return new
+
+    return define
+
+
+def add_job(engine: Engine, definition: Definition) -> StoredJob:
+    engine.queues.url(definition.queue)
+    return _apply(engine, engine.table.job(definition.name), _defining(engine, definition))
+
+
+def add_jobs(engine: Engine, definitions: Sequence[Definition], progress: OnProgress) -> list[StoredJob]:
+    """Checks them all before it writes any."""
+    seen: set[str] = set()
+    for definition in definitions:
+        if definition.name in seen:
+            raise DefinitionError(f"job {definition.name!r} is given twice. Keep one.")
+        seen.add(definition.name)
+        engine.queues.url(definition.queue)
+    jobs = engine.table.jobs([definition.name for definition in definitions])
+    edits = [(job, _defining(engine, definition)) for job, definition in zip(jobs, definitions, strict=True)]
+    now = engine.host.now()
+    for job, edit in edits:
+        edit(job, now)
+    return store_each(engine, "jobs", edits, lambda pair: _store(engine, *pair), progress)
+
+
+def remove_job(engine: Engine, name: str) -> None:
+    def remove(job: StoredJob, now: Micros) -> StoredJob:
+        if not job.removed:
+            _refuse_declared(engine, job, "removed")
+        return job.as_removed(now)
+
+    _apply(engine, queries.stored_job(engine, name), remove)
+
+
+def _existing(engine: Engine, name: str, edit: Edit) -> StoredJob:
+    def checked(job: StoredJob, now: Micros) -> StoredJob:
+        queries.require_usable(engine, job)
+        return edit(job, now)
+
+    return _apply(engine, queries.stored_job(engine, name), checked)
+
+
+def pause(engine: Engine, name: str, reason: str | None) -> StoredJob:
+    if reason is not None and (not isinstance(reason, str) or len(reason) > 500):
+        raise DefinitionError(f"job {name!r}: the reason must be text of at most 500 characters.")
+    return _existing(engine, name, lambda job, now: job.as_paused(reason, now))
+
+
+def resume(engine: Engine, name: str) -> StoredJob:
+    return _existing(engine, name, StoredJob.as_resumed)
+
+
+def backfill(engine: Engine, name: str, start: Micros, end: Micros, rerun: bool) -> Backfill:
+    if end <= start:
+        raise DefinitionError(f"job {name!r}: a backfill's end must be after its start.")
+    job, now = queries.stored_job(engine, name), engine.host.now()
+    queries.require_usable(engine, job)
+    # What is still to come is the live schedule's.
+    until = min(end, now)
+    instants = job.timing.between(start, until - 1, MAX_BACKFILL + 1)
+    if len(instants) > MAX_BACKFILL:
+        raise DefinitionError(f"job {name!r}: that range has over {MAX_BACKFILL:,} occurrences. Backfill it in parts.")
+    first = instants[0] if instants else start
+    fill = StoredBackfill(
+        f"b{names.request_suffix()}", job.timing, start, until, first, now, len(instants), rerun=rerun
+    )
+
+    def begin(found: StoredJob, _: Micros) -> StoredJob:
+        if found.backfill is None:
+            return replace(found, backfill=fill)
+        if (found.backfill.start, found.backfill.rerun) != (start, rerun) or found.backfill.total != fill.total:
+            raise StateError(f"job {name!r} has a backfill under way. Wait for it, or cancel it.")
+        return found
+
+    return Backfill.of(name, (_existing(engine, name, begin).backfill or fill) if instants else fill)
+
+
+def cancel_backfill(engine: Engine, name: str) -> StoredJob:
+    return _existing(engine, name, lambda job, _: replace(job, backfill=None) if job.backfill else job)

@@ -1,0 +1,1 @@
+"""What a run may have to wait for."""

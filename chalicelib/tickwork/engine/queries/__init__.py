@@ -1,0 +1,1 @@
+"""What users read: lists, health, the forecast and logs."""

@@ -1,0 +1,48 @@
+"""Why a job isn't running, in sentences."""
+
+from tickwork.engine import Engine
+from tickwork.engine.queries import lists as queries
+from tickwork.model.instants import Micros, to_datetime
+from tickwork.model.jobs import StoredJob
+from tickwork.model.records import LockInfo
+from tickwork.model.runs import StoredRun
+from tickwork.model.wakeups import OVERDUE_AFTER, TICK_HORIZON
+
+
+def explain(engine: Engine, name: str) -> list[str]:
+    """Nothing, for a job that is only waiting for its next instant."""
+    job, control, now = queries.stored_job(engine, name), engine.table.control(), engine.host.now()
+    if job.fault:
+        return [f"It is set aside: {job.fault}."]
+
+    def when(instant: Micros) -> str:
+        return f"{to_datetime(instant, job.timing.parse().zone):%Y-%m-%d %H:%M:%S %Z}"
+
+    said = []
+    if job.paused is not None:
+        said.append(
+            f"It has been paused since {when(job.paused)}" + (f": {job.pause_reason}" if job.pause_reason else ".")
+        )
+    if not job.definition.in_stage:
+        said.append(f"It is out of stage: its stages leave out {engine.settings.stage!r}. It can still be triggered.")
+    if job.active and job.cursor is None:
+        said.append("It is finished: its schedule has no occurrence left.")
+    if control.halt.since is not None:
+        said.append(f"Everything has been halted since {when(control.halt.since)}.")
+    if control.ticks.at is not None and now - control.ticks.at > TICK_HORIZON:
+        said.append(f"The dispatcher hasn't completed a tick since {when(control.ticks.at)}.")
+    if holder := engine.table.unfinished(job.turn):
+        said.append(_about_holder(engine, job, holder, now))
+    elif job.cursor is not None and job.cursor + OVERDUE_AFTER <= now and not said:
+        said.append(
+            f"It has been due since {when(job.cursor)}, but no worker of queue {job.definition.queue!r} has come."
+        )
+    return said
+
+
+def _about_holder(engine: Engine, job: StoredJob, holder: StoredRun, now: Micros) -> str:
+    doing = holder.reason or holder.state.value
+    if holder.in_line and holder.lock and (lock := LockInfo.of(engine.table.lock(holder.lock)[0], now)):
+        doing += f", which is {lock.state} by {lock.holder}"
+    waits = job.waiting or (job.due is not None and job.due <= now)
+    return f"{'It is waiting for run' if waits else 'Its turn is with run'} {holder.id}, which is {doing}."

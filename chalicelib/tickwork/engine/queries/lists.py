@@ -1,0 +1,105 @@
+"""Reading jobs, runs and locks for users."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import chain, islice
+
+from tickwork.engine import Engine
+from tickwork.errors import DefinitionError, JobNotFound, RunNotFound, StateError, WaitTimeout
+from tickwork.model.instants import MINUTE, SECOND, Micros, read_instant, show_span
+from tickwork.model.jobs import StoredJob
+from tickwork.model.names import NAME, RunAddress, check_name, suggestion
+from tickwork.model.policies import choose
+from tickwork.model.records import Job, LockInfo, Run
+from tickwork.model.runs import RunState, StoredRun
+
+
+def _exists(engine: Engine, job: StoredJob) -> bool:
+    # DynamoDB deletes expired items days late.
+    expired = job.spent is not None and engine.host.now() >= job.spent + engine.history
+    return job.fault is not None or not (job.removed or expired)
+
+
+def _not_found(engine: Engine, name: str) -> JobNotFound:
+    if name in engine.registry.jobs:
+        return JobNotFound(f"Job {name!r} is declared, but isn't in the table yet. Deploy it, and let a tick pass.")
+    near = next(engine.listings.jobs(name[:2], None, 100), []) if NAME.fullmatch(name[:2]) else []
+    hint = suggestion(name, [*engine.registry.jobs, *(job.name for job in near)])
+    return JobNotFound(f"No job is named {name!r:.150}.{hint}")
+
+
+def stored_job(engine: Engine, name: str) -> StoredJob:
+    name = str(name).strip()
+    job = engine.table.job(name) if NAME.fullmatch(name) else None
+    if job is None or not _exists(engine, job):
+        raise _not_found(engine, name)
+    return job
+
+
+def require_usable(engine: Engine, job: StoredJob) -> None:
+    if job.fault:
+        raise StateError(f"Job {job.name!r} is set aside: {job.fault}. Add it again, or remove it.")
+    if job.removed:
+        raise _not_found(engine, job.name)
+
+
+def stored_run(engine: Engine, run_id: str) -> StoredRun:
+    run_id = RunAddress.of(str(run_id).strip()).id
+    if (run := engine.table.run(run_id)) is None:
+        raise RunNotFound(f"No run has the id {run_id!r}. Finished runs expire with history.")
+    return run
+
+
+def records_of(engine: Engine, jobs: Sequence[StoredJob]) -> list[Job]:
+    last_runs = engine.listings.runs_by_id(job.last_run for job in jobs)
+    return [Job.of(job, last_runs.get(job.last_run)) for job in jobs]
+
+
+def _page_size(limit: int | None) -> int:
+    if limit is not None and (type(limit) is not int or limit < 1):
+        raise DefinitionError(f"limit is {limit!r}. Use a whole number from 1 up.")
+    return min(limit or 100, 100)
+
+
+def jobs(engine: Engine, prefix: str, after: str | None, limit: int | None) -> Iterator[Job]:
+    if not isinstance(prefix, str) or len(prefix) > 128:
+        raise DefinitionError(f"prefix is {prefix!r:.150}. Use the start of a job's name.")
+    pages = engine.listings.jobs(prefix, after and check_name(after, "job"), _page_size(limit))
+    records = (records_of(engine, [job for job in page if _exists(engine, job)]) for page in pages)
+    return islice(chain.from_iterable(records), limit)
+
+
+def runs(
+    engine: Engine,
+    name: str | None,
+    state: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    after: str | None,
+    limit: int | None,
+) -> Iterator[Run]:
+    name = None if name is None else check_name(str(name).strip(), "job or task")
+    wanted = None if state is None else RunState(choose(state, "state", tuple(each.value for each in RunState)))
+    span = (read_instant(since, "since") if since else None, read_instant(until, "until") if until else None)
+    # The run named by `after` is read too, and then left out.
+    page = min(_page_size(limit) + bool(after), 100)
+    return islice(map(Run.of, engine.listings.runs(name, wanted, span, after, page, engine.host.now())), limit)
+
+
+def wait(engine: Engine, run_id: str, timeout: Micros | None) -> StoredRun:
+    began = engine.host.now()
+    while not (run := stored_run(engine, run_id)).finished:
+        waited = engine.host.now() - began
+        if timeout is not None and waited >= timeout:
+            raise WaitTimeout(f"Run {run.id} is still {run.state} after {show_span(timeout)}.")
+        pause = min(max(waited // 10, SECOND // 40), SECOND)
+        if run.state is RunState.QUEUED and not run.in_line:
+            # Nothing but a cancellation can end it before it is due.
+            pause = max(pause, min((run.due or 0) - began - waited, waited // 10 + SECOND, MINUTE))
+        engine.host.sleep((pause if timeout is None else min(pause, timeout - waited)) / SECOND)
+    return run
+
+
+def locks(engine: Engine) -> Iterator[LockInfo]:
+    now = engine.host.now()
+    return filter(None, (LockInfo.of(lock, now) for lock in engine.listings.locks()))

@@ -1,0 +1,1 @@
+"""What the dispatcher does each minute: reconcile, sweep and remind."""

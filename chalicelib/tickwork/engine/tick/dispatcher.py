@@ -1,0 +1,165 @@
+"""The tick. Apart from reconciling and its own bookmark it only reads, so repeating or killing it harms nothing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from tickwork.aws.items import JOB_SHARDS, SHARDS
+from tickwork.engine import Engine
+from tickwork.engine.tick.reconcile import reconcile
+from tickwork.errors import AwsError, TickworkError
+from tickwork.model.instants import SECOND, Micros
+from tickwork.model.names import DEFAULT_QUEUE
+from tickwork.model.stored import Halt, Sweep, Ticks
+from tickwork.model.wakeups import TICK_HORIZON, WRITER_HORIZON, Entry, Wakeup, Window
+
+# A job's index key moves when a worker settles it, so only one that is due about now can be moving.
+_MOVING: Micros = 5 * SECOND
+_TIME_TO_STORE: Micros = 3 * SECOND
+_PAGE = 2000
+_SENDERS_PER_SHARD = 4
+# Sent this long before a whole second, a wake-up arrives in time for its instant and leaves the worker little to sleep.
+_LEAD: Micros = SECOND // 5
+# For fewer wake-ups than this, waiting for that moment costs more than it saves. More can't be sent within it.
+_WORTH_WAITING = range(2, 151)
+
+
+@dataclass
+class ShardSweep:
+    """Sends one shard's wake-ups and reminders."""
+
+    engine: Engine
+    shard: int
+    window: Window
+    previous: Sweep | None
+    queue_is_idle: Callable[[str], bool]
+    ends: Micros | None
+    sent: int = 0
+    overdue: int = 0
+    errors: list[TickworkError] = field(default_factory=list)
+
+    def run(self) -> Sweep | None:
+        """None unless every message was accepted."""
+        earliest, seen, queues = self.window.until, set(), set(self.engine.registry.queues)
+        try:
+            for page in self._pages():
+                wakeups = []
+                for entry in page:
+                    if entry.name not in seen:
+                        seen.add(entry.name)
+                        earliest = min(earliest, entry.due)
+                        self.overdue += entry.overdue_at <= self.window.now
+                        # A queue that the code no longer has: the default queue's worker sends the run on.
+                        routed = entry if entry.queue in queues else entry._replace(queue=DEFAULT_QUEUE)
+                        wakeups += self.window.wakeups(routed, self.queue_is_idle)
+                if not self.sent:
+                    self._wait_for_the_best_moment(wakeups)
+                self.errors += self.engine.send(wakeups, _SENDERS_PER_SHARD)
+                self.sent += len(wakeups)
+        except AwsError as error:
+            self.errors.append(error)
+        return None if self.errors else Sweep(self.window.now, earliest)
+
+    def _wait_for_the_best_moment(self, wakeups: list[Wakeup]) -> None:
+        """SQS delays by whole seconds, and each worker is billed for sleeping the rest. One short wait saves most."""
+        host, now = self.engine.host, self.engine.host.now()
+        # A host with no lag is virtual, and its clock mustn't move during a tick.
+        if host.index_lag and len(wakeups) in _WORTH_WAITING:
+            wait = (-now - _LEAD) % SECOND
+            patient = all(wakeup.at % SECOND == 0 and wakeup.at > now + _MOVING for wakeup in wakeups)
+            if patient and wait < SECOND - _LEAD // 2:  # Just past the moment is good enough.
+                host.sleep(wait / SECOND)
+
+    def _pages(self) -> Iterator[list[Entry]]:
+        host = self.engine.host
+        if self._may_be_moving():
+            # An item is invisible for a moment while its key changes. If it is then, it wasn't half a second before.
+            # The first look need only cover what is due about now. The rest of its page is sent during the wait.
+            for page in self._query():
+                settled = host.now() + host.index_lag
+                yield page
+                if page and page[-1].due > self.window.now + _MOVING:
+                    break
+            host.sleep(max(settled - host.now(), 0) / SECOND)
+        yield from self._query()
+
+    def _query(self) -> Iterator[list[Entry]]:
+        for page in self.engine.listings.due(self.shard, self.window.until, _PAGE):
+            if self.ends is not None and self.engine.host.now() > self.ends - _TIME_TO_STORE:
+                raise AwsError("The tick ran out of time. Give the dispatcher more time or memory.")
+            yield page
+
+    def _may_be_moving(self) -> bool:
+        """False if the last tick saw no job due by now. One added since had its wake-ups sent by whoever added it."""
+        if self.shard not in JOB_SHARDS or not self.engine.host.index_lag:
+            return False
+        previous, now = self.previous, self.window.now
+        covered = previous is not None and now <= previous.last + WRITER_HORIZON - TICK_HORIZON - _MOVING
+        return not (previous and covered and previous.earliest > now + _MOVING)
+
+
+def sweep(engine: Engine, ticks: Ticks, ends: Micros | None) -> tuple[list[ShardSweep], list[Sweep | None]]:
+    now = engine.host.now()
+
+    @cache
+    def queue_is_idle(queue: str) -> bool:
+        try:
+            return engine.queues.depth(queue).waiting == 0
+        except AwsError:
+            return True
+
+    @cache
+    def window(last: Micros | None) -> Window:
+        return Window.of_tick(now, last)
+
+    shards = []
+    for shard in SHARDS:
+        previous = ticks.sweep(shard)
+        shards.append(ShardSweep(engine, shard, window(previous and previous.last), previous, queue_is_idle, ends))
+    return shards, engine.host.map(ShardSweep.run, shards)
+
+
+def tick(engine: Engine, ends: Micros | None) -> dict[str, int]:
+    began, control = engine.host.now(), engine.table.control()
+    errors: list[TickworkError] = []
+    try:
+        reconcile(engine, control.deployment)
+    except AwsError as error:
+        errors.append(error)  # The jobs that are in the table must still run.
+
+    halted = control.halt.since is not None
+    shards, sweeps = ([], []) if halted else sweep(engine, control.ticks, ends)
+    errors += [error for shard in shards for error in shard.errors]
+    if any(sweeps) or not errors:
+        engine.table.change(control.ticks, lambda found: _advanced(found, sweeps, None if errors else began))
+    if errors:
+        engine.telemetry.log("tick.failed", str(errors[0]), level="error")
+        raise errors[0]
+
+    counts = {"wakeups": sum(shard.sent for shard in shards), "overdue": sum(shard.overdue for shard in shards)}
+    metrics = {"Ticks": 1, "OverdueItems": counts["overdue"]}
+    engine.telemetry.log("tick", "halted" if halted else "ticked", metrics=metrics, wakeups=counts["wakeups"])
+    return counts
+
+
+def _advanced(ticks: Ticks, sweeps: list[Sweep | None], at: Micros | None) -> Ticks:
+    """Bookmarks only grow, whichever of two ticks writes last."""
+    new = dict(enumerate(sweeps))
+    latest = [
+        max(filter(None, (new.get(shard), ticks.sweep(shard))), key=lambda sweep: sweep.last, default=None)
+        for shard in SHARDS
+    ]
+    return replace(ticks, at=max(ticks.at or 0, at or 0) or None, sweeps=tuple(latest), fault=None)
+
+
+def set_halt(engine: Engine, halted: bool) -> None:
+    now = engine.host.now()
+    before = engine.table.control().halt
+
+    def switched(halt: Halt) -> Halt | None:
+        return None if (halt.since is not None) == halted else replace(halt, since=now if halted else None)
+
+    engine.table.change(before, switched)
+    if before.since is not None and not halted:
+        # Workers dropped their wake-ups meanwhile. Whatever this doesn't send, the next tick does.
+        sweep(engine, Ticks(), None)

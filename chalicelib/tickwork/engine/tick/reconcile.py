@@ -1,0 +1,129 @@
+"""Making the table's declared jobs match the code. Only the dispatcher does it.
+
+The fingerprint is cleared first, which gives the deployment item a fresh version: the marker. Every write requires
+that marker, so a reconcile that died halfway is redone even after a rollback, and one that was overtaken stops.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from tickwork.aws.codec import encode
+from tickwork.aws.table import Conflict, chunks
+from tickwork.engine import Engine
+from tickwork.engine.commands.jobs import moved, retimed
+from tickwork.errors import NewerFormat
+from tickwork.model.instants import Micros
+from tickwork.model.jobs import Definition, StoredJob
+from tickwork.model.records import Change
+from tickwork.model.stored import Declared, Deployment
+
+# A transaction takes 100 items and 4 MB: each job, its entry in the list of declared jobs, and the marker.
+_BATCH = 45
+
+
+def fingerprint(engine: Engine) -> str:
+    return _fingerprint(engine, len(engine.registry.jobs))
+
+
+@lru_cache(maxsize=1)
+def _fingerprint(engine: Engine, _count: int) -> str:
+    """Cached by the count, because declarations are only ever added to."""
+    definitions = engine.registry.definitions(engine.settings.stage)
+    return hashlib.sha256(encode(list(definitions.values())).encode()).hexdigest()[:32]
+
+
+def invalidate(engine: Engine) -> None:
+    """Has the next tick reconcile."""
+    engine.table.change(engine.table.control().deployment, lambda found: replace(found, fingerprint=None))
+
+
+def _is_runtime(job: StoredJob) -> bool:
+    return job.definition.source == "runtime" and not job.removed
+
+
+def _wanted(job: StoredJob, definition: Definition | None, now: Micros) -> StoredJob:
+    if _is_runtime(job):
+        return job
+    return job.defined_as(definition, now) if definition else job.as_removed(now)
+
+
+def _change(job: StoredJob, definition: Definition | None, now: Micros) -> Change | None:
+    if definition and _is_runtime(job):
+        return Change("blocked", job.name, "a run-time job has this name; remove it, or rename the declared job")
+    if _wanted(job, definition, now) is job:
+        return None
+    if definition is None:
+        return Change("remove", job.name, job.definition.timing.schedule)
+    if job.removed:
+        return Change("add", job.name, definition.timing.schedule)
+    old, new = job.definition.timing.schedule, definition.timing.schedule
+    changed = [f"{old} -> {new}" if name == "schedule" else name for name in definition.differences(job.definition)]
+    return Change("change", job.name, ", ".join(changed) or "repaired")
+
+
+def _read(engine: Engine, names: Sequence[str]) -> list[StoredJob]:
+    """The jobs, without any that a later release has stored."""
+    try:
+        return engine.table.jobs(names)
+    except NewerFormat as error:
+        if len(names) == 1:
+            engine.telemetry.log("item.left_alone", str(error), level="warning", job=names[0])
+        return [job for name in names for job in _read(engine, [name])] if len(names) > 1 else []
+
+
+def diff(engine: Engine) -> Iterator[Change]:
+    definitions, now = engine.registry.definitions(engine.settings.stage), engine.host.now()
+    for job in _read(engine, sorted({*definitions, *engine.table.declared()})):
+        if change := _change(job, definitions.get(job.name), now):
+            yield change
+
+
+def reconcile(engine: Engine, deployment: Deployment) -> None:
+    if deployment.fingerprint == fingerprint(engine) and all(map(_is_runtime, _read(engine, deployment.blocked))):
+        return
+    marker = engine.table.change(deployment, lambda found: replace(found, fingerprint=None, blocked=(), fault=None))
+    definitions, listed = engine.registry.definitions(engine.settings.stage), engine.table.declared()
+    blocked: list[str] = []
+    for names in chunks(sorted({*definitions, *listed}), _BATCH):
+        changes = _apply(engine, names, definitions, listed, marker)
+        if changes is None:
+            return
+        for change in changes:
+            level = "error" if change.action == "blocked" else "info"
+            engine.telemetry.log(f"job.{change.action}", change.detail, level=level, job=change.name)
+        blocked += [change.name for change in changes if change.action == "blocked"]
+    done = replace(marker, fingerprint=fingerprint(engine), blocked=tuple(blocked))
+    engine.table.change(marker, lambda found: done if found.version == marker.version else None)
+
+
+def _apply(
+    engine: Engine,
+    names: list[str],
+    definitions: dict[str, Definition],
+    listed: dict[str, Declared],
+    marker: Deployment,
+) -> list[Change] | None:
+    """Reconciles these jobs in one transaction. None if another reconcile has taken over."""
+    for number in engine.table.tries():
+        if number >= 2 and len(names) > 1:
+            # Workers keep changing some of them. One at a time, there is less to collide with.
+            parts = [_apply(engine, [name], definitions, listed, marker) for name in names]
+            return None if None in parts else [change for part in parts for change in part or ()]
+        jobs, now = _read(engine, names), engine.host.now()
+        edited = [(job, _wanted(job, definitions.get(job.name), now)) for job in jobs]
+        to_list = [Declared(name=job.name) for job in jobs if job.name in definitions and job.name not in listed]
+        to_unlist = [listed[job.name] for job in jobs if job.name not in definitions]
+        try:
+            edited = [(old, retimed(engine, old, new, now)) for old, new in edited if new is not old]
+            if edited or to_list or to_unlist:
+                engine.table.transact([*(new for _, new in edited), *to_list], to_unlist, marker)
+        except Conflict:
+            if engine.table.control().deployment.version != marker.version:
+                return None
+            listed = engine.table.declared() | {name: listed[name] for name in listed.keys() - definitions.keys()}
+            continue
+        engine.announce(*(new for old, new in edited if moved(old, new)))
+        return [change for job in jobs if (change := _change(job, definitions.get(job.name), now))]
+    raise AssertionError

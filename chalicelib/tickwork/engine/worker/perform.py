@@ -1,0 +1,74 @@
+"""What happens inside the task's process: an assignment becomes a call of the user's function."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+from tickwork.aws.codec import decode, encode
+from tickwork.engine import Engine
+from tickwork.engine.current_run import CHAIN, RUN, Chain, CurrentRun
+from tickwork.errors import LockLost
+from tickwork.model.instants import Micros
+from tickwork.model.records import Run
+from tickwork.model.runs import Ending, Progress, StoredRun
+from tickwork.process.calling import call
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One invocation of a task, or of a failure hook, as data that can cross to another process."""
+
+    run: StoredRun
+    lock_token: int | None = None
+    # When the task will be told to stop, if anything but a cancellation or a lost lease will do so.
+    stops_at: Micros | None = None
+    # The position of the failure hook to call instead of the task.
+    hook: int | None = None
+    hops: int = 0
+
+    def to_json(self) -> str:
+        return encode(self) + "\n" + (self.run.version or "")
+
+    @classmethod
+    def from_json(cls, text: str) -> "Assignment":
+        body, _, version = text.partition("\n")
+        found = decode(cls, body)
+        return replace(found, run=replace(found.run, version=version))
+
+
+def perform(engine: Engine, assignment: Assignment, report: Callable[[Progress], None]) -> Ending:
+    with CHAIN.for_a_run(CHAIN.get() or Chain(assignment.hops)):
+        if assignment.hook is not None:
+            with RUN.for_a_run(CurrentRun()):
+                return call(engine.registry.hooks[assignment.hook], [Run.of(assignment.run)], {})
+        run, task = assignment.run, engine.task_of(assignment.run)
+        assert task is not None
+        with RUN.for_a_run(_current_run(engine, assignment, report)):
+            return call(task.function, run.args, run.kwargs, task.retry)
+
+
+def _current_run(engine: Engine, assignment: Assignment, report: Callable[[Progress], None]) -> CurrentRun:
+    run, owner, stops_at = assignment.run, assignment.run.owner, assignment.stops_at
+
+    def remaining() -> timedelta:
+        return timedelta.max if stops_at is None else timedelta(microseconds=max(stops_at - engine.host.now(), 0))
+
+    def save(meta: dict[str, Any]) -> None:
+        nonlocal run
+        run = engine.table.change(run, lambda found: replace(found, meta=meta) if found.owned_by(owner) else None)
+        if not run.owned_by(owner):
+            raise LockLost(f"Run {run.id} is no longer this worker's.")
+
+    return CurrentRun(
+        id=run.id,
+        job=run.job,
+        scheduled_at=Run.of(run).scheduled_at,
+        attempt=len(run.attempts),
+        lock_token=assignment.lock_token,
+        meta=copy.deepcopy(run.meta),
+        _remaining=remaining,
+        _report=report,
+        _save=save,
+    )

@@ -1,0 +1,51 @@
+"""The loop in which a worker outside Lambda works a queue."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from tickwork.aws.queues import Message
+from tickwork.engine import Engine
+from tickwork.engine.worker.main import work
+from tickwork.errors import TickworkError
+from tickwork.model.wakeups import Wakeup
+from tickwork.process.pool import Stop
+
+# A poll is never abandoned, since SQS may still hand it a message. So this is also how long a stop can take.
+POLL_SECONDS = 5
+_MAX_BACKOFF = 30.0
+
+
+def serve_queue(
+    engine: Engine,
+    queue: str,
+    stop: Stop,
+    handle: Callable[[Message], object] | None = None,
+    wanted: Callable[[], bool] = lambda: True,
+) -> None:
+    """Takes one wake-up at a time, while `wanted`. With no `handle`, a run has no time limit but its own."""
+    parent, backoff = os.getppid(), 0.5
+    engine.clients.client("dynamodb")  # Now, and not while the first run is due.
+    while not stop.asked and os.getppid() == parent:
+        if not wanted():
+            stop.wait(0.5)
+            continue
+        try:
+            for message in engine.queues.receive(queue, wait=POLL_SECONDS):
+                # First, because a long run would outlast the visibility timeout and its wake-up end as a dead letter.
+                # If this process dies, the tick's reminder recovers the run.
+                with suppress(TickworkError):
+                    engine.queues.delete(queue, message)
+                if stop.asked or not wanted():
+                    with suppress(ValueError):
+                        engine.wake([Wakeup.from_json(message.body)])
+                elif handle:
+                    handle(message)
+                else:
+                    work(engine, [message.body], None, in_lambda=False)
+            backoff = 0.5
+        except TickworkError as error:
+            if not stop.asked:
+                backoff = min(backoff * 2, _MAX_BACKOFF)
+                engine.telemetry.log("worker.failed", f"{error} (trying again in {backoff:g} s)", level="error")
+                stop.wait(backoff)

@@ -1,0 +1,1 @@
+"""Running users' code and stopping it. Nothing here knows of the table."""

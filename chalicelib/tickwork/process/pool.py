@@ -1,0 +1,188 @@
+"""Workers outside Lambda: a pool of forked processes."""
+
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tickwork.process.forked import drop_idle_connections
+from tickwork.process.guard import die_with_parent, fork
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# A process that keeps dying is replaced no more often than this.
+_RESTART_SECONDS = 1.0
+_TURN_SECONDS = 1.0
+
+
+class Stop:
+    """Whether this process has been asked to stop. One process has one."""
+
+    def __init__(self) -> None:
+        self.signals: list[int] = []
+        self.alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        for number in STOP_SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, lambda number, _: self.signals.append(number))
+
+    @property
+    def asked(self) -> bool:
+        return bool(self.signals)
+
+    @property
+    def insisted(self) -> bool:
+        """Ctrl-C, after an earlier request."""
+        return signal.SIGINT in self.signals[1:]
+
+    def wait(self, seconds: float, sources: Iterable[int] = ()) -> list[int]:
+        """Waits for a signal, or until some of `sources` can be read. Returns those."""
+        ready = select.select([self.alarm.fileno(), *sources], [], [], max(seconds, 0))[0]
+        if self.alarm.fileno() in ready:
+            ready.remove(self.alarm.fileno())
+            self.alarm.recv(4096)
+        return ready
+
+
+class LineReader:
+    """The whole lines that have come through a pipe."""
+
+    def __init__(self, source: int) -> None:
+        self.source = source
+        self.ended = False
+        self._rest = b""
+        os.set_blocking(source, False)
+
+    def read(self) -> list[str]:
+        try:
+            data = os.read(self.source, 1 << 20)
+        except BlockingIOError:
+            return []
+        self.ended = not data
+        *lines, self._rest = (self._rest + (data or b"\n")).split(b"\n")
+        return [line.decode(errors="replace") for line in lines if line]
+
+
+@dataclass(frozen=True)
+class Member:
+    """A place in the pool. `body` runs in a process of its own, and returns once it is asked to stop."""
+
+    name: str
+    body: Callable[[Stop], None]
+    log_group: str | None = None
+
+
+class Outlet(Protocol):
+    """Where the members' output goes."""
+
+    def line(self, group: str | None, text: str) -> None: ...
+
+    def flush(self) -> float | None:
+        """Called after each round of lines. Returns the seconds until it wants calling again, if it does."""
+
+
+@dataclass
+class _Process:
+    member: Member
+    pid: int
+    output: LineReader
+    started: float = field(default_factory=time.monotonic)
+
+
+class Pool:
+    """Keeps a process running for each member. It forks, so the program must have no other threads."""
+
+    def __init__(self, members: Iterable[Member], outlet: Outlet, stop: Stop) -> None:
+        self._outlet = outlet
+        self._stop = stop
+        self._vacant = [(0.0, member) for member in members]
+        self._processes: list[_Process] = []
+
+    def run(self, abandoned: Callable[[], bool] = lambda: False, stopping: Callable[[], None] = lambda: None) -> bool:
+        """Until a stop is asked for and the members have finished. Returns False if it had to kill them."""
+        signal.signal(signal.SIGCHLD, lambda *_: None)  # So that a death ends the wait.
+        drop_idle_connections()  # First, since it can't see what is frozen.
+        gc.freeze()  # Otherwise a child's first full collection copies the whole heap, perhaps just as a run is due.
+        try:
+            while not self._stop.asked and not abandoned():
+                self._fill()
+                self._turn()
+            self._signal(signal.SIGTERM)
+            stopping()
+            while self._processes and not self._stop.insisted and not abandoned():
+                self._turn()
+            return not self._processes
+        finally:
+            self._signal(signal.SIGKILL)
+            for process in self._processes:
+                os.waitpid(process.pid, 0)
+
+    def _signal(self, number: int) -> None:
+        for process in self._processes:
+            os.kill(process.pid, number)
+
+    def _fill(self) -> None:
+        now = time.monotonic()
+        due = [member for at, member in self._vacant if at <= now]
+        self._vacant = [(at, member) for at, member in self._vacant if at > now]
+        for member in due:
+            self._start(member)
+
+    def _start(self, member: Member) -> None:
+        source, sink = os.pipe()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        # Until the child has its own handlers, a signal to it would be lost.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        pid = fork(lambda: _be_member(member, sink))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        os.close(sink)
+        self._processes.append(_Process(member, pid, LineReader(source)))
+
+    def _turn(self) -> None:
+        sources = [process.output.source for process in self._processes if not process.output.ended]
+        patience = self._outlet.flush()
+        ready = self._stop.wait(_TURN_SECONDS if patience is None else min(patience, _TURN_SECONDS), sources)
+        for process in list(self._processes):
+            exited, status = os.waitpid(process.pid, os.WNOHANG)
+            if exited:
+                self._processes.remove(process)
+            if exited or process.output.source in ready:
+                for text in process.output.read():
+                    self._outlet.line(process.member.log_group, text)
+            if exited:
+                self._bury(process, os.waitstatus_to_exitcode(status))
+
+    def _bury(self, process: _Process, status: int) -> None:
+        os.close(process.output.source)
+        if not self._stop.asked:
+            self._vacant.append((process.started + _RESTART_SECONDS, process.member))
+            how = f"exited with status {status}" if status >= 0 else f"died ({signal.strsignal(-status)})"
+            how = "ran past its timeout" if status == -signal.SIGALRM else how
+            self._outlet.line(
+                process.member.log_group, f"The {process.member.name} (pid {process.pid}) {how}. Replacing it."
+            )
+
+
+def _be_member(member: Member, output: int) -> None:
+    die_with_parent()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    sys.stdout = sys.stderr = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    stop = Stop()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    try:
+        member.body(stop)
+    except Exception:
+        traceback.print_exc()
+        raise
