@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
 from werkzeug.serving import make_server
 
-from tickwork.emulation.in_process import atomic_moto
 from tickwork.emulation.polling import LongPolls
-from tickwork.emulation.speedups import shortcuts
+from tickwork.emulation.speedups import atomic_moto, shortcuts
 
 if TYPE_CHECKING:
     from wsgiref.types import StartResponse, WSGIEnvironment

@@ -1,22 +1,36 @@
-"""Sparing moto the work that grows with the table and the queues. No answer changes.
+"""Making moto's writes atomic, and sparing it the work that grows with the table and the queues. No answer changes.
 
-Each of these runs under the lock of `atomic_moto`, so nothing else sees its temporary changes.
+Each shortcut runs under the lock of `atomic_moto`, so nothing else sees its temporary changes.
 """
 
 import copy
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 from unittest.mock import patch
 
+from moto.core.responses import ActionResult
 from moto.core.utils import method_names_from_class, unix_time_millis
 from moto.dynamodb.models import DynamoDBBackend
 from moto.dynamodb.models.dynamo_type import DynamoType, Item
 from moto.dynamodb.models.table import Table
+from moto.dynamodb.models.utilities import dynamo_json_dump
+from moto.dynamodb.responses import DynamoHandler
 from moto.sqs.models import Message, Queue, SQSBackend
+from moto.sqs.responses import SQSResponse
 
+# The operations whose answers hold nothing but items, keys and counts.
+ITEM_OPERATIONS = frozenset(
+    ("GetItem", "BatchGetItem", "Query", "PutItem", "UpdateItem", "DeleteItem", "TransactWriteItems")
+)
+DYNAMODB_LOCK = threading.RLock()
+_SQS_LOCK = threading.RLock()
+
+_serialized = DynamoHandler.serialized
+_method_names = cache(method_names_from_class)
 _query = Table.query
 _transact = DynamoDBBackend.transact_write_items
 _get_queue_attributes = SQSBackend.get_queue_attributes
@@ -25,16 +39,52 @@ _UNCOUNTED = [name for name in _ATTRIBUTES if not name.startswith("ApproximateNu
 
 
 @contextmanager
+def atomic_moto() -> Iterator[None]:
+    """Lets moto handle one request at a time for each service, while the block lasts.
+
+    moto checks a condition and writes in two steps, so under threads two writers could both win.
+    """
+
+    def one_at_a_time(handler: Any, lock: Any) -> Any:
+        call_action = handler.call_action
+
+        @wraps(call_action)
+        def locked(self: Any) -> Any:
+            with lock:
+                return call_action(self)
+
+        return patch.object(handler, "call_action", locked)
+
+    with one_at_a_time(DynamoHandler, DYNAMODB_LOCK), one_at_a_time(SQSResponse, _SQS_LOCK):
+        yield
+
+
+@contextmanager
 def shortcuts() -> Iterator[None]:
+    """Puts the quicker functions of this module in the place of moto's own, while the block lasts."""
     with (
+        patch.object(DynamoHandler, "serialized", _serialized_plainly),
         patch.object(Table, "query", _query_one_partition),
         patch.object(DynamoDBBackend, "transact_write_items", _transact_without_copying_items),
         patch.object(Queue, "messages", property(_visible_messages)),
         patch.object(Queue, "BASE_ATTRIBUTES", _UNCOUNTED),
         patch.object(SQSBackend, "get_queue_attributes", _attributes_as_asked),
-        patch("moto.core.responses.method_names_from_class", cache(method_names_from_class)),
+        patch("moto.core.responses.method_names_from_class", _method_names),
     ):
         yield
+
+
+def item_answer(result: ActionResult) -> tuple[int, dict[str, Any], str]:
+    """Returns the status, headers and body that answer one of `ITEM_OPERATIONS` with `result`."""
+    return 200, {"Content-Type": "application/x-amz-json-1.0"}, dynamo_json_dump(result.result or {})
+
+
+def _serialized_plainly(handler: DynamoHandler, result: ActionResult) -> Any:
+    """moto tries each of ten types, under several spellings, for each attribute of each item."""
+    if isinstance(result.result, Exception) or handler._get_action() not in ITEM_OPERATIONS:
+        return _serialized(handler, result)
+    status, headers, body = item_answer(result)
+    return status, headers | handler.response_headers, body
 
 
 def _query_one_partition(table: Table, hash_key: DynamoType | None, *args: Any, **options: Any) -> Any:

@@ -1,16 +1,16 @@
-"""Keeping a process, and whatever it starts, away from AWS."""
+"""Pointing the local stage's processes at its emulator, and nowhere else."""
 
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 from tickwork.aws.settings import LOCAL_REGION
+from tickwork.emulation.sealing import LOOPBACK, loopback_only, sealed_environment
 from tickwork.errors import AwsError
 from tickwork.project import Project
 
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 # A project's own AWS_BUCKET is welcome. These would choose where a request goes, or as whom.
 _STEERING = re.compile(
     r"AWS_.*(ENDPOINT|PROFILE|TOKEN|ROLE_|ACCESS_KEY|CREDENTIAL|CONFIG|METADATA|DEFAULTS).*|AWS_(DEFAULT_)?REGION"
@@ -19,21 +19,19 @@ _STEERING = re.compile(
 
 
 def seal_environment(endpoint: str) -> None:
-    """Points every AWS SDK and command line at the emulator. Proxies stay, for tasks' other requests."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "MOTO_"))]:
-        del os.environ[name]
+    """Points every AWS SDK and command line at the emulator at `endpoint`. Proxies stay, for tasks' other requests."""
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     direct = direct if direct == "*" else ",".join(filter(None, (direct, *LOOPBACK)))
+    sealed = sealed_environment(LOCAL_REGION)
+    for name in [name for name in os.environ if name not in sealed or name.startswith("MOTO_")]:
+        del os.environ[name]
+        sealed.pop(name, None)
     os.environ.update(
+        sealed,
         AWS_ENDPOINT_URL=endpoint,
         AWS_ACCESS_KEY_ID="local",
         AWS_SECRET_ACCESS_KEY="local",
         AWS_REGION=LOCAL_REGION,
-        AWS_DEFAULT_REGION=LOCAL_REGION,
-        AWS_CONFIG_FILE=os.devnull,
-        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-        BOTO_CONFIG=os.devnull,
-        AWS_EC2_METADATA_DISABLED="true",
         AWS_DISABLE_HOST_PREFIX_INJECTION="true",
         NO_PROXY=direct,
         no_proxy=direct,
@@ -41,20 +39,19 @@ def seal_environment(endpoint: str) -> None:
 
 
 def seal_boto3() -> None:
-    """For code that names an endpoint of its own, or sets the environment again."""
+    """Makes boto3 raise `AwsError` for any other machine, even where code names an endpoint of its own."""
     from botocore.httpsession import URLLib3Session
 
-    send = URLLib3Session.send
+    URLLib3Session.send = loopback_only(otherwise=_refuse)  # type: ignore[method-assign,assignment]
 
-    def only_to_loopback(session: URLLib3Session, request: Any) -> Any:
-        if (host := urlsplit(request.url).hostname) not in LOOPBACK:
-            raise AwsError(f"The local stage doesn't let boto3 reach {host}. Leave out endpoint_url to use moto.")
-        return send(session, request)
 
-    URLLib3Session.send = only_to_loopback  # type: ignore[method-assign,assignment]
+def _refuse(request: Any) -> NoReturn:
+    host = urlsplit(request.url).hostname
+    raise AwsError(f"The local stage doesn't let boto3 reach {host}. Leave out endpoint_url to use moto.")
 
 
 def harmless(variables: Mapping[str, str]) -> dict[str, str]:
+    """Returns `variables` without those that would undo `seal_environment`."""
     return {name: value for name, value in variables.items() if not _STEERING.fullmatch(name)}
 
 
