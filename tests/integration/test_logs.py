@@ -130,3 +130,45 @@ def test_the_search_keeps_to_the_runs_own_time(log):
 def test_a_damaged_cursor_is_refused(log, cursor):
     with pytest.raises(DefinitionError, match="isn't a log cursor"):
         log.read(cursor)
+
+
+def write_in(box, run, *groups):
+    """One line in each group, which says the group's name."""
+    client = box.scheduler.engine.clients.client("logs")
+    for name in groups:
+        group = f"/aws/lambda/{name}"
+        client.create_log_group(logGroupName=group)
+        client.create_log_stream(logGroupName=group, logStreamName="a")
+        line = json.dumps({"run_id": run.id, "action": "task.output", "message": name})
+        event = {"timestamp": int(box.now.timestamp() * 1000), "message": line}
+        client.put_log_events(logGroupName=group, logStreamName="a", logEvents=[event])
+
+
+def test_in_a_project_logs_come_from_the_stages_functions_whatever_their_names(box, tmp_path, monkeypatch):
+    (tmp_path / ".chalice").mkdir()
+    (tmp_path / ".chalice/config.json").write_text('{"app_name": "shop"}')
+    (tmp_path / "scripts").mkdir()
+    monkeypatch.chdir(tmp_path / "scripts")
+    monkeypatch.setattr(logs, "PAGE_LINES", 1)
+    run = box.scheduler.enqueue("report", delay="P1D")
+    write_in(box, run, "shop-dev-jobs", "shop-dev-dispatcher", "shop-prod-jobs", "shop-dev-2-jobs")
+    assert sorted(line.message for line in box.scheduler.logs(run.id)) == ["shop-dev-dispatcher", "shop-dev-jobs"]
+
+
+def test_outside_a_project_logs_come_from_the_functions_named_after_the_stack(box, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = box.scheduler.enqueue("report", delay="P1D")
+    write_in(box, run, "tickwork-worker", "other-worker")
+    assert [line.message for line in box.scheduler.logs(run.id)] == ["tickwork-worker"]
+    named = box.scheduler.logs(run.id, log_groups=["/aws/lambda/other-worker"])
+    assert [line.message for line in named] == ["other-worker"]
+
+
+@pytest.mark.parametrize("function", ["shop-dev", "shop-dev-worker", "shop-dev-on_upload"])
+def test_in_lambda_logs_come_from_the_worker_of_the_runs_queue(box, monkeypatch, function):
+    monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", function)
+    box.scheduler.task(name="mail", queue="bulk-mail")(lambda: None)
+    box.deploy(box.scheduler)
+    run = box.scheduler.enqueue("mail", delay="P1D")
+    write_in(box, run, "shop-dev-worker_bulk_mail", "shop-prod-worker_bulk_mail")
+    assert [line.message for line in box.scheduler.logs(run.id)] == ["shop-dev-worker_bulk_mail"]

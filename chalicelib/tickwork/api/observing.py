@@ -1,19 +1,167 @@
 """The part of `Scheduler` that says how the whole system is doing."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+
 from tickwork.api.declaring import Declarations
-from tickwork.engine.queries import diagnosis, health
+from tickwork.durations import Duration
+from tickwork.engine.queries import diagnosis, forecast, health, lists, logs, search
 from tickwork.engine.tick import reconcile
-from tickwork.model.records import Change, Status
+from tickwork.errors import DefinitionError
+from tickwork.model.forecast import FORECAST_JOBS, MAX_FORECAST_JOBS, Forecast
+from tickwork.model.instants import SECOND, read_span, to_datetime
+from tickwork.model.logs import LogLine, LogPage
+from tickwork.model.records import Change, Job, Run, Status
+
+_MAX_UPCOMING = 10_000
+
+
+def _check_count(what: str, number: int, most: int) -> int:
+    if type(number) is not int or not 1 <= number <= most:
+        raise DefinitionError(f"{what} is {number!r:.80}. Use 1 to {most:,}.")
+    return number
 
 
 class Observing(Declarations):
+    """Methods that only read. Each raises `NotDeployed` if the stack isn't there, and `AwsError` if AWS fails."""
+
     def status(self) -> Status:
+        """Returns the stack's health: its last tick, what is overdue or set aside, and the depth of each queue."""
         return health.status(self._engine())
 
     def diagnose(self, name: str) -> list[str]:
-        """Why a job isn't running, in sentences. None, if it is only waiting for its next instant."""
+        """Says why a job isn't running.
+
+        Args:
+            name: The job's name.
+
+        Returns:
+            Sentences; none if the job is only waiting for its next instant.
+
+        Raises:
+            JobNotFound: No job has that name.
+        """
         return diagnosis.explain(self._engine(), name)
 
     def diff(self) -> list[Change]:
-        """What deploying this program's declarations would do to the table's jobs."""
+        """Returns what deploying this program's declarations would do to the table's jobs."""
         return list(reconcile.diff(self._engine()))
+
+    def upcoming(self, name: str, count: int = 5) -> list[datetime]:
+        """Lists a job's next instants.
+
+        Args:
+            name: The job's name.
+            count: The most to list, up to 10,000.
+
+        Returns:
+            Instants in the job's zone; none if it is paused, out of stage or set aside.
+
+        Raises:
+            JobNotFound: No job has that name.
+        """
+        _check_count("count", count, _MAX_UPCOMING)
+        engine = self._engine()
+        job = lists.stored_job(engine, name)
+        if job.fault or not job.active:
+            return []
+        return list(islice(job.timing.parse().occurrences(to_datetime(engine.host.now())), count))
+
+    def forecast(self, limit: int = FORECAST_JOBS) -> Forecast:
+        """Counts what the jobs will start in the next 24 hours, as the dashboard's timeline shows it.
+
+        Args:
+            limit: About how many jobs to read, up to 200,000. Those due soonest are read.
+
+        Returns:
+            The runs in each quarter of an hour, the busiest schedules, and the largest herds.
+
+        Raises:
+            DefinitionError: `limit` is out of range.
+        """
+        return forecast.next_day(self._engine(), _check_count("limit", limit, MAX_FORECAST_JOBS))
+
+    def search_jobs(self, text: str, *, after: str | None = None, limit: int | None = None) -> list[Job] | None:
+        """Finds the jobs that have `text` anywhere in their name, in any letter case.
+
+        Args:
+            text: A part of a name.
+            after: Leaves out the names up to and including this one.
+            limit: The most to return.
+
+        Returns:
+            Jobs by name. None if the table has over 2,000 jobs, which only `jobs(prefix)` can search.
+        """
+        return search.jobs_containing(self._engine(), text, after, limit)
+
+    def latest_runs(self, names: Iterable[str], limit: int = 10) -> dict[str, list[Run]]:
+        """Reads the latest runs of several jobs or tasks at once.
+
+        Args:
+            names: The names of jobs or tasks.
+            limit: The most runs for each.
+
+        Returns:
+            For each name, its runs, latest instant first.
+        """
+        engine, wanted = self._engine(), list(names)
+        found = engine.host.map(lambda name: list(lists.runs(engine, name, None, None, None, None, limit)), wanted)
+        return dict(zip(wanted, found, strict=True))
+
+    def logs(self, run_id: str, *, log_groups: Sequence[str] | None = None) -> list[LogLine]:
+        """Reads what a run printed and logged, and what Tickwork logged about it, from CloudWatch Logs.
+
+        Args:
+            run_id: The run's id.
+            log_groups: Where to look. By default, in the groups of the stage's functions; from inside Lambda, in
+                those of the functions named `worker` and `worker_<queue>`.
+
+        Returns:
+            The lines that have arrived so far, oldest first.
+
+        Raises:
+            RunNotFound: No run has that id.
+        """
+        engine = self._engine()
+        run = Run.of(lists.stored_run(engine, run_id))
+        return list(logs.reader(engine, run, log_groups).read_all(run))
+
+    def log_page(self, run_id: str, after: str | None = None, *, log_groups: Sequence[str] | None = None) -> LogPage:
+        """Reads a run's log a page at a time, to follow it as it grows.
+
+        Args:
+            run_id: The run's id.
+            after: The `next` of the last page. By default, the log's start.
+            log_groups: As for `logs`.
+
+        Returns:
+            Up to 2,000 lines that no earlier page had, and the cursor to go on from.
+
+        Raises:
+            RunNotFound: No run has that id.
+            DefinitionError: `after` isn't a page's cursor.
+        """
+        engine = self._engine()
+        run = Run.of(lists.stored_run(engine, run_id))
+        lines, cursor = logs.reader(engine, run, log_groups).read(run, after)
+        return LogPage(tuple(lines), cursor)
+
+    def polls(self, timeout: Duration | None = None, slowest: Duration = 0.5) -> Iterator[None]:
+        """Paces a loop that watches for a change. In a Sandbox, its pauses pass virtual time.
+
+        Args:
+            timeout: How long to go on. By default, for ever.
+            slowest: The longest pause between two rounds.
+
+        Yields:
+            At once, and then less and less often until the time is up.
+        """
+        host, longest = self._engine().host, read_span(slowest, "slowest")
+        began, limit = host.now(), None if timeout is None else read_span(timeout, "timeout")
+        while True:
+            yield
+            waited = host.now() - began
+            if limit is not None and waited >= limit:
+                return
+            host.sleep(min(max(waited / 5, longest / 10), longest) / SECOND)

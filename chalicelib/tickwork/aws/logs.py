@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from tickwork.aws.clients import Clients, translated
 from tickwork.errors import DefinitionError
 from tickwork.model.instants import to_datetime, to_micros
-from tickwork.model.records import Record, Run
+from tickwork.model.logs import LogLine
+from tickwork.model.records import Run
 
 PAGE_LINES = 2_000
 _PAGE_CHARACTERS = 1_000_000
@@ -25,15 +26,6 @@ _LATE = 120_000
 # A run may be logged about while it waits to start, and reported on by a later worker if its own has died.
 _BEFORE_START = 3_600_000
 _AFTER_END = 900_000
-
-
-@dataclass(frozen=True)
-class LogLine(Record):
-    at: datetime
-    level: str
-    message: str
-    action: str
-    attempt: int | None
 
 
 class _Event(NamedTuple):
@@ -81,7 +73,19 @@ class _Cursor:
         self.marks = {stream: mark for stream, mark in self.marks.items() if mark[0] >= self.settled}
 
 
+def function_groups(clients: Clients, app_and_stage: str) -> list[str]:
+    """Returns the log groups of the functions that Chalice has named APP-STAGE-HANDLER."""
+    prefix = f"/aws/lambda/{app_and_stage}-"
+    with translated("list the log groups"):
+        pages = clients.client("logs").get_paginator("describe_log_groups").paginate(logGroupNamePrefix=prefix)
+        names = [group["logGroupName"] for page in pages for group in page["logGroups"]]
+    # With a further hyphen it is another stage's, whose scheduled runs have the same ids.
+    return [name for name in names if "-" not in name.removeprefix(prefix)]
+
+
 class RunLogs:
+    """Searches some log groups for the lines of a run."""
+
     def __init__(self, clients: Clients, groups: Sequence[str]) -> None:
         self._clients = clients
         self._groups = list(dict.fromkeys(groups))
@@ -102,6 +106,13 @@ class RunLogs:
                 break
         cursor.move(now, full_at)
         return lines, cursor.encode()
+
+    def read_all(self, run: Run) -> Iterator[LogLine]:
+        """Yields the lines that have arrived so far, oldest first."""
+        lines, cursor = self.read(run)
+        while lines:
+            yield from lines
+            lines, cursor = self.read(run, cursor)
 
     def _search(self, group: str, run_id: str, start: int, end: int) -> Iterator[_Event]:
         if start > end:

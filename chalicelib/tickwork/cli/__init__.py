@@ -6,6 +6,7 @@ from tickwork.cli.extra import missing_extra
 
 
 def main() -> None:
+    """Runs the command line, and exits with the verb's status."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         from tickwork.cli.group import tickwork

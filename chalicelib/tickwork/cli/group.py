@@ -56,10 +56,14 @@ VERBS = {verb: entry for section in SECTIONS.values() for verb, entry in section
 
 
 class Verbs(click.Group):
+    """Click's group, over the verbs of `SECTIONS`."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """Returns every verb's name, in the order of the help."""
         return list(VERBS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Imports one verb. An unknown name is a usage error that suggests the nearest."""
         if cmd_name not in VERBS:
             if ctx.resilient_parsing:
                 return None
@@ -70,16 +74,19 @@ class Verbs(click.Group):
         return next(command for command in commands if command.name == cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Writes the verbs under their sections' titles."""
         width = max(map(len, VERBS))
         for title, section in SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([(verb.ljust(width), line) for verb, (_, line) in section.items()])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """Returns the verbs and options that start with `incomplete`."""
         verbs = [CompletionItem(verb, help=line) for verb, (_, line) in VERBS.items() if verb.startswith(incomplete)]
         return verbs + click.Command.shell_complete(self, ctx, incomplete)
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Runs the verb, and turns a user's mistake into a message of one line."""
         try:
             return super().invoke(ctx)
         except Exception as error:

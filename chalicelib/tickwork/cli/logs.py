@@ -12,11 +12,10 @@ from tickwork.cli import names
 from tickwork.cli.output import json_option, print_json_list, print_line, remark
 from tickwork.cli.project import choose_stage, find_project, open_scheduler, stage_option
 from tickwork.cli.text import printable, printable_lines, styled
-from tickwork.cli.waiting import polls
+from tickwork.model.logs import LogLine
 from tickwork.model.records import Run
 
 if TYPE_CHECKING:
-    from tickwork.aws.logs import LogLine, RunLogs
     from tickwork.scheduler import Scheduler
 
 # How long after a run's end to keep looking for its last line.
@@ -33,29 +32,28 @@ def logs(run_id: str, follow: bool, as_json: bool, stage: str | None) -> None:
 
     The name of a job or a task stands for its latest run.
     """
-    from tickwork.aws.logs import RunLogs
-
     scheduler = open_scheduler(stage)
     run = names.find_run(scheduler, run_id, or_latest=True)
     if run.id != run_id:
         remark(f"Run: {run.id}")
     groups = [handler.log_group for handler in find_project().handlers(choose_stage(stage))]
-    lines = _lines(scheduler, RunLogs(scheduler.engine.clients, groups), run, follow)
+    lines = _lines(scheduler, groups, run, follow)
     if as_json:
         print_json_list(lines)
     elif not _print_lines(lines):
         remark(f"No lines. {_why_none(run)}")
 
 
-def _lines(scheduler: Scheduler, reader: RunLogs, run: Run, follow: bool) -> Iterator[LogLine]:
+def _lines(scheduler: Scheduler, groups: list[str], run: Run, follow: bool) -> Iterator[LogLine]:
     cursor, ended = None, False
-    for _ in polls(scheduler, slowest=2):
+    for _ in scheduler.polls(slowest=2):
         while True:
-            page, cursor = reader.read(run, cursor)
-            if not page:
+            page = scheduler.log_page(run.id, cursor, log_groups=groups)
+            cursor = page.next
+            if not page.lines:
                 break
-            ended = ended or any(line.action == "run.finished" for line in page)
-            yield from page
+            ended = ended or any(line.action == "run.finished" for line in page.lines)
+            yield from page.lines
         if not follow or ended or (run.finished_at and datetime.now(UTC) > run.finished_at + _LINGER):
             return
         run = scheduler.get_run(run.id)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, BinaryIO, get_args
 
 import click
@@ -34,6 +35,7 @@ from tickwork.schedules import parse_schedule
 if TYPE_CHECKING:
     from tickwork.scheduler import Scheduler
 
+_THREADS = 16
 _AT_ONCE = 48
 
 
@@ -161,9 +163,7 @@ def _select(stage: str | None, given: Sequence[str], prefix: str | None) -> tupl
     return scheduler, chosen
 
 
-def _change_each(
-    scheduler: Scheduler, chosen: list[str], change: Callable[[str], Job | None], done: str, as_json: bool = False
-) -> None:
+def _change_each(chosen: list[str], change: Callable[[str], Job | None], done: str, as_json: bool = False) -> None:
     """One job's refusal doesn't hold up the rest. `done` is the verb's past tense."""
 
     def attempt(name: str) -> Job | Exception | None:
@@ -176,10 +176,10 @@ def _change_each(
         results: list[Job | Exception | None] = [change(chosen[0])]
     else:
         results = []
-        with progress_bar() as report:
+        with progress_bar() as report, ThreadPoolExecutor(_THREADS) as pool:
             for batch in batches(chosen, _AT_ONCE):
                 report(f"{len(results):,} of {count(len(chosen), 'job')}", len(results), len(chosen))
-                results += scheduler.engine.host.map(attempt, batch)
+                results += pool.map(attempt, batch)
 
     errors = [result for result in results if isinstance(result, Exception)]
     if as_json:
@@ -207,7 +207,7 @@ def remove(given: tuple[str, ...], prefix: str | None, yes: bool, stage: str | N
         if not at_a_terminal():
             fail(f"Pass --yes to remove {which}.")
         confirm(f"Remove {which}?")
-    _change_each(scheduler, chosen, scheduler.remove_job, "Removed")
+    _change_each(chosen, scheduler.remove_job, "Removed")
 
 
 @click.command()
@@ -218,7 +218,7 @@ def remove(given: tuple[str, ...], prefix: str | None, yes: bool, stage: str | N
 def pause(given: tuple[str, ...], prefix: str | None, reason: str | None, as_json: bool, stage: str | None) -> None:
     """Stop jobs' new occurrences. Runs that have begun go on, and a deploy keeps the pause."""
     scheduler, chosen = _select(stage, given, prefix)
-    _change_each(scheduler, chosen, lambda name: scheduler.pause(name, reason), "Paused", as_json)
+    _change_each(chosen, lambda name: scheduler.pause(name, reason), "Paused", as_json)
 
 
 @click.command()
@@ -228,4 +228,4 @@ def pause(given: tuple[str, ...], prefix: str | None, reason: str | None, as_jso
 def resume(given: tuple[str, ...], prefix: str | None, as_json: bool, stage: str | None) -> None:
     """Let paused jobs go on from their next occurrence. To make up for the pause, use backfill."""
     scheduler, chosen = _select(stage, given, prefix)
-    _change_each(scheduler, chosen, scheduler.resume, "Resumed", as_json)
+    _change_each(chosen, scheduler.resume, "Resumed", as_json)

@@ -34,6 +34,7 @@ def find_task(scheduler: Scheduler, name: str) -> TaskSpec:
 
 
 def find_job(scheduler: Scheduler, name: str) -> Job:
+    """Returns the job, or raises `JobNotFound`, which says so if the name is a task's."""
     try:
         return scheduler.get_job(name)
     except JobNotFound:

@@ -29,6 +29,8 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
 
 
 class Cell(NamedTuple):
+    """One value in a table. `style` is as for `styled`."""
+
     text: str
     style: str | None = None
     # The key says as much, so a key that needs its place may have it.
@@ -36,6 +38,8 @@ class Cell(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One record in a table."""
+
     # A name or an id. It is never cut, because it gets copied.
     key: str
     cells: Sequence[Cell]
@@ -48,14 +52,17 @@ def _screen_width() -> int:
 
 
 def remark(text: str) -> None:
+    """Prints a line on standard error."""
     click.echo(printable(text), err=True)
 
 
 def fail(text: str) -> NoReturn:
+    """Ends the verb with this message and exit status 1."""
     raise click.ClickException(printable(text))
 
 
 def at_a_terminal() -> bool:
+    """Returns whether there is someone to ask."""
     return sys.stdin.isatty()
 
 
@@ -70,14 +77,17 @@ def confirm(question: str) -> None:
 
 
 def print_line(text: str, style: str | None = None) -> None:
+    """Prints one line. `style` is as for `styled`."""
     click.echo(styled(printable(text), style))
 
 
 def print_heading(title: str) -> None:
+    """Prints a title in bold, after a blank line."""
     click.echo(f"\n{styled(printable(title), 'bold')}")
 
 
 def print_block(text: str) -> None:
+    """Prints several lines, indented."""
     click.echo("\n".join(f"  {line}" for line in printable_lines(text)))
 
 
@@ -91,6 +101,7 @@ def print_field(label: str, value: str | None, style: str | None = None) -> None
 
 
 def print_json(record: Record) -> None:
+    """Prints one record as indented JSON."""
     click.echo(json.dumps(record.to_dict(), indent=2))
 
 
@@ -104,6 +115,7 @@ def print_json_list(records: Iterable[Record]) -> None:
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Yields `items` in lists of `size`, of which the last may be shorter."""
     rest = iter(items)
     while batch := list(islice(rest, size)):
         yield batch

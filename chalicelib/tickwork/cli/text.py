@@ -34,6 +34,7 @@ def _harmless(char: str) -> bool:
 
 
 def printable_lines(text: str) -> list[str]:
+    """Splits text into lines, each of them `printable`."""
     return [printable(line.removesuffix("\r")) for line in text.rstrip("\n").split("\n")]
 
 
@@ -48,10 +49,12 @@ def styled(text: str, style: str | None) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Such as "1 job" or "1,200 jobs"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def as_json_text(value: object) -> str:
+    """Returns JSON in which letters of any alphabet are left as they are."""
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -71,10 +74,12 @@ def brief_time(moment: datetime) -> str:
 
 
 def full_time(moment: datetime) -> str:
+    """Such as "Mon 2027-03-15 09:00:00 CET"."""
     return f"{moment:%a %Y-%m-%d %H:%M:%S %Z}"
 
 
 def when(moment: datetime) -> str:
+    """Such as "Mon 2027-03-15 09:00:00 CET (in 4 min)"."""
     return f"{full_time(moment)} ({relative(moment)})"
 
 

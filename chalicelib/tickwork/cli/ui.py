@@ -20,7 +20,7 @@ def ui(port: int, browse: bool, stage: str | None) -> None:
     """Serve the dashboard on this machine, until Ctrl-C. It reads and acts with your AWS credentials."""
     scheduler = open_scheduler(stage)
     # Missing credentials or a missing table are better said here than in the browser.
-    scheduler.engine.table.control()
+    next(scheduler.jobs(limit=1), None)
     log_groups = [handler.log_group for handler in find_project().handlers(choose_stage(stage))]
     with serving(lambda: scheduler, log_groups, port) as url, suppress(KeyboardInterrupt):
         click.echo(f"Dashboard: {url}")

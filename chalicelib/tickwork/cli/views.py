@@ -14,14 +14,17 @@ _NOTHING = Cell("-", "dim")
 
 
 def state_cell(state: str) -> Cell:
+    """Returns a state in words, in its own colour."""
     return Cell(state.replace("_", " "), state)
 
 
 def run_state(run: Run) -> str:
+    """Returns the run's state, or "cancelling" while it is being stopped."""
     return "cancelling" if run.cancelling else run.state.value
 
 
 def progress_text(progress: Progress) -> str:
+    """Such as "3 of 10: sending"."""
     done, total = (f"{round(number or 0, 2):,}" for number in (progress.done, progress.total))
     return (f"{done} of {total}" if progress.total else done) + (f": {progress.message}" if progress.message else "")
 
@@ -33,6 +36,7 @@ def run_cause(run: Run) -> str | None:
 
 
 def print_jobs(jobs: Iterable[Job]) -> bool:
+    """Prints a table of jobs, and returns whether there were any."""
     titles = ("NAME", "SCHEDULE", "NEXT RUN", "DUE", "LAST RUN")
     return print_table(titles, map(_job_row, jobs), elastic=0)
 
@@ -45,6 +49,7 @@ def _job_row(job: Job) -> Row:
 
 
 def print_runs(runs: Iterable[Run]) -> bool:
+    """Prints a table of runs, and returns whether there were any."""
     return print_table(("RUN", "SCHEDULED", "TOOK", "WHEN", "STATE"), map(_run_row, runs))
 
 
@@ -57,6 +62,7 @@ def _run_row(run: Run) -> Row:
 
 
 def print_locks(locks: Iterable[LockInfo]) -> bool:
+    """Prints a table of locks, and returns whether there were any."""
     return print_table(("LOCK", "STATE", "GRANTED", "LAPSES", "TOKEN"), map(_lock_row, locks))
 
 
@@ -72,6 +78,7 @@ def _call(of: Job | Run) -> str:
 
 
 def print_job(job: Job, diagnosis: list[str]) -> None:
+    """Prints one job in full. `diagnosis` says why it isn't running."""
     print_line(job.name, "bold")
     print_field("State", *state_cell(job.state)[:2])
     print_field("Why", "\n".join(diagnosis), "paused")
@@ -93,6 +100,7 @@ def print_job(job: Job, diagnosis: list[str]) -> None:
 
 
 def print_run(run: Run) -> None:
+    """Prints one run in full, with its attempts and its last traceback."""
     print_line(run.id, "bold")
     print_field("State", *state_cell(run_state(run))[:2])
     print_field("Reason", run.reason)

@@ -61,17 +61,6 @@ def progress_bar() -> Iterator[Report]:
         yield lambda doing, done, total: bar.update(task, description=printable(doing), completed=done, total=total)
 
 
-def polls(scheduler: Scheduler, timeout: timedelta | None = None, slowest: float = 0.5) -> Iterator[None]:
-    """Yields at once, and then less and less often. Ends when the time is up."""
-    began = datetime.now(UTC)
-    while True:
-        yield
-        waited = datetime.now(UTC) - began
-        if timeout is not None and waited >= timeout:
-            return
-        scheduler.engine.host.sleep(min(max(waited.total_seconds() / 5, slowest / 10), slowest))
-
-
 @contextmanager
 def _leaving_alone(what: str) -> Iterator[None]:
     try:
@@ -97,7 +86,7 @@ def _doing(run: Run) -> str:
 def _watch(scheduler: Scheduler, run: Run, timeout: timedelta | None) -> Run:
     warned = False
     with _leaving_alone("The run"), progress_bar() as report:
-        for _ in polls(scheduler, timeout):
+        for _ in scheduler.polls(timeout):
             if (run := scheduler.get_run(run.id)).finished:
                 break
             report(_doing(run), *((run.progress.done, run.progress.total) if run.progress else (0, None)))
@@ -123,7 +112,7 @@ def show_ending(
 def await_backfill(scheduler: Scheduler, fill: Backfill, timeout: timedelta | None) -> None:
     """Fails unless every occurrence has succeeded by the end."""
     with _leaving_alone("The backfill"), progress_bar() as report:
-        for _ in polls(scheduler, timeout):
+        for _ in scheduler.polls(timeout):
             job = scheduler.get_job(fill.job)
             holder = scheduler.get_run(job.turn) if job.turn and job.turn.endswith(fill.id) else None
             busy = holder is not None and not holder.finished

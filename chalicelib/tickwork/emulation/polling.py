@@ -29,12 +29,15 @@ _MARGIN = 0.002
 
 
 def all_queues() -> list[Queue]:
+    """Returns moto's queues, in every region."""
     return [
         queue for backend in list(sqs_backends[DEFAULT_ACCOUNT_ID].values()) for queue in [*backend.queues.values()]
     ]
 
 
 class LongPolls:
+    """A WSGI application around moto's, which does the waiting for each `ReceiveMessage`."""
+
     def __init__(self, moto: "WSGIApplication") -> None:
         self._moto = moto
         self._changed = threading.Condition()

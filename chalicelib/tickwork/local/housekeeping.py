@@ -37,6 +37,7 @@ def tidying(clients: Clients) -> Callable[[], None]:
 
 
 def tidy(clients: Clients, now: float, runs: int = KEPT_RUNS, lines: int = KEPT_LINES) -> None:
+    """Drops what has expired by `now`, in seconds, and all but about the latest `runs` runs and `lines` log lines."""
     reset_model_data()  # A list of every object that moto has made.
     for queue in all_queues():
         queue.deleted_messages.clear()

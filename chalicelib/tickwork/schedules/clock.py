@@ -19,7 +19,7 @@ SECOND = timedelta(seconds=1)
 NextWall = Callable[[datetime], datetime | None]
 
 
-class Clock(NamedTuple):
+class WallClock(NamedTuple):
     """A zone, and what to do with a wall time that it skips (`gap`) or repeats (`fold`)."""
 
     zone: ZoneInfo
@@ -27,6 +27,7 @@ class Clock(NamedTuple):
     fold: str = "first"
 
     def wall(self, instant: datetime) -> datetime:
+        """Returns what the zone's clocks show at an instant."""
         return instant.astimezone(self.zone).replace(tzinfo=None, fold=0)
 
     def instants(self, wall: datetime) -> tuple[datetime, ...]:

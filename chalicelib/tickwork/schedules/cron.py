@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, ClassVar
 
-from tickwork.schedules.clock import LAST_YEAR, MICROSECOND, Clock
+from tickwork.schedules.clock import LAST_YEAR, MICROSECOND, WallClock
 from tickwork.schedules.fields import LAST, MonthDay, WeekDay
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Days:
         return not special and (self.either or not (self.of_month and self.of_week))
 
     def in_month(self, year: int, month: int) -> tuple[int, ...]:
+        """Returns the matching days of one month, in order."""
         monday_based, length = monthrange(year, month)
         return _days_in(self, (monday_based + 1) % 7, length)
 
@@ -99,6 +100,7 @@ class Cron:
 
     @cached_property
     def never_fires(self) -> bool:
+        """Whether no date matches, as with 31 February."""
         years = self.years or _CALENDAR_CYCLE
         return not any(self.days.in_month(year, month) for year in years for month in self.months)
 
@@ -110,7 +112,8 @@ class Cron:
         )
         return len(self.seconds) * len(self.minutes) * len(self.hours) * dates / all_dates
 
-    def next_after(self, after: datetime, clock: Clock, anchor: datetime) -> datetime | None:
+    def next_after(self, after: datetime, clock: WallClock, anchor: datetime) -> datetime | None:
+        """Returns the first instant after `after`, or None. A cron expression has no use for `anchor`."""
         return clock.next_instant(self.next_wall, after)
 
     def next_wall(self, wall: datetime) -> datetime | None:

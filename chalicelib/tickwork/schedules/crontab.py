@@ -28,7 +28,7 @@ _COMMON_COMMANDS = frozenset({"bash", "cd", "curl", "echo", "find", "php", "pyth
 
 
 @dataclass(frozen=True)
-class Entry:
+class JobLine:
     """One job line. `schedule` is text for `parse_schedule`, and `env` has the variables set above the line."""
 
     name: str
@@ -43,7 +43,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Crontab:
-    entries: list[Entry]
+    entries: list[JobLine]
     warnings: list[str]
 
 
@@ -70,7 +70,7 @@ class _Reader:
     """Goes down the file, keeping what earlier lines set for later ones."""
 
     def __init__(self, source: str, system: bool, timezone: str) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[JobLine] = []
         self.warnings: list[str] = []
         self._source = source
         self._system = system
@@ -132,7 +132,7 @@ class _Reader:
         if stdin is not None and _looks_cut(command, rest):
             self._warn(number, f"% ends the command at {command!r}, and the rest is its input. Write \\% to keep it.")
         self.entries.append(
-            Entry(
+            JobLine(
                 name=name or _derive_name(command, [schedule, self._timezone, user, stdin]),
                 line=number,
                 schedule=schedule,
@@ -232,7 +232,7 @@ def _derive_name(command: str, identity: list[str | None]) -> str:
     return f"{words}-{digest.hexdigest()[:8]}"
 
 
-def _number_twins(entries: list[Entry]) -> list[Entry]:
+def _number_twins(entries: list[JobLine]) -> list[JobLine]:
     """Tell identical lines apart, in an order that doesn't depend on their places in the file."""
     seen: Counter[str] = Counter()
     numbered = []

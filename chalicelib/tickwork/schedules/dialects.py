@@ -13,6 +13,8 @@ from tickwork.schedules.fields import Field, read_month_days, read_numbers, read
 
 @dataclass(frozen=True)
 class Dialect:
+    """One system's way of reading cron. With `long_steps`, a step longer than its field gives the first value."""
+
     name: str
     field_counts: tuple[int, ...]
     weekday: Field
@@ -47,6 +49,7 @@ class _Columns(NamedTuple):
 
 
 def read_cron(text: str, dialect: Dialect) -> Cron:
+    """Reads an expression that has no prefix. Raises `ScheduleError` if it is wrong, or if systems disagree on it."""
     words = text.upper().split()
     columns = _respell(_lay_out(words, dialect), dialect)
     cron = _read_columns(columns, dialect)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import groupby, pairwise, product
 
 from tickwork.durations import split_duration
-from tickwork.schedules.clock import Clock
+from tickwork.schedules.clock import WallClock
 from tickwork.schedules.cron import Cron, Days
 from tickwork.schedules.fields import LAST, MONTH_NAMES, WEEKDAY_NAMES, MonthDay, WeekDay
 from tickwork.schedules.intervals import Interval
@@ -15,7 +15,8 @@ _NTH = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", LAST: "las
 _MOST_TIMES_LISTED = 6
 
 
-def describe_rule(rule: Cron | Interval, clock: Clock) -> str:
+def describe_rule(rule: Cron | Interval, clock: WallClock) -> str:
+    """Such as "at 09:00 on Monday" or "every 2 hours, starting on 7 January 2030 at 09:00"."""
     words = _cron(rule) if isinstance(rule, Cron) else _interval(rule, clock)
     return f"never: {words}" if rule.never_fires else words
 
@@ -41,22 +42,26 @@ def describe_rate(per_day: float) -> str:
 
 
 def describe_length(length: timedelta) -> str:
+    """Such as "1 hour and 30 minutes"."""
     return _join(_length_parts(length))
 
 
 def describe_moment(moment: datetime) -> str:
+    """Such as "7 January 2030 at 09:00"."""
     return f"{describe_date(moment)} at {describe_time(moment)}"
 
 
 def describe_date(moment: datetime) -> str:
+    """Such as "7 January 2030"."""
     return f"{moment.day} {MONTH_NAMES[moment.month - 1]} {moment.year}"
 
 
 def describe_time(moment: datetime) -> str:
+    """Such as "09:00", with seconds only if there are any."""
     return moment.time().isoformat("auto" if moment.second or moment.microsecond else "minutes")
 
 
-def _interval(rule: Interval, clock: Clock) -> str:
+def _interval(rule: Interval, clock: WallClock) -> str:
     start = rule.start and describe_moment(clock.wall(rule.start) if rule.start.tzinfo else rule.start)
     if rule.runs == 1 and start:
         return f"once, on {start}"

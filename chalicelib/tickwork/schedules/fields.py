@@ -22,6 +22,8 @@ LAST = -1
 
 @dataclass(frozen=True)
 class Field:
+    """What one field of an expression may hold: numbers from `low` to `high`, and any `names` for them."""
+
     name: str
     low: int
     high: int
@@ -33,6 +35,7 @@ class Field:
 
     @property
     def size(self) -> int:
+        """How many values there are before the field starts again."""
         return len(self.names) or self.high - self.low + 1
 
 
@@ -64,10 +67,12 @@ class WeekDay(NamedTuple):
 
 
 def read_numbers(text: str, field: Field) -> tuple[int, ...]:
+    """Returns the values of a list of numbers, names, ranges and steps, sorted. Raises `ScheduleError`."""
     return tuple(sorted({number for item in text.split(",") for number in _read_item(item, field)}))
 
 
 def read_month_days(text: str, field: Field) -> tuple[MonthDay, ...]:
+    """As `read_numbers`, for the day of the month, which also takes L and W."""
     days = set()
     for item in text.split(","):
         if match := re.fullmatch(r"L(?:-([0-9]+))?(W?)", item):
@@ -82,6 +87,7 @@ def read_month_days(text: str, field: Field) -> tuple[MonthDay, ...]:
 
 
 def read_week_days(text: str, field: Field) -> tuple[WeekDay, ...]:
+    """As `read_numbers`, for the weekday, which also takes L and #."""
     days: set[WeekDay] = set()
     for item in text.split(","):
         nth = None

@@ -40,12 +40,15 @@ _EXAMPLES = "'0 9 * * MON-FRI', '@daily', '@every 5m' or 'R/2030-01-01T09:00/P1D
 
 
 class Reading(NamedTuple):
+    """A schedule's cleaned text, its rule, and the zone that the text names, if any."""
+
     text: str
     rule: Rule
     zone: ZoneInfo | None
 
 
 def read_text(text: str) -> Reading:
+    """Reads any form of schedule, or raises `ScheduleError`."""
     if len(text) > LONGEST_TEXT:
         raise ScheduleError(f"{text[:40]!r}... has {len(text):,} characters. The limit is {LONGEST_TEXT:,}.")
     return _read(text)

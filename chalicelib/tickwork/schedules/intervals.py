@@ -7,12 +7,13 @@ from itertools import count
 from typing import ClassVar
 
 from tickwork.durations import Period
-from tickwork.schedules.clock import LAST_YEAR, Clock
+from tickwork.schedules.clock import LAST_YEAR, WallClock
 
 _MEAN_MONTH = timedelta(days=365.2425 / 12)
 
 
 def mean_length(period: Period) -> timedelta:
+    """Returns a period's length, taking a month to be a twelfth of an average year."""
     return _MEAN_MONTH * period.months + timedelta(days=period.days) + period.elapsed
 
 
@@ -31,10 +32,12 @@ class Interval:
 
     @property
     def anchored(self) -> bool:
+        """Whether it counts from the anchor, having no start of its own."""
         return self.start is None
 
     @property
     def never_fires(self) -> bool:
+        """Whether it is limited to no runs at all."""
         return self.runs == 0
 
     @property
@@ -45,9 +48,10 @@ class Interval:
 
     @property
     def follows_calendar(self) -> bool:
+        """Whether the period has months or days, and so keeps the local time of day."""
         return bool(self.period.months or self.period.days)
 
-    def origin(self, clock: Clock, anchor: datetime) -> datetime:
+    def origin(self, clock: WallClock, anchor: datetime) -> datetime:
         """The instant that periods count from."""
         if self.start is None:
             return anchor
@@ -55,7 +59,8 @@ class Interval:
             return self.start.astimezone(UTC)
         return clock._replace(gap="run").instants(self.start)[0]
 
-    def next_after(self, after: datetime, clock: Clock, anchor: datetime) -> datetime | None:
+    def next_after(self, after: datetime, clock: WallClock, anchor: datetime) -> datetime | None:
+        """Returns the first instant after `after`, or None if the runs are used up."""
         origin = self.origin(clock, anchor)
         first = 1 if self.start is None else 0
         if not self.follows_calendar:

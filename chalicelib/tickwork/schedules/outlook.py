@@ -4,6 +4,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -30,6 +31,7 @@ class Outlook:
     daylight_saving: str | None
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns the fields as JSON values."""
         return vars(self) | {"next": [instant.isoformat() for instant in self.next]}
 
 
@@ -50,17 +52,13 @@ class _Change(NamedTuple):
 
 def outlook(schedule: Schedule, after: datetime, count: int = 5) -> Outlook:
     """The schedule in English, its next `count` instants, how often it runs, and any clock change within a year."""
-    instants: list[datetime] = []
-    upcoming = first = schedule.next_after(after)
-    while upcoming and len(instants) < count:
-        instants.append(upcoming)
-        upcoming = schedule.next_after(upcoming)
+    first = schedule.next_after(after)
     rate = schedule.rule.runs_per_day if first else 0.0
     return Outlook(
         schedule=schedule.text,
         timezone=schedule.timezone,
         description=schedule.describe(),
-        next=tuple(instants),
+        next=tuple(islice(schedule.occurrences(after), count)),
         runs_per_day=rate,
         frequency=_frequency(schedule, rate),
         daylight_saving=_daylight_saving(schedule, after.astimezone(UTC)) if first else None,

@@ -1,13 +1,16 @@
 """A schedule: a rule, in a zone, with bounds and jitter."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from tickwork.durations import Duration, format_duration, parse_duration
 from tickwork.errors import ScheduleError
-from tickwork.schedules.clock import EARLIEST, LAST_YEAR, LATEST, MICROSECOND, SECOND, Clock
+from tickwork.schedules.clock import EARLIEST, LAST_YEAR, LATEST, MICROSECOND, SECOND, WallClock
+from tickwork.schedules.cron import Cron
 from tickwork.schedules.english import describe_length, describe_moment, describe_rule
 from tickwork.schedules.forms import Rule, read_text
 from tickwork.schedules.zones import load_zone
@@ -23,7 +26,7 @@ class Schedule:
 
     text: str
     rule: Rule = field(repr=False, compare=False)
-    clock: Clock
+    clock: WallClock
     # In UTC. A rule that isn't anchored has EARLIEST for its anchor.
     anchor: datetime = field(repr=False)
     start: datetime | None = None
@@ -32,6 +35,7 @@ class Schedule:
 
     @property
     def zone(self) -> ZoneInfo:
+        """The zone in force, which the text may have set."""
         return self.clock.zone
 
     @property
@@ -53,6 +57,13 @@ class Schedule:
         """The first occurrence strictly after `instant`, in the schedule's zone, or None if there is no more."""
         found = self._next(_utc(instant, "instant"))
         return found and found.astimezone(self.clock.zone)
+
+    def occurrences(self, after: datetime) -> Iterator[datetime]:
+        """Yields each occurrence strictly after `after`, in order and in the schedule's zone."""
+        found = self.next_after(after)
+        while found:
+            yield found
+            found = self.next_after(found)
 
     def last_until(self, instant: datetime) -> datetime | None:
         """The latest occurrence at or before `instant`, in the schedule's zone, or None if there was none."""
@@ -87,6 +98,23 @@ class Schedule:
         sentence = ", ".join(parts)
         return f"{sentence[0].upper()}{sentence[1:]} ({self.timezone})"
 
+    @property
+    def steady_period(self) -> timedelta | None:
+        """The time from each occurrence to the next, for an endless interval of elapsed time; otherwise None."""
+        rule = self.rule
+        return None if isinstance(rule, Cron) or rule.runs is not None or rule.follows_calendar else rule.period.elapsed
+
+    def by_minute(self) -> "ByMinute":
+        """Returns the cheapest way to list many occurrences."""
+        rule = self.rule
+        if not isinstance(rule, Cron):
+            return ByMinute(self, (0,), rule.runs_per_day, is_cron=False)
+        minutes = len(rule.minutes) * len(rule.hours)
+        # A bound or a clock change can cut into a minute. Otherwise each minute has the same seconds.
+        if self.start or self.end or self.clock.gap == "run" or len(rule.seconds) == 1:
+            return ByMinute(self, (0,), minutes * len(rule.seconds), is_cron=True)
+        return ByMinute(replace(self, rule=replace(rule, seconds=(0,))), rule.seconds, minutes, is_cron=True)
+
     def __str__(self) -> str:
         return self.text
 
@@ -100,6 +128,16 @@ class Schedule:
         if (self.end and found > self.end) or (found.year >= LAST_YEAR and self.clock.wall(found).year > LAST_YEAR):
             return None
         return found
+
+
+class ByMinute(NamedTuple):
+    """A schedule's occurrences, as each of `seconds` after each occurrence of a schedule that may have fewer."""
+
+    schedule: Schedule
+    seconds: tuple[int, ...]
+    # How many occurrences `schedule` has on a day when it runs.
+    most_in_a_day: float
+    is_cron: bool
 
 
 def parse_schedule(
@@ -135,7 +173,7 @@ def parse_schedule(
     return Schedule(
         text,
         rule,
-        Clock(own_zone or zone, dst_gap or rule.gap, dst_fold or rule.fold),
+        WallClock(own_zone or zone, dst_gap or rule.gap, dst_fold or rule.fold),
         (anchor or datetime.now(UTC)) if rule.anchored else EARLIEST,
         start,
         end,

@@ -38,11 +38,14 @@ class Api(NamedTuple):
     """What a handler works with."""
 
     scheduler: Scheduler
-    log_groups: Sequence[str]
+    # None leaves the scheduler to find them.
+    log_groups: Sequence[str] | None
     mounted_at: str
 
 
 class Call(NamedTuple):
+    """A request: the parameters in its path and its query, and its body."""
+
     # Still percent-encoded, as API Gateway hands them over.
     path: Mapping[str, str]
     query: Mapping[str, list[str]]
@@ -50,15 +53,20 @@ class Call(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """An HTTP status and a JSON body."""
+
     status: int
     body: str
 
     @classmethod
     def of_problem(cls, status: HTTPStatus, message: str, error: str | None = None) -> "Reply":
+        """Returns a refusal or failure. `error` is its type's name, by default that of the status."""
         return cls(status.value, dumps(Problem(error or status.phrase.replace(" ", ""), message).to_dict()))
 
 
 class Parameter(NamedTuple):
+    """One of a route's parameters."""
+
     schema: Schema
     required: bool
 
@@ -74,10 +82,12 @@ class Route:
 
     @property
     def name(self) -> str:
+        """The handler's name, which is also the operation's id in the OpenAPI document."""
         return self.handler.__name__
 
     @property
     def path_names(self) -> list[str]:
+        """The names in braces in the path."""
         return re.findall(r"\{(\w+)\}", self.path)
 
     @cached_property
@@ -93,11 +103,13 @@ class Route:
         return found
 
     def match(self, path: str) -> dict[str, str] | None:
+        """Returns the parameters in `path`, still percent-encoded, or None if it isn't this route's."""
         found = re.fullmatch(re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[^/]+)", re.escape(self.path)), path)
         return found and found.groupdict()
 
 
 def answer(route: Route, api: Callable[[], Api], call: Call) -> Reply:
+    """Checks a request and calls its handler. It never raises: every error becomes a reply."""
     try:
         result = route.handler(api(), **_arguments(route, call))
         return Reply(route.status.value, dumps(result.to_dict() if isinstance(result, Record) else result))

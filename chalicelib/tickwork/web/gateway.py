@@ -1,6 +1,5 @@
 """The API behind API Gateway."""
 
-import os
 from collections.abc import Callable, Sequence
 
 from chalice.app import Authorizer, Blueprint, ChaliceAuthorizer, IAMAuthorizer, Response
@@ -17,9 +16,19 @@ def blueprint(
     authorizer: Authorizer | ChaliceAuthorizer | None = None,
     log_groups: Sequence[str] | None = None,
 ) -> Blueprint:
-    """The API, for `app.register_blueprint`. Every route needs IAM authorization, or else `authorizer`'s.
+    """Makes the JSON API's routes, for `app.register_blueprint`.
 
-    `log_groups` are where runs' logs are looked for: by default, that of this stage's function named `worker`.
+    Args:
+        scheduler: What the routes read and act on.
+        authorizer: One of Chalice's, which guards every route. By default, IAM.
+        log_groups: Where runs' logs are looked for. By default, in those of this stage's functions named `worker`
+            and `worker_<queue>`.
+
+    Returns:
+        A Chalice blueprint that has only routes.
+
+    Raises:
+        DefinitionError: `authorizer` isn't one of Chalice's, or `log_groups` isn't a list.
     """
     if not isinstance(authorizer, Authorizer | ChaliceAuthorizer | None):
         raise DefinitionError(f"authorizer is {authorizer!r:.80}. Use one of Chalice's, or leave it out for IAM.")
@@ -29,20 +38,15 @@ def blueprint(
     # Lambda that imports this module and never the user's jobs.
     routes = Blueprint(__name__)
     guard = authorizer or IAMAuthorizer()
-    groups = _worker_log_groups() if log_groups is None else log_groups
     for route in ROUTES:
-        view = _view(routes, route, scheduler, groups)
+        view = _view(routes, route, scheduler, log_groups)
         routes.route(route.path, methods=[route.method], name=f"tickwork_{route.name}", authorizer=guard)(view)
     return routes
 
 
-def _worker_log_groups() -> list[str]:
-    # Chalice names the API's function APP-STAGE, and each other function APP-STAGE-NAME.
-    function = os.environ.get("AWS_LAMBDA_FUNCTION_NAME")
-    return [f"/aws/lambda/{function}-worker"] if function else []
-
-
-def _view(routes: Blueprint, route: Route, scheduler: Scheduler, groups: Sequence[str]) -> Callable[..., Response]:
+def _view(
+    routes: Blueprint, route: Route, scheduler: Scheduler, groups: Sequence[str] | None
+) -> Callable[..., Response]:
     def view(**path: str) -> Response:
         request = routes.current_request
         given = request.query_params

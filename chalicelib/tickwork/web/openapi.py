@@ -12,6 +12,7 @@ VERSION = "1"
 
 
 def document(routes: Iterable[Route], mounted_at: str) -> dict[str, Any]:
+    """Returns the document for these routes, as served under the path `mounted_at`."""
     records: dict[str, Schema] = {}
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from tickwork.aws.logs import LogLine
 from tickwork.errors import ScheduleError
 from tickwork.model.records import Job, LockInfo, Record, Run
 from tickwork.model.runs import Progress, RunState
@@ -12,17 +11,22 @@ from tickwork.model.runs import Progress, RunState
 
 @dataclass(frozen=True)
 class Problem(Record):
+    """Why a request failed: the error's type, and a sentence for people."""
+
     error: str
     message: str
 
 
 @dataclass(frozen=True)
 class DescribedJob(Job):
+    """A job, with its schedule in English."""
+
     # The schedule in English, unless it can't be read.
     description: str | None
 
     @classmethod
     def of_job(cls, job: Job) -> "DescribedJob":
+        """Returns `job` with its description."""
         try:
             schedule = job.parsed_schedule()
         except ScheduleError:
@@ -32,6 +36,8 @@ class DescribedJob(Job):
 
 @dataclass(frozen=True)
 class JobPage(Record):
+    """Jobs by name, and the `after` of the next page if there is one."""
+
     jobs: tuple[DescribedJob, ...]
     next: str | None
     # Where in a name `search` was looked for.
@@ -40,24 +46,32 @@ class JobPage(Record):
 
 @dataclass(frozen=True)
 class RunPage(Record):
+    """Runs, latest instant first, and the `after` of the next page if there is one."""
+
     runs: tuple[Run, ...]
     next: str | None
 
 
 @dataclass(frozen=True)
 class LockPage(Record):
+    """Locks by name, and the `after` of the next page if there is one."""
+
     locks: tuple[LockInfo, ...]
     next: str | None
 
 
 @dataclass(frozen=True)
 class Diagnosis(Record):
+    """Why a job isn't running, and its next instants."""
+
     reasons: tuple[str, ...]
     upcoming: tuple[datetime, ...]
 
 
 @dataclass(frozen=True)
 class RunMark(Record):
+    """Just enough of a run to mark it in a row of outcomes."""
+
     id: str
     state: RunState
     scheduled_at: datetime
@@ -65,29 +79,30 @@ class RunMark(Record):
 
 @dataclass(frozen=True)
 class JobOutcomes(Record):
+    """One job's latest runs."""
+
     job: str
     runs: tuple[RunMark, ...]
 
 
 @dataclass(frozen=True)
 class Outcomes(Record):
+    """The latest runs of several jobs."""
+
     jobs: tuple[JobOutcomes, ...]
 
 
 @dataclass(frozen=True)
 class RunProgress(Record):
+    """How far a run has got."""
+
     state: RunState
     finished: bool
     progress: Progress | None
 
 
 @dataclass(frozen=True)
-class LogPage(Record):
-    lines: tuple[LogLine, ...]
-    # Always set, because more lines may come.
-    next: str
-
-
-@dataclass(frozen=True)
 class Done(Record):
+    """The answer to an action that has no record to return."""
+
     message: str

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from http import HTTPStatus
 from itertools import islice
-from typing import Any, TypeVar, Unpack
+from typing import Any, Literal, TypeVar, Unpack
 
-from tickwork.aws.logs import RunLogs
 from tickwork.durations import Duration
-from tickwork.engine.queries import forecast
 from tickwork.errors import DefinitionError, StateError
+from tickwork.model.forecast import FORECAST_JOBS, Forecast
+from tickwork.model.logs import LogPage
 from tickwork.model.names import suggestion
 from tickwork.model.options import ScheduleOptions
-from tickwork.model.records import Backfill, Record, Run, Status
+from tickwork.model.records import Backfill, Job, Record, Run, Status
 from tickwork.model.runs import RunState
 from tickwork.model.values import dumps
 from tickwork.web import openapi
@@ -24,13 +24,11 @@ from tickwork.web.replies import (
     JobOutcomes,
     JobPage,
     LockPage,
-    LogPage,
     Outcomes,
     RunMark,
     RunPage,
     RunProgress,
 )
-from tickwork.web.search import find_jobs
 
 R = TypeVar("R", bound=Record)
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -44,6 +42,8 @@ ROUTES: list[Route] = []
 
 
 def route(method: str, path: str, status: HTTPStatus = HTTPStatus.OK) -> Callable[[Handler], Handler]:
+    """Adds the decorated handler to `ROUTES`. `status` is that of its answer when it succeeds."""
+
     def add(handler: Handler) -> Handler:
         ROUTES.append(Route(method, path, handler, status))
         return handler
@@ -98,29 +98,31 @@ def unhalt(api: Api) -> Done:
 
 
 @route("GET", "/timeline")
-def get_timeline(api: Api, limit: int = forecast.JOBS) -> forecast.Forecast:
+def get_timeline(api: Api, limit: int = FORECAST_JOBS) -> Forecast:
     """What the jobs will start in the next 24 hours, and the largest herds."""
-    return forecast.next_day(api.scheduler.engine, _within("limit", limit, forecast.MAX_JOBS))
+    return api.scheduler.forecast(limit)
 
 
 @route("GET", "/jobs")
 def list_jobs(api: Api, prefix: str = "", search: str = "", after: str | None = None, limit: int = PAGE) -> JobPage:
     """Jobs, by name."""
-    searched, read = find_jobs(api.scheduler, prefix, search, after)
-    jobs, following = _page(lambda count: map(DescribedJob.of_job, read(count)), limit, lambda job: job.name)
-    return JobPage(jobs, following, searched)
+    if prefix and search:
+        raise DefinitionError("prefix and search are both given. Keep one.")
+    count = _within("limit", limit, MAX_PAGE) + 1
+    found: Iterable[Job] | None = api.scheduler.search_jobs(search, after=after, limit=count) if search else None
+    searched: Literal["anywhere", "start"] | None = "anywhere"
+    if found is None:
+        searched, found = "start" if search else None, api.scheduler.jobs(prefix or search, after=after, limit=count)
+    return JobPage(*_page(lambda _: map(DescribedJob.of_job, found), limit, lambda job: job.name), searched)
 
 
 @route("GET", "/outcomes")
 def list_outcomes(api: Api, job: list[str]) -> Outcomes:
     """The states of the last ten runs of each of several jobs."""
-
-    def recent(name: str) -> JobOutcomes:
-        runs = api.scheduler.runs(name, limit=RECENT_OUTCOMES)
-        return JobOutcomes(name, tuple(RunMark(run.id, run.state, run.scheduled_at) for run in runs))
-
     _within("The number of jobs", len(job), MAX_PAGE)
-    return Outcomes(tuple(api.scheduler.engine.host.map(recent, job)))
+    latest = api.scheduler.latest_runs(job, RECENT_OUTCOMES)
+    marks = {name: tuple(RunMark(run.id, run.state, run.scheduled_at) for run in latest[name]) for name in job}
+    return Outcomes(tuple(JobOutcomes(name, marks[name]) for name in job))
 
 
 @route("GET", "/jobs/{name}")
@@ -145,7 +147,7 @@ def remove_job(api: Api, name: str) -> Done:
 @route("GET", "/jobs/{name}/diagnosis")
 def diagnose_job(api: Api, name: str) -> Diagnosis:
     """Why a job isn't running, and its next instants."""
-    return Diagnosis(tuple(api.scheduler.diagnose(name)), forecast.upcoming(api.scheduler.engine, name))
+    return Diagnosis(tuple(api.scheduler.diagnose(name)), tuple(api.scheduler.upcoming(name)))
 
 
 @route("POST", "/jobs/{name}/trigger", HTTPStatus.ACCEPTED)
@@ -227,9 +229,7 @@ def get_progress(api: Api, run_id: str) -> RunProgress:
 @route("GET", "/runs/{run_id}/logs")
 def get_logs(api: Api, run_id: str, after: str | None = None) -> LogPage:
     """A run's lines in CloudWatch Logs."""
-    run = api.scheduler.get_run(run_id)
-    lines, cursor = RunLogs(api.scheduler.engine.clients, api.log_groups).read(run, after)
-    return LogPage(tuple(lines), cursor)
+    return api.scheduler.log_page(run_id, after, log_groups=api.log_groups)
 
 
 @route("POST", "/runs/{run_id}/cancel")

@@ -2,7 +2,8 @@ import json
 from urllib.parse import quote
 
 from tests.integration.web.support import LOG_GROUP, add_jobs, aws_calls
-from tickwork.web import routes, search
+from tickwork.engine.queries import search
+from tickwork.web import routes
 
 
 def names(page):

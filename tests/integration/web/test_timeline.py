@@ -70,3 +70,8 @@ def test_job_too_frequent_for_the_work_allowed_is_owned_up_to_and_hides_no_other
     add_jobs(box.scheduler, ["busy"], "* 12-14 * * *")
     timeline = api("GET /timeline")
     assert (timeline["left_out"], sum(timeline["runs"])) == (1, 24)
+
+
+def test_python_gets_the_forecast_that_the_dashboard_shows(api, box):
+    assert box.scheduler.forecast().to_dict() == api("GET /timeline")
+    assert sum(box.scheduler.forecast().runs) == 24
