@@ -7,7 +7,7 @@ from chalice.app import Chalice, CloudWatchEvent, Rate, SQSEvent
 from chalicelib.jobs import scheduler
 
 app = Chalice(app_name="tickwork-example")
-MAX_WORKERS = int(os.environ.get("TICKWORK_MAX_WORKERS", "10"))
+MAX_WORKERS = int(os.environ.get("TICKWORK_MAX_WORKERS", "5"))
 
 
 @app.schedule(Rate(1, Rate.MINUTES))

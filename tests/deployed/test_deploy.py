@@ -67,7 +67,7 @@ def succeeded(project, job):
 def test_deployed_zip_runs_each_occurrence_once_and_follows_a_second_deploy(aws, project):
     project.write("chalicelib/jobs.py", JOBS)
     # MiniStack unpacks the zip for each concurrent worker, which is slow.
-    project.replace(".chalice/config.json", '"TICKWORK_MAX_WORKERS": "10"', '"TICKWORK_MAX_WORKERS": "2"')
+    project.replace(".chalice/config.json", '"TICKWORK_MAX_WORKERS": "5"', '"TICKWORK_MAX_WORKERS": "2"')
     allow_batch_sends(project.root)
     assert project.tickwork("deploy", "--infra-only").exit_code == 0
     run(CHALICE, "deploy", cwd=project.root)

@@ -59,13 +59,13 @@ def demo(tools, tmp_path):
     return tmp_path / "demo"
 
 
-def import_from_zip(tools, root):
+def import_from_zip(tools, root, jobs=("disk_report", "heartbeat")):
     """Build the zip with plain Chalice, and import it with nothing but the standard library beside it."""
     run(tools / "chalice", "package", "out", cwd=root)
     zipfile.ZipFile(root / "out/deployment.zip").extractall(root / "out/task")
     code = "import app, tickwork; print(tickwork.__file__, sorted(app.scheduler.registry.jobs))"
     printed = run(sys.executable, "-SEB", "-c", code, cwd=root / "out/task")
-    assert printed == f"{root}/out/task/tickwork/__init__.py ['disk_report', 'heartbeat']\n"
+    assert printed == f"{root}/out/task/tickwork/__init__.py {list(jobs)}\n"
     return root / "out/task"
 
 
@@ -88,7 +88,7 @@ def test_existing_apps_zip_imports(tools, tmp_path):
     Folder.chalice_app(tmp_path)
     run(tools / "tickwork", "init", ".", "--edit", cwd=tmp_path)
 
-    import_from_zip(tools, tmp_path)
+    import_from_zip(tools, tmp_path, jobs=())
 
 
 @pytest.mark.parametrize("tools", ["wheel"], indirect=True)

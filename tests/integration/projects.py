@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from unittest.mock import patch
 from click.testing import CliRunner
 
 from tickwork.cli.group import tickwork
+from tickwork.project import zip_checks
+from tickwork.scaffold.starter import packaged
 
 APP_WITH_ROUTES = """\
 from chalice import Chalice
@@ -41,9 +44,8 @@ def worker_reports(event):
 @contextmanager
 def _as_if_in_a_new_process(folder):
     def take_project_modules():
-        return {
-            name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in ("app", "chalicelib")
-        }
+        beside_app = {"app", "chalicelib", *(path.stem for path in folder.iterdir())} - {"tests"}
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in beside_app}
 
     saved = take_project_modules()
     try:
@@ -66,6 +68,17 @@ class Folder:
         return folder
 
     @classmethod
+    def first_release_project(cls, root):
+        """The files that 0.1.0's `init` wrote for an app named demo, with a stand-in for its copy of Tickwork."""
+        folder = cls(shutil.copytree(Path(__file__).with_name("project-0.1.0"), root))
+        (root / "app.py.txt").rename(root / "app.py")
+        folder.write("infra/template.json", packaged("template-0.1.0.json"))
+        folder.write("chalicelib/jobs.py", packaged("jobs.py.txt"))
+        for package in ("chalicelib", "vendor/tickwork"):
+            folder.write(f"{package}/__init__.py", "")
+        return folder
+
+    @classmethod
     def chalice_app(cls, root):
         folder = cls(root)
         folder.write("app.py", APP_WITH_ROUTES)
@@ -76,8 +89,21 @@ class Folder:
 
     def tickwork(self, *arguments, answer=None):
         """Run a verb in this process. An exception that would be a traceback fails the test."""
-        with _as_if_in_a_new_process(self.root):
+        # What `check` says of Python's retirement depends on the day, so only its own test has the dates.
+        with _as_if_in_a_new_process(self.root), patch.object(zip_checks, "RETIREMENTS", {}):
             return CliRunner().invoke(tickwork, arguments, input=answer, catch_exceptions=False)
+
+    def findings(self, level, stage="dev"):
+        """The messages of `check` at one level, a line each."""
+        result = self.tickwork("check", "--json", "--stage", stage)
+        found = json.loads(result.stdout)["findings"]
+        assert result.exit_code == any(finding["level"] == "error" for finding in found)
+        return "\n".join(finding["message"] for finding in found if finding["level"] == level)
+
+    def set_options(self, **options):
+        """Set keys of "tickwork" at the top of config.json."""
+        with self.editing(".chalice/config.json") as config:
+            config.setdefault("tickwork", {}).update(options)
 
     def read(self, path):
         return (self.root / path).read_text()

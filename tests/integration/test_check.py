@@ -14,13 +14,6 @@ def project(tmp_path):
     return Folder.new_project(tmp_path / "demo")
 
 
-def findings(project, level):
-    result = project.tickwork("check", "--json")
-    found = json.loads(result.stdout)["findings"]
-    assert result.exit_code == any(finding["level"] == "error" for finding in found)
-    return "\n".join(finding["message"] for finding in found if finding["level"] == level)
-
-
 def test_each_schedule_is_said_in_english_with_its_next_instants(project):
     printed = project.tickwork("check", "--count", "4").stdout
 
@@ -43,7 +36,7 @@ def test_each_schedule_is_said_in_english_with_its_next_instants(project):
         ("infra/template.json", '"VisibilityTimeout": 960', '"VisibilityTimeout": 600', "VisibilityTimeout to 960"),
         ("requirements.txt", "pynamodb", "# pynamodb", "Add: pynamodb"),
         ("requirements.txt", "boto3", "tickwork\nboto3", "Remove 'tickwork'"),
-        (CONFIG, '"TICKWORK_MAX_WORKERS": "10"', '"TICKWORK_MAX_WORKERS": "1"', "2 to 1000"),
+        (CONFIG, '"TICKWORK_MAX_WORKERS": "5"', '"TICKWORK_MAX_WORKERS": "1"', "2 to 1000"),
         (CONFIG, '"TICKWORK_STAGE": "dev"', '"TICKWORK_STAGE": "prod"', "wouldn't know their stage"),
         (CONFIG, '"demo-prod"', '"demo-dev"', "share the stack demo-dev"),
         (CONFIG, '"alarm_email": ""', '"alarm_mail": "ops@example.com"', "Did you mean 'alarm_email'"),
@@ -59,33 +52,33 @@ def test_each_schedule_is_said_in_english_with_its_next_instants(project):
 def test_wiring_mistake_is_an_error_that_names_it(project, path, old, new, complaint):
     project.replace(path, old, new)
 
-    assert complaint in findings(project, "error")
+    assert complaint in project.findings("error")
 
 
 @pytest.mark.parametrize(("lambda_timeout", "fits"), [(315, True), (314, False)])
 def test_task_needs_fifteen_seconds_of_headroom(project, lambda_timeout, fits):
     project.configure("worker", lambda_timeout=lambda_timeout)
 
-    assert ("'count_primes' has a timeout of 300 s" not in findings(project, "error")) == fits
+    assert ("'count_primes' has a timeout of 300 s" not in project.findings("error")) == fits
 
 
 def test_task_is_measured_against_the_worker_of_its_own_queue(project):
     project.add_reports_queue()
     project.configure("worker_reports", lambda_timeout=30)
 
-    assert findings(project, "error") == findings(project, "warning") == ""
+    assert project.findings("error") == project.findings("warning") == ""
 
 
 def test_named_queue_is_walked_through_its_handler_and_its_settings(project):
     project.append("chalicelib/jobs.py", REPORTS_TASK)
-    assert "def worker_reports(event)" in findings(project, "error")
+    assert "def worker_reports(event)" in project.findings("error")
 
     project.append("app.py", REPORTS_HANDLER)
-    settings = findings(project, "error").partition(", set ")[2]
+    settings = project.findings("error").partition(", set ")[2]
 
     with project.editing(CONFIG) as config:
         config["stages"]["dev"]["lambda_functions"] |= json.loads(f"{{{settings}}}")
-    assert findings(project, "error") == ""
+    assert project.findings("error") == ""
 
 
 def test_queue_served_from_outside_lambda_needs_no_handler(project):
@@ -93,57 +86,57 @@ def test_queue_served_from_outside_lambda_needs_no_handler(project):
     with project.editing(CONFIG) as config:
         config["tickwork"] = {"external_queues": ["reports"]}
 
-    assert findings(project, "error") == ""
+    assert project.findings("error") == ""
 
 
 def test_zip_without_the_framework_is_an_error(project):
     shutil.rmtree(project.root / "vendor")
 
-    assert "no Tickwork in it" in findings(project, "error")
+    assert "no Tickwork in it" in project.findings("error")
 
 
 def test_folder_in_requirements_is_a_warning(project):
     project.append("requirements.txt", "-e .\n")
 
-    assert "leaves the folder '-e .' out" in findings(project, "warning")
+    assert "leaves the folder '-e .' out" in project.findings("warning")
 
 
 def test_requirements_may_be_in_an_included_file(project):
     project.write("requirements/base.txt", project.read("requirements.txt") + "-r ../requirements.txt\n")
     project.write("requirements.txt", "-r requirements/base.txt\n")
 
-    assert findings(project, "error") == ""
+    assert project.findings("error") == ""
 
 
 def test_vpc_is_a_warning_once_the_role_may_attach_to_it(project):
     project.configure("worker", subnet_ids=["subnet-1"], security_group_ids=["sg-1"])
-    assert "ec2:CreateNetworkInterface" in findings(project, "error")
+    assert "ec2:CreateNetworkInterface" in project.findings("error")
 
     with project.editing(POLICY) as policy:
         policy["Statement"].append({"Effect": "Allow", "Action": "ec2:*NetworkInterface*", "Resource": "*"})
-    assert findings(project, "error") == ""
-    assert "no route" in findings(project, "warning")
+    assert project.findings("error") == ""
+    assert "no route" in project.findings("warning")
 
 
 def test_policy_narrowed_to_one_account_and_region_passes(project):
     project.replace(POLICY, ":*:*:", ":eu-west-1:123456789012:")
 
-    assert findings(project, "error") == ""
+    assert project.findings("error") == ""
 
 
 def test_policy_that_reaches_another_stage_is_a_warning(project):
     project.write(POLICY, json.dumps({"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}))
 
-    assert findings(project, "error") == ""
-    assert "write to demo-prod" in findings(project, "warning")
+    assert project.findings("error") == ""
+    assert "write to demo-prod" in project.findings("warning")
 
 
 def test_api_needs_a_policy_of_its_own(project):
     project.append("app.py", "\nfrom tickwork.web import blueprint\napp.register_blueprint(blueprint(scheduler))\n")
-    assert "api_handler has a policy generated by Chalice" in findings(project, "error")
+    assert "api_handler has a policy generated by Chalice" in project.findings("error")
 
     project.configure("api_handler")
-    assert findings(project, "error") == ""
+    assert project.findings("error") == ""
 
 
 def test_what_the_app_prints_on_import_stays_out_of_the_json(project):
@@ -153,3 +146,37 @@ def test_what_the_app_prints_on_import_stays_out_of_the_json(project):
 
     assert json.loads(result.stdout)["stage"] == "dev"
     assert "loading" in result.stderr
+
+
+def test_setting_among_the_stages_is_ignored_with_a_warning(project):
+    with project.editing(CONFIG) as config:
+        config["stages"] = {"automatic_layer": True, **config["stages"]}
+
+    assert project.findings("error") == ""
+    assert "stages.automatic_layer isn't a stage" in project.findings("warning")
+    assert "has everything already" in project.tickwork("init", ".").stdout
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"tickwork": "on"}, {"environment_variables": ["A=1"]}, {"lambda_functions": {"lambda_timeout": 60}}],
+)
+def test_setting_of_the_wrong_shape_is_named(project, settings):
+    with project.editing(CONFIG) as config:
+        config["stages"]["dev"] |= settings
+
+    assert f"stages.dev.{next(iter(settings))}" in project.tickwork("check").stderr
+
+
+@pytest.mark.parametrize("option", [{"monitoring": "most"}, {"deletion_protection": "false"}])
+def test_unusable_option_is_an_error(project, option):
+    project.set_options(**option)
+
+    assert f'"{next(iter(option))}" must be' in project.findings("error")
+
+
+@pytest.mark.parametrize(("length", "fits"), [(58, True), (59, False), (64, False)])
+def test_dispatchers_name_leaves_room_for_its_rules(project, length, fits):
+    project.replace("app.py", "def dispatcher", "def " + "d" * (length - len("demo-dev-")))
+
+    assert ("over EventBridge's 64 characters" not in project.findings("error")) == fits

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from tests.integration.projects import APP_WITH_ROUTES, Folder
-from tickwork.scaffold import vendoring
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -117,26 +116,28 @@ def test_new_stage_is_filled_in(project, settings):
     assert_checks_clean(project, "staging")
 
 
-def test_upgrade_replaces_the_framework_and_nothing_of_the_users(project):
-    project.replace("infra/template.json", '"maxReceiveCount": 5', '"maxReceiveCount": 9')
-    project.replace(".chalice/policy-dev-worker.json", '"dynamodb:GetItem"', '"dynamodb:GetItem", "s3:GetObject"')
-    before = project.snapshot()
-    project.write("vendor/tickwork/from_an_older_release.py", "")
-    assert "tickwork upgrade" in project.tickwork("check").stderr
+def test_existing_app_gets_no_job_that_nobody_asked_for(shop):
+    shop.tickwork("init", ".", "--edit")
 
-    project.tickwork("upgrade")
-
-    assert project.snapshot() == before
+    assert "0 jobs, 0 tasks" in shop.tickwork("check", "--stage", "live").stdout
 
 
-@pytest.mark.parametrize(("edited", "written"), [(False, "infra/template.json"), (True, "infra/template.new.json")])
-def test_upgrade_replaces_the_template_only_if_it_is_unedited(project, tmp_path, monkeypatch, edited, written):
-    newer = tmp_path / "newer.json"
-    newer.write_text(project.read("infra/template.json") + "\n")
-    monkeypatch.setattr(vendoring, "_TEMPLATE", newer)
-    if edited:
-        project.append("infra/template.json", " ")
+@pytest.mark.parametrize("pin", ["botocore==1.34.109", "Boto3 ~= 1.34.0", "attrs<23", "urllib3==1.24.*", "pynamodb<6"])
+def test_pin_that_pip_could_not_resolve_stops_init_before_it_writes(shop, pin):
+    shop.write("requirements.txt", f"{pin}\n")
+    before = shop.snapshot()
 
-    assert written in project.tickwork("upgrade").stdout
-    assert project.read(written) == newer.read_text()
-    assert project.read("infra/template.json").endswith(" ") == edited
+    result = shop.tickwork("init", ".", "--edit")
+
+    assert (result.exit_code, shop.snapshot()) == (1, before)
+    assert f"{pin!r} conflicts with" in result.stderr
+
+
+def test_pins_that_leave_room_are_kept(shop):
+    pins = "botocore>1.40.2,<1.41\nurllib3<2\nboto3==1.34.0; python_version < '3.8'\n"
+    (shop.root / "requirements.txt").write_text(pins, encoding="utf-16", newline="\r\n")
+
+    shop.tickwork("init", ".", "--edit")
+
+    assert shop.read("requirements.txt").startswith(pins)
+    assert_checks_clean(shop, "dev")

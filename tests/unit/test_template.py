@@ -1,11 +1,12 @@
 import json
 import re
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import pytest
 from cfnlint.api import lint
 
-from tickwork.aws.metrics import METRICS, NAMESPACE
+from tickwork.aws.metrics import METRICS, NAMESPACE, embedded
 from tickwork.errors import DefinitionError
 from tickwork.scaffold import load_template, starter
 
@@ -26,7 +27,7 @@ def test_template_with_named_queues_passes_cfn_lint():
 
 
 def test_alarms_watch_only_metrics_that_the_code_emits():
-    own = [alarm for alarm in properties("AWS::CloudWatch::Alarm").values() if alarm["Namespace"] != "AWS/SQS"]
+    own = [alarm for alarm in properties("AWS::CloudWatch::Alarm").values() if alarm["Namespace"][:4] != "AWS/"]
 
     assert {alarm["MetricName"] for alarm in own} == {"Ticks", "RunsFailed", "RunsMissed"} <= METRICS.keys()
     for alarm in own:
@@ -48,9 +49,43 @@ def test_silence_alone_raises_the_no_tick_alarm():
     assert alarm["Period"] * alarm["EvaluationPeriods"] == 300
 
 
-def test_every_alarm_goes_to_the_topic():
+def test_every_alarm_goes_to_the_topic_and_says_when_it_is_over():
     for alarm in properties("AWS::CloudWatch::Alarm", "reports").values():
-        assert alarm["AlarmActions"] == [{"Ref": "AlarmTopic"}]
+        assert alarm["AlarmActions"] == alarm["OKActions"] == [{"Ref": "AlarmTopic"}]
+
+
+def test_no_tick_alarm_waits_for_a_first_deploy_to_finish():
+    warm_up = properties("AWS::CloudWatch::Alarm")["NoTickAlarm"]["WarmUpConfiguration"]
+
+    assert warm_up == {"WarmUpPeriodDurationInMinutes": 60}
+
+
+@pytest.mark.parametrize("metric", ["Errors", "Throttles"])
+@pytest.mark.parametrize("function", ["Dispatcher", "DefaultQueue", "ReportsQueue"])
+def test_one_failed_or_throttled_invocation_of_any_function_raises_an_alarm_within_a_minute(function, metric):
+    alarm = properties("AWS::CloudWatch::Alarm", "reports")[f"{function}{metric}Alarm"]
+
+    assert (alarm["Namespace"], alarm["MetricName"]) == ("AWS/Lambda", metric)
+    assert alarm["Dimensions"] == [{"Name": "FunctionName", "Value": {"Ref": f"{function}Function"}}]
+    assert (alarm["Period"], alarm["DatapointsToAlarm"], alarm["Threshold"]) == (60, 1, 0)
+
+
+def test_idle_tick_sends_one_metric():
+    [directive] = embedded("shop-dev", {"Ticks": 1, "OverdueItems": 0})["_aws"]["CloudWatchMetrics"]
+
+    assert [metric["Name"] for metric in directive["Metrics"]] == ["Ticks"]
+    assert embedded("shop-dev", {"Ticks": 1, "OverdueItems": 3})["OverdueItems"] == [3]
+
+
+@pytest.mark.parametrize(("monitoring", "total"), [("basic", "1.37"), ("full", "4.57")])
+def test_manual_states_the_idle_price_of_what_the_template_makes(monitoring, total):
+    resources = load_template(None, [])["Resources"].values()
+    made = [each["Type"] for each in resources if monitoring == "full" or each.get("Condition") != "MonitorFully"]
+    watching = 0.10 * made.count("AWS::CloudWatch::Alarm") + 3 * made.count("AWS::CloudWatch::Dashboard")
+    requests, ticks_metric, log = 0.35, 0.30, 0.02
+
+    assert f"{requests + ticks_metric + log + watching:.2f}" == total
+    assert f"**${total}**" in (Path(__file__).parents[2] / "docs/deployment.md").read_text()
 
 
 def test_named_queue_gets_a_queue_an_alarm_and_a_widget():

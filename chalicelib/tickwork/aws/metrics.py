@@ -17,6 +17,8 @@ METRICS = {
     "StartLag": "Milliseconds",
     "Duration": "Milliseconds",
 }
+# CloudWatch charges for a metric only in the hours when it is sent, so an idle stage pays nothing for these.
+_LEFT_OUT_WHEN_ZERO = {"OverdueItems"}
 
 
 def embedded(stack: str, metrics: Mapping[str, float]) -> Mapping[str, Any]:
@@ -26,5 +28,6 @@ def embedded(stack: str, metrics: Mapping[str, float]) -> Mapping[str, Any]:
     provider.service = ""
     provider.add_dimension("stack", stack)
     for name, value in metrics.items():
-        provider.add_metric(name, METRICS[name], value)
+        if value or name not in _LEFT_OUT_WHEN_ZERO:
+            provider.add_metric(name, METRICS[name], value)
     return provider.serialize_metric_set()

@@ -1,17 +1,14 @@
 """`tickwork init` and `tickwork upgrade`."""
 
 import shlex
-from importlib import metadata
 from pathlib import Path
 
 import click
 
 from tickwork.cli.project import find_project, project_option
 from tickwork.project import ProjectError
-from tickwork.project.joining import add_missing_files, needed_edits, starter_for
-from tickwork.project.packaging import IN_TREE_PATH
-from tickwork.scaffold.template import TEMPLATE_PATH
-from tickwork.scaffold.vendoring import NEW_TEMPLATE_PATH, VENDOR_PATH, upgrade_template, vendor
+from tickwork.project.joining import add_missing_files, needed_edits, refuse_conflicting_pins, starter_for
+from tickwork.project.upgrading import upgrade_project
 
 
 @click.command()
@@ -24,6 +21,7 @@ def init(directory: Path, name: str | None, edit: bool) -> None:
     It writes the files that are missing, overwrites nothing, and prints the lines that existing files need.
     """
     starter = starter_for(directory, name)
+    refuse_conflicting_pins(directory)
     try:
         added = add_missing_files(directory, starter)
         edits = needed_edits(directory, starter)
@@ -56,16 +54,9 @@ def init(directory: Path, name: str | None, edit: bool) -> None:
 def upgrade() -> None:
     """Put the installed Tickwork in the project, for the next deploy.
 
-    It replaces vendor/tickwork, and infra/template.json if you haven't edited that. Nothing else changes.
+    It replaces vendor/tickwork, and adds what this release needs to the template, the workers' policies and
+    requirements.txt. Your edits of those files are kept.
     """
-    root = find_project().root
-    if (root / IN_TREE_PATH).is_dir():
-        raise ProjectError(f"This project has Tickwork's source in {IN_TREE_PATH}. Upgrade it with git.")
-    template = upgrade_template(root)
-    vendor(root)
-    click.echo(f"{VENDOR_PATH} is now the installed Tickwork, {metadata.version('tickwork')}.")
-    if template == "replaced":
-        click.echo(f"Updated {TEMPLATE_PATH}.")
-    elif template == "conflict":
-        click.echo(f"You have edited {TEMPLATE_PATH}, so the new one is in {NEW_TEMPLATE_PATH}. Merge the two.")
-    click.echo("Next, `tickwork check` names any library or permission to add, and `tickwork deploy` ships it.")
+    for line in upgrade_project(find_project()):
+        click.echo(line)
+    click.echo("Next: tickwork check, and then tickwork deploy.")

@@ -1,6 +1,7 @@
 """The mistakes in a stage's wiring that Chalice would deploy without a word."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 from chalice.app import ScheduledEventConfig, SQSEventConfig
@@ -12,24 +13,29 @@ from tickwork.model.options import in_stage
 from tickwork.model.registry import Registry
 from tickwork.project.config import CONFIG_PATH, Handler, Project
 from tickwork.project.findings import Finding, error, warning
-from tickwork.project.packaging import check_zip
 from tickwork.project.permissions import check_policy
+from tickwork.project.zip_checks import check_runtime, check_zip
 from tickwork.scaffold.template import TEMPLATE_PATH, load_template, queue_resource_id
 
 # What a worker keeps back from its Lambda's time, to stop the task and record the outcome.
 HEADROOM = 15
 _EVERY_MINUTE = ("rate(1 minute)", "cron(* * * * ? *)", "cron(* * ? * * *)")
-_OPTIONS = ("alarm_email", "external_queues")
-_MAX_FUNCTION_NAME = 64
+_OPTIONS = ("alarm_email", "deletion_protection", "external_queues", "include", "monitoring")
+# The longest name of a Lambda function, an IAM role and an EventBridge rule.
+_MAX_NAME = 64
 
 
 def check_stage(project: Project, stage: str) -> list[Finding]:
+    """Everything that is wrong with a stage, errors first. It imports the app, and makes no network call."""
     registry, handlers, stack = project.scheduler(stage).registry, project.handlers(stage), project.stack(stage)
     queues = project.queues(stage)
-    resources = load_template(project.root, queues)["Resources"]
+    template = load_template(project.root, queues)
+    resources = template["Resources"]
     others = {other: name for other, name in project.named_stacks().items() if other != stage}
 
-    findings = [*map(warning, registry.warnings), *check_zip(project.root), *_stage(project, stage, others)]
+    findings = [*map(warning, registry.warnings), *check_zip(project, stage), *_stage(project, stage, others)]
+    findings += check_runtime(project.config(stage).lambda_python_version, datetime.now(UTC).date())
+    findings += [*_options(project, stage), *_template_age(template)]
     findings += [*_job_stages(registry, project.stages), *_api(project, stage)]
     findings += _coverage(handlers, queues - set(project.external_queues(stage)), stage)
     for handler in handlers:
@@ -53,9 +59,29 @@ def _stage(project: Project, stage: str, others: dict[str, str]) -> Iterator[Fin
     for other, other_stack in others.items():
         if other_stack == stack:
             yield error(f"Stages {stage} and {other} share the stack {stack}. Give each its own TICKWORK_STACK.")
-    for option in project.options(stage).keys() - _OPTIONS:
-        hint = suggestion(option, _OPTIONS) or f" It takes {' and '.join(_OPTIONS)}."
+    for stray in project.settings().get("stages", {}).keys() - project.stages:
+        yield warning(
+            f"{CONFIG_PATH}: stages.{stray} isn't a stage, so it is ignored. Move it into one, or to the top."
+        )
+
+
+def _options(project: Project, stage: str) -> Iterator[Finding]:
+    options = project.options(stage)
+    if not isinstance(options.get("deletion_protection", False), bool):
+        yield error(f'{CONFIG_PATH}: "deletion_protection" must be true or false, without quotes.')
+    if project.monitoring(stage) not in ("basic", "full"):
+        yield error(f'{CONFIG_PATH}: "monitoring" must be "basic" or "full".')
+    for option in options.keys() - _OPTIONS:
+        hint = suggestion(option, _OPTIONS) or f" It takes {', '.join(_OPTIONS)}."
         yield error(f'{CONFIG_PATH}: "tickwork" has no setting {option!r}.{hint}')
+
+
+def _template_age(template: dict[str, Any]) -> Iterator[Finding]:
+    if "DeletionProtection" not in template.get("Parameters", {}):
+        yield warning(
+            f"{TEMPLATE_PATH} is from an earlier release, so it neither protects the table nor watches the functions. "
+            "Run `tickwork upgrade`, which keeps your edits."
+        )
 
 
 def _job_stages(registry: Registry, stages: list[str]) -> Iterator[Finding]:
@@ -89,7 +115,7 @@ def _coverage(handlers: list[Handler], queues: set[str], stage: str) -> Iterator
         name = f"worker_{queue.replace('-', '_')}".removesuffix("_default")
         yield error(
             f"Queue {queue!r} has no handler, so its runs would never start. Add to app.py:\n"
-            f'    @app.on_sqs_message(queue=scheduler.queue_name("{queue}"), batch_size=1, maximum_concurrency=10)\n'
+            f'    @app.on_sqs_message(queue=scheduler.queue_name("{queue}"), batch_size=1, maximum_concurrency=2)\n'
             f"    def {name}(event): return scheduler.work(event)\n"
             f'  If `tickwork worker` serves it, set "external_queues": ["{queue}"] under stages.{stage}.tickwork '
             f"in {CONFIG_PATH}."
@@ -97,8 +123,13 @@ def _coverage(handlers: list[Handler], queues: set[str], stage: str) -> Iterator
 
 
 def _function(handler: Handler) -> Iterator[Finding]:
-    if len(handler.function_name) > _MAX_FUNCTION_NAME:
-        yield error(f"{handler.function_name} is over Lambda's {_MAX_FUNCTION_NAME} characters. Shorten a part of it.")
+    if len(handler.function_name) > _MAX_NAME:
+        yield error(f"{handler.function_name} is over Lambda's {_MAX_NAME} characters. Shorten a part of it.")
+    elif handler.role == "dispatcher" and len(handler.rule_name) > _MAX_NAME:
+        yield error(
+            f"The dispatcher's rule, {handler.rule_name}, is over EventBridge's {_MAX_NAME} characters. "
+            "Shorten the name of the app, the stage or the handler."
+        )
     if (handler.config.lambda_memory_size or 128) <= 128:
         yield warning(f"{handler.name} has 128 MB, and so under a tenth of a core. Raise its lambda_memory_size.")
     if handler.config.subnet_ids:

@@ -16,6 +16,7 @@ from chalice.app import BaseEventSourceConfig, Chalice, ScheduledEventConfig, SQ
 from chalice.config import Config
 
 from tickwork.aws.settings import LOCAL_STAGE
+from tickwork.bundle.contents import Bundle
 from tickwork.errors import TickworkError
 from tickwork.model.names import check_queue
 from tickwork.scaffold.packaged import read_json
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from tickwork.scheduler import Scheduler
 
 CONFIG_PATH = Path(".chalice/config.json")
+# Unless its settings say otherwise, any other stage is protected and watched as production is.
+DEVELOPMENT_STAGE = "dev"
+_OBJECTS = ("stages", "tickwork", "environment_variables", "lambda_functions")
 
 
 class ProjectError(TickworkError):
@@ -40,22 +44,32 @@ class Handler:
 
     @property
     def name(self) -> str:
+        """Its name in app.py."""
         return self.source.name
 
     @property
     def role(self) -> str:
+        """Either "dispatcher" or "worker"."""
         return "dispatcher" if self.queue is None else "worker"
 
     @property
     def function_name(self) -> str:
+        """Its name in Lambda."""
         return f"{self.config.app_name}-{self.config.chalice_stage}-{self.name}"
 
     @property
+    def rule_name(self) -> str:
+        """The name that Chalice gives a dispatcher's EventBridge rule."""
+        return f"{self.function_name}-event"
+
+    @property
     def log_group(self) -> str:
+        """The CloudWatch log group that Lambda writes its lines to."""
         return f"/aws/lambda/{self.function_name}"
 
     @property
     def timeout(self) -> int:
+        """The seconds that an invocation may last."""
         return self.config.lambda_timeout or 60
 
 
@@ -79,18 +93,26 @@ class Project:
 
     @property
     def stages(self) -> list[str]:
-        return list(read_json(self.root / CONFIG_PATH).get("stages") or ["dev"])
+        """The names of the stages. Chalice ignores a setting that has strayed among them, and so does this."""
+        stages = self.settings().get("stages", {})
+        return [name for name, stage in stages.items() if isinstance(stage, dict)] or [DEVELOPMENT_STAGE]
+
+    def settings(self) -> dict[str, Any]:
+        """All of config.json. Raises a TickworkError if it isn't JSON, or has something else where an object goes."""
+        settings = read_json(self.root / CONFIG_PATH)
+        _check_objects(settings, "")
+        return settings
 
     def config(self, stage: str) -> Config:
         """Chalice's view of a stage. `local` borrows the settings of dev, or else of the first stage."""
         stages = self.stages
         if stage == LOCAL_STAGE:
-            stage = "dev" if "dev" in stages else stages[0]
+            stage = DEVELOPMENT_STAGE if DEVELOPMENT_STAGE in stages else stages[0]
         elif stage not in stages:
             raise ProjectError(f"{CONFIG_PATH} has no stage {stage!r}. It has: {', '.join(stages)}.")
         return Config(
             chalice_stage=stage,
-            config_from_disk=read_json(self.root / CONFIG_PATH),
+            config_from_disk=self.settings(),
             default_params={"project_dir": str(self.root), "autogen_policy": True},
         )
 
@@ -100,6 +122,23 @@ class Project:
         on_disk = config.config_from_disk
         levels = (on_disk, on_disk.get("stages", {}).get(config.chalice_stage, {}))
         return {key: value for level in levels for key, value in level.get("tickwork", {}).items() if value != ""}
+
+    def is_protected(self, stage: str) -> bool:
+        """Whether the stage's table has deletion protection."""
+        return bool(self.options(stage).get("deletion_protection", stage != DEVELOPMENT_STAGE))
+
+    def monitoring(self, stage: str) -> str:
+        """Either "full", or "basic", which saves the price of the CloudWatch dashboard and the queues' alarms."""
+        default = "basic" if stage == DEVELOPMENT_STAGE else "full"
+        return str(self.options(stage).get("monitoring", default)).strip().lower()
+
+    def bundle(self, stage: str) -> Bundle:
+        """The project's files that go in the stage's zip. Raises DefinitionError if `include` is wrong."""
+        return Bundle.of(self.root, self.settings(), self.config(stage).chalice_stage)
+
+    def has_layers(self, stage: str) -> bool:
+        """Whether a function of Tickwork's has Lambda layers of the user's own, whose contents can't be seen."""
+        return any(handler.config.layers for handler in self.handlers(stage))
 
     def named_stacks(self) -> dict[str, str]:
         """TICKWORK_STACK, for each stage that sets it."""
@@ -127,6 +166,7 @@ class Project:
             raise ProjectError(f"{self._place_of(error)}: {type(error).__name__}: {error}") from error
 
     def scheduler(self, stage: str) -> Scheduler:
+        """The app's scheduler, as `stage` imports it. Raises ProjectError if the import fails or there is none."""
         from tickwork.scheduler import Scheduler
 
         for value in vars(self.load_app(stage)).values():
@@ -135,7 +175,8 @@ class Project:
         raise ProjectError("app.py doesn't import a Scheduler. `tickwork init .` prints the lines to add.")
 
     def stack(self, stage: str) -> str:
-        return self.scheduler(stage).queue_name().removesuffix("_default")
+        """The name of the stage's stack, which is also its table's."""
+        return self.scheduler(stage).stack
 
     def handlers(self, stage: str) -> list[Handler]:
         """The dispatcher and the workers, among whatever other functions the app has."""
@@ -173,9 +214,22 @@ class Project:
         for frame in traceback.extract_tb(error.__traceback__):
             path = Path(frame.filename)
             ours = path.is_relative_to(Path(__file__).parents[1])
-            if not ours and (path == self.root / "app.py" or path.is_relative_to(self.root / "chalicelib")):
+            if not ours and path.is_relative_to(self.root) and not {"site-packages", "vendor"} & set(path.parts):
                 place = f"{path.relative_to(self.root)}, line {frame.lineno}"
         return place
+
+
+def _check_objects(level: dict[str, Any], where: str) -> None:
+    """Refuses a wrong shape at the top of config.json, in a stage or in a function's settings."""
+    for key in _OBJECTS:
+        if not isinstance(value := level.get(key, {}), dict):
+            raise ProjectError(f"{CONFIG_PATH}: {where}{key} is {value!r:.80}. It must be an object, in braces.")
+    for key in ("stages", "lambda_functions"):
+        for name, inner in level.get(key, {}).items():
+            if isinstance(inner, dict):
+                _check_objects(inner, f"{where}{key}.{name}.")
+            elif key == "lambda_functions":
+                raise ProjectError(f"{CONFIG_PATH}: {where}{key}.{name} must be a function's settings, in braces.")
 
 
 def _is_dispatcher(module: ModuleType, source: ScheduledEventConfig) -> bool:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from tickwork.project.config import CONFIG_PATH, Project, ProjectError
-from tickwork.project.packaging import carries_framework, requirement_lines
+from tickwork.project.requirements import REQUIREMENTS_PATH, Requirements, read_text
+from tickwork.project.zip_checks import carries_framework, missing_requirements
 from tickwork.scaffold.packaged import read_json
-from tickwork.scaffold.starter import Starter, as_json, missing_requirements, stack_safe
+from tickwork.scaffold.starter import Starter, as_json, stack_safe
 from tickwork.scaffold.vendoring import VENDOR_PATH, vendor
 
 # Leaves room for a stage and a handler in the 64 characters of a function's or a rule's name.
@@ -26,22 +27,28 @@ class Edit:
 
 
 def starter_for(root: Path, name: str | None) -> Starter:
-    """Names for the project in `root` that collide with nothing there."""
+    """Names for the project in `root` that collide with nothing there. Raises ProjectError for an unusable `name`."""
     if name is not None and (name != stack_safe(name) or len(name) > MAX_APP_NAME):
         raise ProjectError(
             f"{name!r} can't be an app's name. Use up to {MAX_APP_NAME} letters, digits and '-', a letter first."
         )
-    config = read_json(root / CONFIG_PATH) if (root / CONFIG_PATH).exists() else {}
+    config = Project(root).settings() if (root / CONFIG_PATH).exists() else {}
     jobs, app = _text(root / "chalicelib/jobs.py"), _text(root / "app.py")
     jobs_taken = (root / "chalicelib/jobs").is_dir() or (jobs.strip() and "tickwork" not in jobs)
     names_taken = not _is_wired(app) and re.search(r"\b(dispatcher|worker|scheduler)\b", app)
     return Starter(
         app_name=config.get("app_name") or name or stack_safe(root.resolve().name)[:MAX_APP_NAME].rstrip("-"),
-        stages=tuple(config.get("stages") or ["dev"]) if config else Starter.stages,
+        stages=tuple(Project(root).stages) if config else Starter.stages,
         stacks=Project(root).named_stacks() if config else {},
         jobs_module="tickwork_jobs" if jobs_taken else "jobs",
         prefix="tickwork_" if names_taken or "def tickwork_dispatcher" in app else "",
     )
+
+
+def refuse_conflicting_pins(root: Path) -> None:
+    """Raises ProjectError if pip couldn't install Tickwork's requirements beside those of the project in `root`."""
+    if conflicts := Requirements.read(root).conflicts():
+        raise ProjectError(" ".join([*conflicts, "Nothing was changed."]))
 
 
 def add_missing_files(root: Path, starter: Starter) -> list[str]:
@@ -52,13 +59,14 @@ def add_missing_files(root: Path, starter: Starter) -> list[str]:
     for path in added:
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(files[path], encoding="utf-8")
-    if not carries_framework(root):
+    if not carries_framework(root, Requirements.read(root)):
         vendor(root)
         added.append(f"{VENDOR_PATH}/")
     return added
 
 
 def needed_edits(root: Path, starter: Starter) -> list[Edit]:
+    """What app.py, config.json and requirements.txt in `root` lack."""
     edits = []
     if not _is_wired(app := _text(root / "app.py")):
         lines = starter.handlers()
@@ -68,11 +76,16 @@ def needed_edits(root: Path, starter: Starter) -> list[Edit]:
     if lacking := _lacking(config, {"stages": starter.stage_settings()}):
         edits.append(Edit(str(CONFIG_PATH), "Merge into", as_json(lacking), as_json(_merged(config, lacking))))
 
-    if missing := missing_requirements(requirement_lines(root)):
-        lines = "".join(f"{line}\n" for line in missing)
-        result = f"{_text(root / 'requirements.txt').rstrip()}\n{lines}".lstrip("\n")
-        edits.append(Edit("requirements.txt", "Add to", lines, result))
-    return edits
+    return edits + requirement_edits(root)
+
+
+def requirement_edits(root: Path) -> list[Edit]:
+    """The edit that gives requirements.txt in `root` what Tickwork needs in Lambda, if it lacks any of that."""
+    if not (missing := missing_requirements(Requirements.read(root))):
+        return []
+    lines = "".join(f"{line}\n" for line in missing)
+    present = read_text(root / REQUIREMENTS_PATH).splitlines() if (root / REQUIREMENTS_PATH).is_file() else []
+    return [Edit(REQUIREMENTS_PATH, "Add to", lines, ("\n".join(present).rstrip() + f"\n{lines}").lstrip("\n"))]
 
 
 def _text(path: Path) -> str:

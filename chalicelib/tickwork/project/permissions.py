@@ -20,6 +20,7 @@ _VPC_ACTIONS = ("ec2:CreateNetworkInterface", "ec2:DescribeNetworkInterfaces", "
 
 
 def check_policy(root: Path, handler: Handler, stack: str, queues: set[str], others: list[str]) -> Iterator[Finding]:
+    """What a handler's policy lacks for its `stack` and `queues`, and which of the `others` stacks it can write to."""
     config, stage = handler.config, handler.config.chalice_stage
     if not config.manage_iam_role:
         yield warning(f"{handler.name} uses the role {config.iam_role_arn}, whose permissions aren't checked.")
@@ -36,9 +37,7 @@ def check_policy(root: Path, handler: Handler, stack: str, queues: set[str], oth
         yield error(f"{handler.name}'s policy, {name}, doesn't exist. `tickwork init .` writes each stage's policies.")
         return
 
-    statements = _listed(read_json(root / name).get("Statement"))
-    if not all(isinstance(statement, dict) for statement in statements):
-        raise ProjectError(f'{name}: "Statement" must be a list of objects.')
+    statements = statements_of(name, read_json(root / name))
     missing: dict[str, list[str]] = {}
     for action, resource in _needs(handler, stack, queues):
         if not _allows(statements, action, resource):
@@ -48,6 +47,36 @@ def check_policy(root: Path, handler: Handler, stack: str, queues: set[str], oth
     for other in others:
         if _allows(statements, "dynamodb:PutItem", f"arn:aws:dynamodb:*:*:table/{other}"):
             yield warning(f"{name} lets {handler.name} write to {other}, which is another stage's table.")
+
+
+def statements_of(name: str, policy: dict[str, Any]) -> list[Statement]:
+    """The statements of the policy in the file `name`. Raises ProjectError if they aren't objects."""
+    statements = _listed(policy.get("Statement"))
+    if not all(isinstance(statement, dict) for statement in statements):
+        raise ProjectError(f'{name}: "Statement" must be a list of objects.')
+    return statements
+
+
+def lacking_statements(statements: list[Statement], stack: str) -> list[Statement]:
+    """What a worker's policy from an earlier release must gain on the table of `stack`. Nothing, for another's policy.
+
+    A worker's is one that lets it take the stack's wake-ups and write its table. What the user denies stays denied.
+    """
+    table, allowing = (
+        f"arn:aws:dynamodb:*:*:table/{stack}",
+        [each for each in statements if each.get("Effect") == "Allow"],
+    )
+    takes_wakeups = any(_covers(each, "Action", "sqs:ReceiveMessage") for each in allowing)
+    writing = [each for each in allowing if _allows([each], "dynamodb:PutItem", table)]
+    if not (takes_wakeups and writing):
+        return []
+    needed = [
+        each for each in json.loads(starter.policy("worker", stack, ""))["Statement"] if each["Resource"] == table
+    ]
+    actions = [action for each in needed for action in each["Action"] if not _allows(allowing, action, table)]
+    # The user may have narrowed the table's ARN to one account, or changed its partition.
+    arns = [arn for each in writing for arn in _listed(each.get("Resource")) if _anywhere(arn) == _anywhere(table)]
+    return [{"Effect": "Allow", "Action": actions, "Resource": arns[0] if arns else table}] if actions else []
 
 
 def _needs(handler: Handler, stack: str, queues: set[str]) -> Iterator[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,22 +12,19 @@ from tickwork.scaffold.packaged import FILES, read_json
 _APP = "tickwork-example"
 _STACK = "tickwork-dev"
 ROLES = ("dispatcher", "worker")
+# Listing Chalice would add pip and setuptools to the zip.
+_ONLY_FOR_DEPLOYING = ("chalice", "packaging")
 
 
 def packaged(name: str) -> str:
+    """The text of one of the files that ship in the package."""
     return (FILES / name).read_text(encoding="utf-8")
 
 
-def requirement_name(line: str) -> str:
-    """The normalised name of the package that a line of requirements.txt starts with, or nothing."""
-    found = re.match(r"\s*([A-Za-z0-9][\w.-]*)", line)
-    return re.sub(r"[-_.]+", "-", found[1]).lower() if found else ""
-
-
-def missing_requirements(present: Iterable[str] = ()) -> list[str]:
-    """What Tickwork needs in the zip, less `present`. Listing Chalice would add pip and setuptools to it."""
-    have = {"", "chalice", *map(requirement_name, present)}
-    return [line for line in packaged("requirements.txt").splitlines() if requirement_name(line) not in have]
+def lambda_requirements() -> list[str]:
+    """The lines of requirements.txt that Tickwork needs in the zip."""
+    lines = dict.fromkeys(packaged("requirements.txt").splitlines())
+    return [line for line in lines if line[:1].isalpha() and not line.startswith(_ONLY_FOR_DEPLOYING)]
 
 
 def policy(role: str, stack: str, function_name: str) -> str:
@@ -47,11 +44,14 @@ def _stage_like(stage: str) -> Any:
 
 
 def as_json(document: object) -> str:
+    """A document as the text of a JSON file."""
     return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
 
 
 @dataclass(frozen=True)
 class Starter:
+    """The names that a project's files are written under."""
+
     app_name: str
     stages: tuple[str, ...] = ("dev", "prod")
     # The stacks that config.json names already, by stage.
@@ -61,9 +61,11 @@ class Starter:
     prefix: str = ""
 
     def stack(self, stage: str) -> str:
+        """The name of a stage's stack."""
         return self.stacks.get(stage) or stack_safe(f"{self.app_name}-{stage}")
 
     def app(self) -> str:
+        """The text of a new app.py."""
         return packaged("app.py.txt").replace(f'app_name="{_APP}"', f'app_name="{self.app_name}"')
 
     def handlers(self) -> str:
@@ -91,13 +93,13 @@ class Starter:
         }
 
     def needed_files(self) -> dict[str, str]:
-        """What every project must have, by path."""
+        """What every project must have, by path. Its jobs module declares nothing, so nothing runs unasked."""
         config = {**read_json(FILES / "config.json"), "app_name": self.app_name, "stages": self.stage_settings()}
         files = {
             "app.py": self.app(),
             "chalicelib/__init__.py": "",
-            f"chalicelib/{self.jobs_module}.py": packaged("jobs.py.txt"),
-            "requirements.txt": "".join(f"{line}\n" for line in missing_requirements()),
+            f"chalicelib/{self.jobs_module}.py": packaged("no_jobs.py.txt"),
+            "requirements.txt": "".join(f"{line}\n" for line in lambda_requirements()),
             "infra/template.json": packaged("template.json"),
             ".chalice/config.json": as_json(config),
         }
@@ -111,6 +113,7 @@ class Starter:
     def extra_files(self) -> dict[str, str]:
         """What only a new project gets: an existing one has its own ways."""
         return {
+            f"chalicelib/{self.jobs_module}.py": packaged("jobs.py.txt"),
             "tests/test_jobs.py": packaged("test_jobs.py.txt"),
             "pytest.ini": "[pytest]\npythonpath = .\ntestpaths = tests\n",
             "README.md": packaged("README.md.txt").replace("APP_NAME", self.app_name),

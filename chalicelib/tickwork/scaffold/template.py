@@ -1,4 +1,4 @@
-"""The CloudFormation template, with a queue, an alarm and a widget for each named queue."""
+"""The CloudFormation template, with a queue, its alarms and a widget for each named queue."""
 
 import json
 from collections.abc import Iterable
@@ -17,7 +17,8 @@ _DEFAULT_NAME = "${AWS::StackName}_default"
 def load_template(root: Path | None, queues: Iterable[str]) -> dict[str, Any]:
     """The template of the project at `root` (None for the packaged one), expanded for `queues`.
 
-    A named queue gets a copy of every resource whose id starts with DefaultQueue, unless the template has its own.
+    A named queue gets a copy of every resource, parameter and condition whose id starts with DefaultQueue, unless the
+    template has its own. Raises DefinitionError if the file is missing, isn't JSON, or lacks the table or the queue.
     """
     path = FILES / TEMPLATE_PATH.name if root is None else root / TEMPLATE_PATH
     template = read_json(path)
@@ -25,12 +26,13 @@ def load_template(root: Path | None, queues: Iterable[str]) -> dict[str, Any]:
     if not {"Table", _DEFAULT_ID} <= resources.keys():
         raise DefinitionError(f"{path} must have the resources Table and {_DEFAULT_ID}.")
 
-    originals = {name: resource for name, resource in resources.items() if name.startswith(_DEFAULT_ID)}
+    sections = [template.get(section, {}) for section in ("Parameters", "Conditions", "Resources")]
+    originals = [(part, name, part[name]) for part in sections for name in part if name.startswith(_DEFAULT_ID)]
     widgets = _widgets(resources)
     original_widgets = [widget for widget in widgets if _DEFAULT_NAME in json.dumps(widget)]
     for queue in sorted(set(map(check_queue, queues)) - {DEFAULT_QUEUE}):
-        for name, resource in originals.items():
-            resources.setdefault(_copy_for(queue, name), _copy_for(queue, resource))
+        for section, name, original in originals:
+            section.setdefault(_copy_for(queue, name), _copy_for(queue, original))
         widgets[-1:-1] = _copy_for(queue, original_widgets)
     return template
 

@@ -5,24 +5,23 @@ Chalice silently leaves out a folder, and can't build a git URL.
 """
 
 import compileall
-import hashlib
 import shutil
 from importlib import metadata
 from pathlib import Path
 from py_compile import PycInvalidationMode
-from typing import Literal
+from typing import Any
 
 from tickwork.scaffold.packaged import FILES, read_json
 from tickwork.scaffold.starter import as_json
 from tickwork.scaffold.template import TEMPLATE_PATH
 
 VENDOR_PATH = Path("vendor/tickwork")
-NEW_TEMPLATE_PATH = TEMPLATE_PATH.with_suffix(".new.json")
+TEMPLATE = FILES / TEMPLATE_PATH.name
+# The parts of Tickwork that a project's copy leaves out.
+NOT_IN_LAMBDA = {"cli", "emulation", "local", "project", "pytest_plugin", "scaffold", "testing", "verify"}
 
 _PACKAGE = Path(__file__).parents[1]
-_NOT_IN_LAMBDA = {"cli", "local", "project", "pytest_plugin.py", "scaffold", "testing", "testing.py"}
 _ORIGIN = "origin.json"
-_TEMPLATE = FILES / TEMPLATE_PATH.name
 
 
 def _contents(package: Path) -> dict[Path, bytes]:
@@ -31,16 +30,14 @@ def _contents(package: Path) -> dict[Path, bytes]:
     return {
         path: _read(package / path)
         for path in paths
-        if path.parts[0] not in {*_NOT_IN_LAMBDA, _ORIGIN} and "__pycache__" not in path.parts and path.name[0] != "."
+        if path.parts[0].removesuffix(".py") not in {*NOT_IN_LAMBDA, _ORIGIN}
+        and "__pycache__" not in path.parts
+        and path.name[0] != "."
     }
 
 
 def _read(path: Path) -> bytes:
     return path.read_bytes().replace(b"\r\n", b"\n")
-
-
-def _digest(path: Path) -> str:
-    return hashlib.sha256(_read(path)).hexdigest()
 
 
 def is_current(root: Path) -> bool:
@@ -56,7 +53,7 @@ def vendor(root: Path) -> None:
     for path in files:
         (target / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(_PACKAGE / path, target / path)
-    (target / _ORIGIN).write_text(as_json({"version": metadata.version("tickwork"), "template": _digest(_TEMPLATE)}))
+    (target / _ORIGIN).write_text(as_json({"version": metadata.version("tickwork"), "template": read_json(TEMPLATE)}))
     precompile(root, VENDOR_PATH)
 
 
@@ -70,16 +67,9 @@ def precompile(root: Path, folder: Path) -> None:
         compileall.compile_dir(root / folder, ddir=folder, force=True, quiet=2, invalidation_mode=mode)
 
 
-def upgrade_template(root: Path) -> Literal["kept", "replaced", "conflict"]:
-    """Replace the template unless the user has edited it; then the new one goes beside it. Call before `vendor`."""
-    origin, theirs = root / VENDOR_PATH / _ORIGIN, root / TEMPLATE_PATH
+def template_given(root: Path) -> dict[str, Any]:
+    """The packaged template as it was when the project last got Tickwork, from which the user's edits are told."""
+    origin = root / VENDOR_PATH / _ORIGIN
     given = read_json(origin).get("template") if origin.exists() else None
-    current = _digest(theirs) if theirs.exists() else None
-    if current is None or current == given != _digest(_TEMPLATE):
-        theirs.parent.mkdir(exist_ok=True)
-        shutil.copyfile(_TEMPLATE, theirs)
-        return "replaced"
-    if _digest(_TEMPLATE) in (given, current):
-        return "kept"
-    shutil.copyfile(_TEMPLATE, root / NEW_TEMPLATE_PATH)
-    return "conflict"
+    # The first release recorded only a hash of it.
+    return given if isinstance(given, dict) else read_json(FILES / "template-0.1.0.json")

@@ -1,0 +1,101 @@
+"""The project's files in the zip: those that Chalice takes, and those that `tickwork.include` lists."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tickwork.bundle.secrets import secret_in
+from tickwork.errors import DefinitionError
+
+_SETTING = '"include" under "tickwork" in .chalice/config.json'
+# Folders that tools leave inside a package, and that no deployed code reads.
+_TOOL_FOLDERS = {".git", ".hg", ".svn", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"}
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The files of the project at `root` that ship. `listed` has the entries of `include`, relative to `root`."""
+
+    root: Path
+    listed: tuple[Path, ...] = ()
+
+    @classmethod
+    def of(cls, root: Path, config: Mapping[str, Any], stage: str | None) -> "Bundle":
+        """The bundle for a stage, whose `include` adds to the one at the top of `config`, the parsed config.json.
+
+        Raises DefinitionError for an entry that isn't a file or folder inside the project.
+        """
+        entries = []
+        for level in (config, config.get("stages", {}).get(stage, {})):
+            given = level.get("tickwork", {}).get("include") or []
+            entries += given if isinstance(given, list) else [given]
+        return cls(root, tuple(dict.fromkeys(_read_entry(root, entry) for entry in entries)))
+
+    @cached_property
+    def included(self) -> dict[str, Path]:
+        """The files that ship only because they are listed, by their names in the zip."""
+        files = (file for entry in self.listed for file in _listed_files(self.root / entry))
+        named = {file.relative_to(self.root).as_posix(): file for file in files}
+        return {name: file for name, file in named.items() if self._taken_by_chalice.get(name) != file}
+
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        """Every file of the project that ships, by its name in the zip."""
+        return self._taken_by_chalice | self.included
+
+    def leaks(self) -> list[str]:
+        """A sentence for each secret that would ship although `include` doesn't name that very file."""
+        sentences = []
+        for file in self.files.values():
+            path = file.relative_to(self.root)
+            if path not in self.listed and (secret := secret_in(file)):
+                sentences.append(
+                    f"{path} is {secret}, and anyone who can read the function could download it with the zip. "
+                    f'Move it, or to ship it on purpose, add "{path.as_posix()}" to {_SETTING}.'
+                )
+        return sentences
+
+    @cached_property
+    def _taken_by_chalice(self) -> dict[str, Path]:
+        """Chalice follows links to folders in vendor/, whose contents go to the top, but not in chalicelib/."""
+        files = {"app.py": self.root / "app.py"}
+        for top, base, follow in (("chalicelib", self.root, False), ("vendor", self.root / "vendor", True)):
+            for folder, _, names in os.walk(self.root / top, followlinks=follow):
+                files |= {Path(folder, name).relative_to(base).as_posix(): Path(folder, name) for name in names}
+        return files
+
+
+def _read_entry(root: Path, entry: object) -> Path:
+    if not isinstance(entry, str) or not entry.strip():
+        raise DefinitionError(f'{_SETTING} has {entry!r:.80}. Use a list of paths, as in ["shop", "prices.csv"].')
+    path = Path(os.path.normpath(entry.strip().replace("\\", "/")))
+    if path.is_absolute() or path.parts[:1] in ((), ("..",)):
+        raise DefinitionError(f"{_SETTING} has {entry!r:.80}. Name a package or a file inside the project's folder.")
+    if path.parts[0] == ".chalice" and len(path.parts) == 1:
+        raise DefinitionError(f"{_SETTING} has {entry!r}, which holds the zip itself. Name single files of it instead.")
+    if not os.path.exists(root / path):
+        meant = next((guess for guess in _guesses(root, path) if os.path.exists(root / guess)), None)
+        hint = f"Did you mean {meant!r}?" if meant else "Give a path from app.py's folder, with no wildcard."
+        raise DefinitionError(f"{_SETTING} has {entry!r:.80}, which doesn't exist. {hint}")
+    return path
+
+
+def _guesses(root: Path, path: Path) -> list[str]:
+    """What someone may have meant who wrote a module's name, or the wrong letter case."""
+    other_case = [name for name in os.listdir(root) if name.casefold() == str(path).casefold()]
+    return [f"{path}.py", str(path).strip(".").replace(".", "/"), *other_case]
+
+
+def _listed_files(path: Path) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    for folder, folders, names in os.walk(path, followlinks=True):
+        above = Path(folder).resolve()
+        # A link to a folder above itself would lead round and round.
+        folders[:] = sorted(
+            name for name in folders if name not in _TOOL_FOLDERS and not above.is_relative_to((above / name).resolve())
+        )
+        yield from (file for name in sorted(names) if (file := Path(folder, name)).is_file())
