@@ -1,6 +1,7 @@
 """Scheduled jobs and background tasks on AWS Lambda."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 from tickwork.errors import (
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from tickwork.api.task import Task
     from tickwork.engine.commands.held_lock import HeldLock
     from tickwork.engine.current_run import CurrentRun, current_run
-    from tickwork.model.policies import Lock, Retry, RetryAfter
+    from tickwork.model.policies import GiveUp, Lock, Retry, RetryAfter
     from tickwork.model.records import Attempt, Backfill, Change, Job, LockInfo, Run, Status
     from tickwork.model.runs import Progress, RunState
     from tickwork.process.execution import TaskStopped
@@ -36,7 +37,7 @@ _HOMES = {
     "engine.current_run": ("CurrentRun", "current_run"),
     "process.execution": ("TaskStopped",),
     "engine.commands.held_lock": ("HeldLock",),
-    "model.policies": ("Lock", "Retry", "RetryAfter"),
+    "model.policies": ("GiveUp", "Lock", "Retry", "RetryAfter"),
     "model.records": ("Attempt", "Backfill", "Change", "Job", "LockInfo", "Run", "Status"),
     "model.runs": ("Progress", "RunState"),
     "scheduler": ("Scheduler",),
@@ -46,6 +47,7 @@ _HOMES = {
 
 __all__ = [
     "Attempt", "AwsError", "Backfill", "BulkError", "Change", "CommandFailed", "CurrentRun", "DefinitionError",
+    "GiveUp",
     "HeldLock", "Job", "JobNotFound", "Lock", "LockBusy", "LockInfo", "LockLost", "NewerFormat", "NotDeployed",
     "Progress", "Retry", "RetryAfter", "Run", "RunNotFound", "RunState", "Schedule", "ScheduleError", "Scheduler",
     "StateError", "Status", "Task", "TaskStopped", "TickworkError", "WaitTimeout", "current_run", "parse_schedule",
@@ -58,3 +60,8 @@ if not TYPE_CHECKING:
             if name in names:
                 return getattr(importlib.import_module(f"tickwork.{home}"), name)
         raise AttributeError(f"module 'tickwork' has no attribute {name!r}")
+
+
+# `chalice deploy` imports the app just before it builds the zip, and has no other way to be told what to include.
+if "chalice.deploy.packager" in sys.modules:
+    importlib.import_module("tickwork.bundle.chalice_hook").install()

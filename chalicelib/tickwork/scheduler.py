@@ -11,10 +11,11 @@ from tickwork.aws.queues import queue_name
 from tickwork.aws.settings import stack_name
 from tickwork.durations import Duration
 from tickwork.engine import Engine
+from tickwork.engine.commands import halt
 from tickwork.engine.commands import jobs as edits
 from tickwork.engine.commands import runs as requests
 from tickwork.engine.commands.held_lock import LockRequest
-from tickwork.engine.gates import lock as locks
+from tickwork.engine.gates import leasing
 from tickwork.engine.host import surroundings
 from tickwork.engine.queries import lists as queries
 from tickwork.engine.tick import dispatcher
@@ -202,10 +203,10 @@ class Scheduler(Observing):
 
     def halt(self) -> None:
         """Nothing new starts until `unhalt`, and nothing is lost. What is running goes on."""
-        dispatcher.set_halt(self.engine, True)
+        halt.halt(self.engine)
 
     def unhalt(self) -> None:
-        dispatcher.set_halt(self.engine, False)
+        halt.unhalt(self.engine)
 
     def lock(
         self, name: str, at_most_for: Duration | None = None, at_least_for: Duration | None = None, wait: Duration = 0
@@ -219,6 +220,4 @@ class Scheduler(Observing):
 
     def unlock(self, name: str) -> bool:
         """Frees a lock at once, whoever has it, and returns whether anyone did. A run that had it is stopped."""
-        now = self.engine.host.now()
-        name = check_label(name, "lock name")
-        return locks.clear(self.engine, name, lambda lock: LockInfo.of(lock, now) is not None, reservation=True)
+        return leasing.unlock(self.engine, check_label(name, "lock name"))

@@ -1,87 +1,127 @@
-"""Frozen records to JSON and back, checked against their annotations. Defaults are left out."""
+"""Frozen records to JSON and back, through cattrs. Defaults are left out, and nothing is coerced."""
 
 import dataclasses
 import json
-import types
 import typing
 from collections.abc import Callable
-from enum import Enum
 from functools import cache
-from typing import Any, Literal, TypeVar
+from types import NoneType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tickwork.model.stored import Extensible, Keeping
+
+if TYPE_CHECKING:
+    from cattrs import Converter
 
 _Record = TypeVar("_Record")
-_Reader = Callable[[Any], Any]
 
-# The table keeps these as attributes of their own.
-_BESIDE_THE_BODY = ("version", "fault")
+# The standard library's JSON, unlike the faster ones, keeps lone surrogates and integers of any size.
+to_json: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @cache
-def _defaults(kind: type) -> dict[str, Any]:
-    return {
-        field.name: field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-        for field in dataclasses.fields(kind)
-        if field.name not in _BESIDE_THE_BODY
+def fields_kept_as(kind: Any, keeping: Keeping) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind) if field.metadata.get("keeping") == keeping)
+
+
+def _exactly(*kinds: type) -> Callable[[Any, Any], Any]:
+    def check(value: Any, _: Any) -> Any:
+        if not isinstance(value, kinds):
+            raise TypeError(f"unexpected {type(value).__name__}")
+        return value
+
+    return check
+
+
+@cache
+def _converter() -> "Converter":
+    # Imported on first use, so that a program that only declares jobs doesn't pay for it.
+    from cattrs import Converter
+    from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+
+    converter = Converter()
+    for kind in (str, int, bool):
+        converter.register_structure_hook(kind, _exactly(kind))
+    # Numbers keep their type. Users' values are JSON already, so they pass through without being walked.
+    plain: dict[Any, Callable[[Any, Any], Any]] = {
+        int | float: _exactly(int, float),
+        int | float | None: _exactly(int, float, NoneType),
+        list[Any]: _exactly(list),
+        dict[str, Any]: _exactly(dict),
     }
+    converter.register_structure_hook_factory(lambda found: found in plain, lambda found: plain[found])
+    converter.register_unstructure_hook_func(lambda found: found is Any or found in plain, lambda value: value)
+
+    def omitted(kind: type) -> dict[str, Any]:
+        return {name: override(omit=True) for name in fields_kept_as(kind, "attribute")}
+
+    def writer(kind: Any) -> Callable[[Any], Any]:
+        write = make_dict_unstructure_fn(kind, converter, _cattrs_omit_if_default=True, **omitted(kind))
+        if not issubclass(kind, Extensible):
+            return write
+        return lambda record: {**write(record), **record.unknown} if record.unknown else write(record)
+
+    def reader(kind: Any) -> Callable[[Any, Any], Any]:
+        read = make_dict_structure_fn(kind, converter, **omitted(kind))
+        known = {field.name for field in dataclasses.fields(kind)} - omitted(kind).keys()
+
+        def read_keeping_unknown(found: Any, _: Any) -> Any:
+            record = read(_exactly(dict)(found, kind), kind)
+            if found.keys() <= known or not isinstance(record, Extensible):
+                return record
+            return dataclasses.replace(record, unknown={name: found[name] for name in found if name not in known})
+
+        return read_keeping_unknown
+
+    converter.register_unstructure_hook_factory(dataclasses.is_dataclass, writer)
+    converter.register_structure_hook_factory(dataclasses.is_dataclass, reader)
+    return converter
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    kind: type = type(record)
-    return {name: value for name, default in _defaults(kind).items() if (value := getattr(record, name)) != default}
+def to_plain(record: Any) -> Any:
+    return _converter().unstructure(record)
 
 
-encode: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), default=_fields).encode
+def from_plain(kind: type[_Record], found: Any) -> _Record:
+    """Raises ValueError, naming the field, if the value isn't such a record."""
+    try:
+        return _converter().structure(found, kind)
+    except (ExceptionGroup, TypeError) as error:
+        from cattrs import transform_error
+
+        raise ValueError(transform_error(error)[0]) from None
 
 
-def decode(kind: type[_Record], text: str, **beside: Any) -> _Record:
-    """Raises ValueError, naming the field, if the text isn't such a record."""
-    found = json.loads(text)
-    record: _Record = _reader(typing.cast(type, kind))({**found, **beside} if isinstance(found, dict) else found)
-    return record
+def encode(record: Any) -> str:
+    return to_json(to_plain(record))
 
 
-def _expect(value: Any, fits: bool) -> Any:
-    if not fits:
-        raise ValueError(f"unexpected {type(value).__name__}")
-    return value
+def decode(kind: type[_Record], text: str) -> _Record:
+    return from_plain(kind, json.loads(text))
 
 
 @cache
-def _reader(kind: Any) -> _Reader:
-    origin, members = typing.get_origin(kind), typing.get_args(kind)
-    if kind is Any:
-        return lambda value: value
-    if origin is Literal:
-        return lambda value: _expect(value, value in members)
-    if origin in (types.UnionType, typing.Union):
-        present = tuple(member for member in members if member is not types.NoneType)
-        read = _reader(present[0] if len(present) == 1 else present)
-        return lambda value: None if value is None and types.NoneType in members else read(value)
-    if origin is tuple:
-        read = _reader(members[0])
-        return lambda value: tuple(map(read, _expect(value, isinstance(value, list))))
-    if isinstance(kind, type) and issubclass(kind, Enum):
-        return kind
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return _record_reader(kind)
-    return lambda value: _expect(value, isinstance(value, origin or kind))
+def _versioned_parts(kind: type) -> tuple[list[tuple[str, Any]], list[str]]:
+    """A record's format 2 fields with their defaults, and the fields of its body that hold other records."""
+    hints = typing.get_type_hints(kind)
+    fields = {field.name: field for field in dataclasses.fields(kind)}
+    newer = [(name, fields[name].default) for name in fields_kept_as(kind, "format 2")]
+    body = [name for name, field in fields.items() if "keeping" not in field.metadata]
+    return newer, [name for name in body if _holds_records(hints[name])]
 
 
-def _record_reader(kind: type) -> _Reader:
-    readers = {name: _reader(hint) for name, hint in typing.get_type_hints(kind).items()}
+def _holds_records(hint: Any) -> bool:
+    return (isinstance(hint, type) and issubclass(hint, Extensible)) or any(map(_holds_records, typing.get_args(hint)))
 
-    def read(found: Any) -> Any:
-        values = {}
-        for name, value in _expect(found, isinstance(found, dict)).items():
-            if name not in readers:
-                raise ValueError(f"unknown field {name!r:.40}")
-            try:
-                values[name] = readers[name](value)
-            except ValueError as error:
-                raise ValueError(f"{name}: {error}") from None
-        try:
-            return kind(**values)
-        except TypeError as error:
-            raise ValueError(str(error)) from None
 
-    return read
+def lowest_format(value: Any) -> int:
+    """The lowest format that can read this record, or these records."""
+    if isinstance(value, tuple):
+        return max(map(lowest_format, value), default=1)
+    if not isinstance(value, Extensible):
+        return 1
+    kind: type = type(value)
+    newer, parts = _versioned_parts(kind)
+    if value.unknown or any(getattr(value, name) != default for name, default in newer):
+        return 2
+    return lowest_format(tuple(getattr(value, name) for name in parts))

@@ -1,6 +1,7 @@
 """The table's layout: where each record is kept, and which indexes list it."""
 
 import hashlib
+import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,16 +12,18 @@ from pynamodb.attributes import NumberAttribute, UnicodeAttribute
 from pynamodb.indexes import GlobalSecondaryIndex, IncludeProjection, KeysOnlyProjection
 from pynamodb.models import Model
 
-from tickwork.aws.codec import decode, encode
+from tickwork.aws.codec import decode, encode, fields_kept_as, from_plain, lowest_format, to_json, to_plain
 from tickwork.errors import NewerFormat, RunNotFound
+from tickwork.model.control import Declared, Halt, Loops, Reconciliation, Ticks
 from tickwork.model.instants import DAY, SECOND, Micros
 from tickwork.model.jobs import StoredJob
+from tickwork.model.keys import RunKey
 from tickwork.model.locks import StoredLock, Ticket
-from tickwork.model.names import DEFAULT_QUEUE, RunAddress
+from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX, RunAddress
 from tickwork.model.runs import RunState, StoredRun
-from tickwork.model.stored import Declared, Deployment, Halt, RunKey, Stored, Ticks
+from tickwork.model.stored import FORMAT, Stored
 from tickwork.model.timing import Timing
-from tickwork.model.wakeups import FORMAT, Entry, Kind
+from tickwork.model.wakeups import Entry, Kind
 
 RawItem = Mapping[str, Mapping[str, Any]]
 
@@ -35,7 +38,7 @@ RUN_SHELVES = tuple(f"runs#{number}" for number in range(4))
 UNSUCCESSFUL = (RunState.FAILED, RunState.CANCELLED, RunState.SKIPPED, RunState.MISSED)
 
 CONTROL, DECLARED = "control", "declared"
-_CONTROLS: dict[str, type[Stored]] = {"halt": Halt, "ticks": Ticks, "deployment": Deployment}
+_CONTROLS: dict[str, type[Stored]] = {"halt": Halt, "ticks": Ticks, "deployment": Reconciliation, "loops": Loops}
 
 
 class DueIndex(GlobalSecondaryIndex["Item"]):  # type: ignore[no-untyped-call]
@@ -72,6 +75,8 @@ class Item(Model):
     version = UnicodeAttribute()
     # The record, as JSON: DynamoDB's own numbers would round large integers and turn floats into decimals.
     body = UnicodeAttribute()
+    # The record's advisory fields, as JSON. A format 1 reader ignores them here, and would refuse them in the body.
+    notes = UnicodeAttribute(null=True)
     fault = UnicodeAttribute(null=True)
     ttl = NumberAttribute(null=True)
 
@@ -84,6 +89,9 @@ class Item(Model):
     shelf = UnicodeAttribute(null=True)
     place = UnicodeAttribute(null=True)
     listing_index = ListingIndex()
+
+
+_ATTRIBUTES = frozenset(Item.get_attributes())
 
 
 class Key(NamedTuple):
@@ -161,7 +169,7 @@ def shelving(record: Stored, now: Micros) -> tuple[str, str] | None:
             return SET_ASIDE_SHELF if record.fault else JOBS_SHELF, record.name
         case StoredRun() if record.fault:
             return RunState.FAILED.value, run_place(record.id)
-        case StoredRun():
+        case StoredRun() if not record.task.startswith(PROBE_PREFIX):
             usual = RUN_SHELVES[_spread(record.id, len(RUN_SHELVES))]
             return record.state.value if record.state in UNSUCCESSFUL else usual, run_place(record.id)
         case StoredLock() if record.owner or record.kept or record.not_before > now:
@@ -184,20 +192,29 @@ def _expiry(record: Stored, history: Micros) -> Micros | None:
     return None
 
 
-def to_item(record: Stored, now: Micros, history: Micros) -> Item:
-    item = Item(*Key.of(record), format=FORMAT, version=record.version, body=encode(record), fault=record.fault)
+def _notes_of(record: Stored) -> tuple[str, ...]:
+    kind: type = type(record)
+    return fields_kept_as(kind, "note")
+
+
+def to_item(record: Stored, now: Micros, history: Micros) -> RawItem:
+    body, written_in = to_plain(record), lowest_format(record)
+    notes = {name: body.pop(name) for name in _notes_of(record) if name in body}
+    notes.update(record.unknown_notes or {})
+    item = Item(*Key.of(record), format=written_in, version=record.version, body=to_json(body), fault=record.fault)
+    item.notes = to_json(notes) if notes else None
     if isinstance(record, StoredJob | StoredRun) and (entry := Entry.of(record, now)):
         shards = JOB_SHARDS if entry.kind == "job" else RUN_SHARDS
         detail = (
             "running" if entry.running else f"{entry.following or 0} {encode(entry.timing)}" if entry.timing else "-"
         )
         item.shard, item.due = shards[_spread(entry.name, len(shards))], entry.due
-        item.wake = f"{FORMAT} {entry.queue} {now} {detail}"
+        item.wake = f"{written_in} {entry.queue} {now} {detail}"
     if shelved := shelving(record, now):
         item.shelf, item.place = shelved
     if (expiry := _expiry(record, history)) is not None:
         item.ttl = -(-expiry // SECOND)
-    return item
+    return {**(record.unknown_attributes or {}), **item.serialize()}
 
 
 def from_item(raw: RawItem) -> Stored:
@@ -208,12 +225,17 @@ def from_item(raw: RawItem) -> Stored:
     blank = key.blank()
     version, fault = raw.get("version", {}).get("S"), raw.get("fault", {}).get("S")
     try:
-        record = decode(type(blank), raw.get("body", {}).get("S", ""), version=version, fault=fault)
+        body, notes = json.loads(raw.get("body", {}).get("S", "")), json.loads(raw.get("notes", {}).get("S", "{}"))
+        known_notes = {name: notes.pop(name) for name in _notes_of(blank) if name in notes}
+        record = from_plain(type(blank), {**body, **known_notes})
+        if lowest_format(record) > max(written_in, 1):
+            raise ValueError("it has a field that its format doesn't")
         if Key.of(record) != key:
             raise ValueError("it is stored under another item's key")
-    except (ValueError, OverflowError, RunNotFound) as error:
+    except (ValueError, TypeError, OverflowError, RunNotFound) as error:
         return replace(blank, version=version, fault=f"the stored item can't be read: {error}")
-    return record
+    others = {name: raw[name] for name in raw.keys() - _ATTRIBUTES}
+    return replace(record, version=version, fault=fault, unknown_notes=notes or None, unknown_attributes=others or None)
 
 
 @lru_cache(maxsize=4096)
@@ -227,7 +249,7 @@ def to_entry(raw: RawItem) -> Entry:
     due = int(float(raw["due"]["N"]))
     try:
         written_in, queue, written, detail = raw["wake"]["S"].split(" ", 3)
-        if written_in == str(FORMAT):
+        if int(written_in) <= FORMAT:
             following, _, timing = detail.partition(" ")
             if timing:
                 return Entry(kind, key.name, due, queue, int(written), False, int(following) or None, _timing(timing))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from botocore.config import Config
 
 from tickwork.aws.clients import Clients, error_code, translated
-from tickwork.aws.table import Clock
+from tickwork.aws.table import Timekeeper
 from tickwork.errors import AwsError
 from tickwork.model.instants import SECOND
 from tickwork.model.records import QueueDepth
@@ -30,7 +30,7 @@ class Message(NamedTuple):
 
 
 class Queues:
-    def __init__(self, clients: Clients, clock: Clock) -> None:
+    def __init__(self, clients: Clients, clock: Timekeeper) -> None:
         self._clients = clients
         self._clock = clock
         self._urls: dict[str, str] = {}

@@ -8,88 +8,42 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
-from pynamodb.connection import Connection
-from pynamodb.connection.base import MetaTable
 from pynamodb.expressions.condition import Condition
 
-from tickwork.aws.clients import Clients, error_code, translated
+from tickwork.aws.clients import Clients
+from tickwork.aws.connection import Conflict, TableConnection
 from tickwork.aws.items import CONTROL, DECLARED, Item, Key, RawItem, from_item, shelving, to_item
 from tickwork.errors import AwsError, RunNotFound
 from tickwork.model import names
+from tickwork.model.control import Control, Declared, Halt, Loops, Reconciliation, Ticks
 from tickwork.model.instants import Micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.locks import StoredLock, Ticket
 from tickwork.model.runs import StoredRun
-from tickwork.model.stored import Control, Declared, Deployment, Halt, Stored, Ticks
+from tickwork.model.stored import Refused, Stored
 from tickwork.model.wakeups import Wakeup
 
 S = TypeVar("S", bound=Stored)
 T = TypeVar("T")
+P = ParamSpec("P")
 
 LINE_PAGE = 10
 _MAX_TRIES = 30
 _BATCH_GET = 100
 
 
-class Clock(Protocol):
+class Timekeeper(Protocol):
     def now(self) -> Micros: ...
 
     def sleep(self, seconds: float) -> None: ...
-
-
-class Conflict(Exception):
-    """The item isn't as it was read. After a lost response, the write may have landed before the other's did."""
-
-
-def is_throttling(error: Exception) -> bool:
-    return error_code(error.__cause__).startswith(
-        ("Throttling", "ProvisionedThroughputExceeded", "RequestLimitExceeded")
-    )
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     rest = iter(items)
     while chunk := list(islice(rest, size)):
         yield chunk
-
-
-class _Connection(Connection):
-    """PynamoDB on Tickwork's client, with Tickwork's errors."""
-
-    def __init__(self, clients: Clients) -> None:
-        super().__init__()
-        self._clients = clients
-        schema = Item._get_schema()
-        layout = {
-            "TableName": clients.settings.stack,
-            "KeySchema": schema["key_schema"],
-            "AttributeDefinitions": schema["attribute_definitions"],
-            "GlobalSecondaryIndexes": [
-                {"IndexName": index["index_name"], "KeySchema": index["key_schema"]}
-                for index in schema["global_secondary_indexes"]
-            ],
-        }
-        self.add_meta_table(MetaTable(layout))
-
-    @property
-    def client(self) -> Any:
-        return self._clients.client("dynamodb")
-
-    def dispatch(self, operation_name: str, operation_kwargs: dict[str, Any]) -> dict[str, Any]:
-        settings = self._clients.settings
-        try:
-            with translated(f"use table {settings.stack!r}"):
-                return super().dispatch(operation_name, operation_kwargs)
-        except AwsError as error:
-            code = error_code(error.__cause__)
-            reasons = {reason.code for reason in getattr(error.__cause__, "cancellation_reasons", ()) if reason}
-            if {code.removesuffix("Exception"), *reasons} & {"ConditionalCheckFailed", "TransactionConflict"}:
-                raise Conflict from None
-            if code == "ResourceNotFoundException":
-                raise settings.not_deployed(f"Table {settings.stack!r}") from None
-            raise
 
 
 def unchanged(record: Stored) -> Condition:
@@ -104,23 +58,24 @@ def guard(record: Stored, version: str) -> Condition:
 
 
 class Table:
-    def __init__(self, clients: Clients, clock: Clock, history: Micros) -> None:
+    def __init__(self, clients: Clients, clock: Timekeeper, history: Micros) -> None:
         self.name = clients.settings.stack
-        self._connection = _Connection(clients)
+        self._connection = TableConnection(clients)
         self._clock = clock
         self._history = history
 
     def get(self, key: Key) -> Stored | None:
-        raw = self._connection.get_item(self.name, *key, consistent_read=True).get("Item")
+        with self._connection.translating():
+            raw = self._connection.get_item(self.name, *key, consistent_read=True).get("Item")
         return from_item(raw) if raw else None
 
     def get_raw(self, keys: Iterable[Key]) -> dict[Key, RawItem]:
         found = {}
         for chunk in chunks(dict.fromkeys(keys), _BATCH_GET):
-            wanted = [{"pk": {"S": key.pk}, "sk": {"S": key.sk}} for key in chunk]
+            wanted: Any = [{"pk": {"S": key.pk}, "sk": {"S": key.sk}} for key in chunk]
             for _ in self.tries():
-                request = {"RequestItems": {self.name: {"Keys": wanted, "ConsistentRead": True}}}
-                answer = self._connection.dispatch("BatchGetItem", request)
+                with self._connection.translating():
+                    answer = self._connection.batch_get_item(self.name, wanted, consistent_read=True)
                 found.update({Key.of_raw(raw): raw for raw in answer["Responses"].get(self.name, [])})
                 if not (wanted := answer.get("UnprocessedKeys", {}).get(self.name, {}).get("Keys")):
                     break
@@ -133,7 +88,8 @@ class Table:
         """A query's pages, each fetched when it is wanted. Queries of the table itself are consistent."""
         options["consistent_read"] = "index_name" not in options
         while True:
-            page = self._connection.query(self.name, partition, within, **options)
+            with self._connection.translating():
+                page = self._connection.query(self.name, partition, within, **options)
             yield page["Items"]
             if "LastEvaluatedKey" not in page:
                 return
@@ -167,7 +123,7 @@ class Table:
 
     def control(self) -> Control:
         found: dict[type, Any] = {type(each): each for page in self.pages(CONTROL) for each in map(from_item, page)}
-        return Control(found.get(Halt, Halt()), found.get(Ticks, Ticks()), found.get(Deployment, Deployment()))
+        return Control(*(found.get(kind, kind()) for kind in (Halt, Ticks, Reconciliation, Loops)))
 
     def declared(self) -> dict[str, Declared]:
         return {raw["sk"]["S"]: cast(Declared, from_item(raw)) for page in self.pages(DECLARED) for raw in page}
@@ -178,19 +134,19 @@ class Table:
         lock = found[0] if found and isinstance(found[0], StoredLock) else StoredLock(name=name)
         return lock, [each for each in found if isinstance(each, Ticket) and not each.fault]
 
-    def _put(self, record: S) -> tuple[S, dict[str, Any]]:
-        version = names.new_token()
-        saved = replace(record, version=version)
-        attributes = to_item(saved, self._clock.now(), self._history).serialize()
-        return saved, self._request(record, guard(record, version), key="Item", attributes=attributes)
-
-    def _request(self, record: Stored, condition: Condition | None, **options: Any) -> dict[str, Any]:
-        return self._connection.get_operation_kwargs(self.name, *Key.of(record), condition=condition, **options)
+    def _versioned(self, record: S) -> tuple[S, dict[str, Any]]:
+        """The record with a fresh version, and the attributes and the condition of its write."""
+        saved = replace(record, version=(version := names.new_token()))
+        return saved, {
+            "attributes": to_item(saved, self._clock.now(), self._history),
+            "condition": guard(record, version),
+        }
 
     def save(self, record: S) -> S:
         """Writes the record if the item is as it was read, or is absent for a new record. Else raises Conflict."""
-        saved, request = self._put(record)
-        self._connection.dispatch("PutItem", request)
+        saved, write = self._versioned(record)
+        with self._connection.translating():
+            self._connection.put_item(self.name, *Key.of(record), **write)
         return saved
 
     def create(self, record: S) -> S:
@@ -203,29 +159,35 @@ class Table:
                     return existing
         raise AssertionError
 
-    def change(self, record: S, edit: Callable[[S], S | None]) -> S:
-        """Applies `edit`, to a fresh read after each conflict, until it lands or returns None. Returns the item."""
+    def change(self, record: S, transition: Callable[Concatenate[S, P], S], /, *args: P.args, **kwargs: P.kwargs) -> S:
+        """Applies one of the model's changes of state, and again to a fresh read after each conflict.
+
+        Returns the item as it then is, whether the change landed or was refused.
+        """
         for _ in self.tries():
-            edited = edit(record)
-            if edited is None or edited is record:
-                return record
             try:
-                return self.save(edited)
+                changed = transition(record, *args, **kwargs)
+                return record if changed is record else self.save(changed)
+            except Refused:
+                return record
             except Conflict:
                 record = self.reread(record) or replace(record, version=None)
         raise AssertionError
 
     def transact(self, saves: Sequence[Stored], deletes: Sequence[Stored] = (), marker: Stored | None = None) -> None:
         """Writes all or nothing, on condition of each saved record's version and of the marker's."""
-        self._connection.transact_write_items(
-            [self._request(marker, unchanged(marker))] if marker else [],
-            [self._request(record, None) for record in deletes],
-            [self._put(record)[1] for record in saves],
-            [],
-        )
+
+        def operation(record: Stored, **options: Any) -> dict[str, Any]:
+            return self._connection.get_operation_kwargs(self.name, *Key.of(record), **options)
+
+        checks = [operation(marker, condition=unchanged(marker))] if marker else []
+        puts = [operation(record, key="Item", **self._versioned(record)[1]) for record in saves]
+        with self._connection.translating():
+            self._connection.transact_write_items(checks, [operation(record) for record in deletes], puts, [])
 
     def delete(self, record: Stored) -> None:
-        self._connection.dispatch("DeleteItem", self._request(record, None))
+        with self._connection.translating():
+            self._connection.delete_item(self.name, *Key.of(record))
 
     def set_aside(self, record: StoredJob | StoredRun, fault: str) -> bool:
         """Takes an item out of the `due` index and marks it, keeping its body. False if that was done already."""
@@ -235,7 +197,8 @@ class Table:
             actions += [Item.shelf.set(shelved[0]), Item.place.set(shelved[1])]
         condition = guard(record, version) & Item.due.exists()
         try:
-            self._connection.dispatch("UpdateItem", self._request(record, condition, actions=actions))
+            with self._connection.translating():
+                self._connection.update_item(self.name, *Key.of(record), actions=actions, condition=condition)
         except Conflict:
             return False
         return True

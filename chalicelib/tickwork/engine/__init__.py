@@ -2,7 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from tickwork.aws.clients import Clients
 from tickwork.aws.listings import Listings
@@ -12,16 +13,22 @@ from tickwork.aws.table import Table, chunks
 from tickwork.aws.telemetry import Telemetry
 from tickwork.engine.current_run import CHAIN
 from tickwork.engine.host import Host
-from tickwork.errors import AwsError
-from tickwork.model.instants import Micros
+from tickwork.engine.probes import probe_task
+from tickwork.errors import AwsError, NotDeployed
+from tickwork.model.instants import SECOND, Micros
 from tickwork.model.jobs import StoredJob
+from tickwork.model.names import PROBE_PREFIX
 from tickwork.model.registry import Registry
 from tickwork.model.runs import StoredRun
 from tickwork.model.tasks import TaskSpec
 from tickwork.model.wakeups import MAX_HOPS, Entry, Wakeup, Window
 
+T = TypeVar("T")
+
+_PERSISTENCE: Micros = 45 * SECOND
+
 # Not the JSON logger: this also runs in users' own programs, whose standard output is theirs.
-_log = logging.getLogger(__name__.replace(".", "_"))
+_log = logging.getLogger("tickwork_engine")
 
 
 class Engine:
@@ -38,12 +45,26 @@ class Engine:
         # Bulk enqueues that stopped partway, by their content: when, and the runs that they were to store.
         self.interrupted: dict[str, tuple[Micros, list[StoredRun]]] = {}
 
-    @property
-    def has_hooks(self) -> bool:
-        return bool(self.registry.hooks)
+    def has_hooks_for(self, run: StoredRun) -> bool:
+        return bool(self.registry.hooks) and not run.task.startswith(PROBE_PREFIX)
 
     def task_of(self, run: StoredRun) -> TaskSpec | None:
-        return self.registry.task_of(run.task, run.job)
+        return probe_task(run) if run.task.startswith(PROBE_PREFIX) else self.registry.task_of(run.task, run.job)
+
+    def sleep_until(self, instant: Micros) -> None:
+        while (early := instant - self.host.now()) > 0:
+            self.host.sleep(early / SECOND)
+
+    def persist(self, action: Callable[[], T], ends: Micros | None = None) -> T:
+        """Repeats a write that a task's outcome rests on, while AWS fails and a lease or the invocation leaves time."""
+        give_up = min(filter(None, (self.host.now() + _PERSISTENCE, ends)))
+        while True:
+            try:
+                return action()
+            except AwsError as error:
+                if isinstance(error, NotDeployed) or self.host.now() + SECOND >= give_up:
+                    raise
+                self.host.sleep(1)
 
     def send(self, wakeups: Iterable[Wakeup], width: int = 16) -> list[AwsError]:
         """Sends all that it can, ten to a call, and returns the failures."""

@@ -13,6 +13,9 @@ from tickwork.model.instants import Micros, to_datetime
 DEFAULT_QUEUE = "default"
 DEAD_LETTERS = "dead-letters"
 
+# Tickwork's own harmless tasks, with which `deploy` and `verify` try a stage.
+PROBE_PREFIX = "tickwork.probe."
+
 NAME = re.compile(r"\w[\w.:-]{0,127}")
 _QUEUE = re.compile(r"[a-z][a-z0-9-]{0,23}")
 _STACK = re.compile(r"[A-Za-z][A-Za-z0-9-]{2,53}")

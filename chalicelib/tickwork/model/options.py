@@ -23,6 +23,7 @@ class TaskOptions(TypedDict, total=False):
     lock: Lock | str | None
     queue: str
     expires: Duration | None
+    isolate: bool
 
 
 class ScheduleOptions(TypedDict, total=False):
@@ -67,6 +68,12 @@ def check_known(options: Mapping[str, object], known: Collection[str]) -> None:
             raise DefinitionError(f"{name!r} isn't an option here.{hint}")
 
 
+def read_flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise DefinitionError(f"{what} is {value!r:.80}. Use True or False.")
+    return value
+
+
 def read_lock(lock: object, options: Mapping[str, Any]) -> Lock:
     lock = Lock(lock) if isinstance(lock, str) else lock
     if not isinstance(lock, Lock):
@@ -84,6 +91,7 @@ def read_task(name: str, function: Callable[..., Any], options: Mapping[str, Any
         lock=None if lock is None else read_lock(lock, options),
         queue=check_queue(options.get("queue", DEFAULT_QUEUE)),
         expires=None if expires is None else read_span(expires, "expires", least=SECOND),
+        isolate=read_flag(options.get("isolate", False), "isolate"),
     )
 
 

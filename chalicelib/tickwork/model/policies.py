@@ -63,6 +63,10 @@ class RetryAfter(Exception):
         self.delay = read_span(delay, "RetryAfter's delay")
 
 
+class GiveUp(Exception):
+    """Raised by a task to fail its run now, whatever attempts are left. The message becomes the run's error."""
+
+
 @dataclass(frozen=True)
 class Lock:
     """A named lock. The name may use the task's arguments: "user-{user_id}".

@@ -41,6 +41,8 @@ def _when(instant: Micros | None, zone: tzinfo = UTC) -> datetime | None:
 
 @dataclass(frozen=True)
 class Record:
+    """A frozen record that users are given."""
+
     def to_dict(self) -> dict[str, Any]:
         """As JSON values: instants in ISO 8601, durations in seconds."""
         plain: dict[str, Any] = _plain(self)

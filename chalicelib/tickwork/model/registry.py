@@ -19,6 +19,8 @@ class DeclaredJob:
     # The task with this job's own options: one function may be scheduled twice, with two timeouts.
     task: TaskSpec
     stages: tuple[str, ...] | None
+    # The name that an earlier release derived for this job. A stored job of that name is taken over.
+    former_name: str | None = None
 
 
 @dataclass
@@ -44,7 +46,13 @@ class Registry:
         return spec
 
     def add_job(
-        self, name: str, task: str, function: Callable[..., Any], schedule: ScheduleSpec, options: Mapping[str, Any]
+        self,
+        name: str,
+        task: str,
+        function: Callable[..., Any],
+        schedule: ScheduleSpec,
+        options: Mapping[str, Any],
+        former_name: str | None = None,
     ) -> TaskSpec:
         if not NAME.fullmatch(task) or (task in self.tasks and self.tasks[task].function is not function):
             task = name  # A lambda, or one of several functions that a loop made under one name.
@@ -53,7 +61,7 @@ class Registry:
         merged = {**self.defaults, **self._task_options.get(task, {}), **options}
         spec = read_task(task, function, merged)
         definition = replace(read_job(name, spec, schedule, merged), source="code")
-        self.jobs[name] = DeclaredJob(definition, spec, read_stages(merged.get("stages")))
+        self.jobs[name] = DeclaredJob(definition, spec, read_stages(merged.get("stages")), former_name)
         return self.tasks.setdefault(task, spec)
 
     def task_of(self, task: str, job: str | None) -> TaskSpec | None:

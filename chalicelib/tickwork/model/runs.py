@@ -3,26 +3,32 @@
 queued -> running -> succeeded, failed or cancelled
   ^---------'  (a retry, continue_later, or a claim handed back)
 queued -> skipped, missed, failed or cancelled
+
+Each change is a method named in the past tense. It returns the changed run, or raises `Refused`.
 """
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal
 
-from tickwork.model.instants import LEASE, Micros
+from tickwork.model.instants import LEASE, SECOND, Micros
 from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.model.policies import Retry
-from tickwork.model.stored import Stored
+from tickwork.model.stored import Extensible, Stored, note, require
 from tickwork.model.values import clip
+from tickwork.model.waits import Wait
 
 # All of a run's attempts share this many bytes of traceback and a third as much of error text.
 _TRACEBACK_BUDGET = 135_000
 _MAX_TRACEBACK = 16_000
 
-AWAITING_TURN = "waiting for the job's turn"
+# The dispatcher, or the program that enqueued, may have been deployed before the worker.
+_UNKNOWN_TASK_RETRY: Micros = 30 * SECOND
 
 
 class RunState(StrEnum):
+    """Where a run stands. Each member equals its lower-case name, as in `run.state == "failed"`."""
+
     QUEUED = "queued"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -33,6 +39,7 @@ class RunState(StrEnum):
 
     @property
     def finished(self) -> bool:
+        """Whether a run in this state has ended, and so will never change state again."""
         return self not in (RunState.QUEUED, RunState.RUNNING)
 
 
@@ -42,13 +49,15 @@ Outcome = Literal["succeeded", "failed", "timed_out", "crashed", "cancelled"]
 
 @dataclass(frozen=True)
 class Progress:
+    """What a task last reported: how much is `done`, out of what `total`, and a `message`."""
+
     done: int | float
     total: int | float | None = None
     message: str | None = None
 
 
 @dataclass(frozen=True)
-class StoredAttempt:
+class StoredAttempt(Extensible):
     started: Micros
     finished: Micros | None = None
     outcome: Outcome | None = None
@@ -69,6 +78,21 @@ class Ending:
     retry_after: Micros | None = None
     meta: dict[str, Any] | None = None
 
+    @classmethod
+    def cut_short(cls, outcome: Outcome, error: str, retry: Retry | None, traceback: str | None = None) -> "Ending":
+        """For an execution that was stopped from outside, or that died."""
+        kind = TimeoutError if outcome == "timed_out" else BaseException
+        return cls(outcome, error=error, traceback=traceback, retryable=retry is not None and retry.covers(kind))
+
+
+@dataclass(frozen=True)
+class Dismissal:
+    """How a queued run ends without being executed."""
+
+    state: RunState
+    reason: str | None = None
+    error: str | None = None
+
 
 @dataclass(frozen=True, kw_only=True)
 class StoredRun(Stored):
@@ -88,6 +112,7 @@ class StoredRun(Stored):
 
     state: RunState = RunState.QUEUED
     reason: str | None = None
+    wait: Wait | None = note(None)
     # When to look at the run next: its instant, its retry, or the end of its lease. None once nothing is left to do.
     due: Micros | None = None
     finished_at: Micros | None = None
@@ -119,68 +144,172 @@ class StoredRun(Stored):
         return self.state is RunState.QUEUED and bool(self.attempts) and self.attempts[-1].outcome is None
 
     @property
-    def waiting_for(self) -> str | None:
-        """What keeps a due run from starting, when that is another run's doing."""
-        if self.state is not RunState.QUEUED:
+    def asked(self) -> Micros:
+        """When the run was wanted, which is its place in any line."""
+        return self.requested or self.scheduled
+
+    @property
+    def through(self) -> Micros:
+        """The last occurrence that this record stands for."""
+        return self.last or self.scheduled
+
+    @property
+    def waiting_for(self) -> Wait | None:
+        """What a queued run waits for. A format 1 writer leaves no note of it, but its other fields tell."""
+        if self.state is not RunState.QUEUED or self.reason is None:
             return None
-        return f"lock {self.lock!r}" if self.in_line else "the job's turn" if self.reason == AWAITING_TURN else None
+        if self.wait:
+            return self.wait
+        if self.in_line:
+            return Wait("lock", self.lock or "")
+        if self.attempts:
+            return Wait("continuation") if self.continuing else Wait("retry", str(len(self.attempts) + 1))
+        return Wait("deploy", self.task) if self.unknown_since else Wait("turn")
 
     def owned_by(self, owner: str | None) -> bool:
         return self.state is RunState.RUNNING and self.owner == owner
 
+    def is_due(self, now: Micros) -> bool:
+        """Whether it may ask to start. A run in a lock's line may do so whenever it is woken."""
+        return self.state is RunState.QUEUED and ((self.due or 0) <= now or self.in_line)
+
+    def lease_lapsed(self, now: Micros) -> bool:
+        return self.state is RunState.RUNNING and (self.due or 0) <= now
+
     def expiry(self, expires: Micros | None) -> Micros | None:
-        return None if expires is None or self.attempts else (self.requested or self.scheduled) + expires
+        return None if expires is None or self.attempts else self.asked + expires
 
-    def claimed(self, owner: str, now: Micros) -> "StoredRun":
+    # While it is queued.
+
+    def created_by(self, owner: str) -> "StoredRun":
+        """Signs a new record, so that a worker can tell its own from one that another wrote first."""
+        require(self.version is None)
+        return replace(self, owner=owner)
+
+    def rerouted(self, queue: str) -> "StoredRun":
+        require(self.state is RunState.QUEUED)
+        return replace(self, queue=queue)
+
+    def made_to_wait(self, wait: Wait, due: Micros | None) -> "StoredRun":
+        require(self.state is RunState.QUEUED)
+        run = replace(self, wait=wait, reason=wait.in_english(), due=due)
+        return replace(run, lock=wait.name, in_line=True) if wait.kind == "lock" else run
+
+    def made_to_await_deploy(self, now: Micros) -> "StoredRun":
+        run = self.made_to_wait(Wait("deploy", self.task), now + _UNKNOWN_TASK_RETRY)
+        return replace(run, unknown_since=self.unknown_since or now)
+
+    def marked_as_followed(self) -> "StoredRun":
+        require(not self.finished and not self.followed)
+        return replace(self, followed=True)
+
+    def claimed(self, admitted: "StoredRun", owner: str, queue: str, lock: str | None, now: Micros) -> "StoredRun":
+        """Starts an attempt, or goes on with one. `admitted` is the run as the gates saw it."""
+        require(self.state is RunState.QUEUED and (self.attempts, self.owner) == (admitted.attempts, admitted.owner))
         attempts = self.attempts if self.continuing else (*self.attempts, StoredAttempt(now))
-        return replace(
-            self, state=RunState.RUNNING, owner=owner, due=now + LEASE, attempts=attempts, reason=None, in_line=False
-        )
+        run = replace(self, state=RunState.RUNNING, owner=owner, due=now + LEASE, attempts=attempts)
+        return replace(run, queue=queue, lock=lock, wait=None, reason=None, in_line=False)
 
-    def handed_back(self, now: Micros) -> "StoredRun":
+    def dismissed(self, dismissal: Dismissal, now: Micros, *, hooks: bool) -> "StoredRun":
+        require(self.state is RunState.QUEUED)
+        run = replace(self, error=dismissal.error or self.error)
+        return run._concluded(dismissal.state, now, dismissal.reason, hooks=hooks)
+
+    def dismissed_by_user(self, dismissal: Dismissal, now: Micros) -> "StoredRun":
+        """Ended by a program that isn't a worker, which leaves the log line, the hooks and the gates to one."""
+        return replace(self.dismissed(dismissal, now, hooks=True), unreported=True, due=now)
+
+    def cancelled(self, now: Micros) -> "StoredRun":
+        """A queued run ends now. A running one is marked, for its supervisor to stop."""
+        if self.state is RunState.QUEUED:
+            return self.dismissed_by_user(Dismissal(RunState.CANCELLED, "cancelled while queued"), now)
+        require(self.state is RunState.RUNNING and not self.cancelling)
+        return replace(self, cancelling=True)
+
+    def failed_between_invocations(
+        self, ending: Ending, retry: Retry | None, now: Micros, *, hooks: bool
+    ) -> "StoredRun":
+        require(self.continuing)
+        return self._after(ending, retry, now, hooks=hooks)
+
+    # While it is running.
+
+    def handed_back(self, owner: str, now: Micros) -> "StoredRun":
         """Undoes a first claim whose task never started, so that it uses up no attempt."""
+        require(self.owned_by(owner))
         return replace(self, state=RunState.QUEUED, owner=None, due=now, attempts=())
 
-    def concluded(self, state: RunState, now: Micros, *, reason: str | None = None, hooks: bool) -> "StoredRun":
-        unhooked = hooks and state in (RunState.FAILED, RunState.MISSED)
-        return replace(
-            self,
-            state=state,
-            reason=reason,
-            finished_at=now,
-            unhooked=unhooked,
-            due=now if unhooked else None,
-            attempts=tuple(
-                attempt if attempt.outcome else replace(attempt, finished=now, outcome=_OUTCOMES.get(state, "failed"))
-                for attempt in self.attempts
-            ),
+    def renewed(self, owner: str | None, progress: Progress | None, now: Micros) -> "StoredRun":
+        return replace(self.progressed(owner, progress), due=now + LEASE)
+
+    def progressed(self, owner: str | None, progress: Progress | None) -> "StoredRun":
+        require(self.owned_by(owner))
+        return replace(self, progress=progress)
+
+    def meta_saved(self, owner: str | None, meta: dict[str, Any]) -> "StoredRun":
+        require(self.owned_by(owner))
+        return replace(self, meta=meta)
+
+    def executed(
+        self,
+        owner: str | None,
+        ending: Ending,
+        progress: Progress | None,
+        retry: Retry | None,
+        now: Micros,
+        *,
+        hooks: bool,
+    ) -> "StoredRun":
+        """Finished, or queued for its next attempt or its continuation."""
+        return self.progressed(owner, progress)._after(ending, retry, now, hooks=hooks)
+
+    def recovered(self, owner: str, retry: Retry | None, now: Micros, *, hooks: bool) -> "StoredRun":
+        """Ends an attempt whose lease has lapsed. Its task is dead by now: the guard has seen to that."""
+        require(self.lease_lapsed(now))
+        ending = Ending.cut_short(
+            "crashed", "Crashed: its worker died, or lost touch for longer than its lease.", retry
         )
+        return replace(self, owner=owner)._after(ending, retry, now, hooks=hooks)
 
-    def concluded_outside(self, state: RunState, now: Micros, reason: str) -> "StoredRun":
-        """Finished by a program that isn't a worker, which leaves the log line, hooks and tidying to one."""
-        return replace(self.concluded(state, now, reason=reason, hooks=True), unreported=True, due=now)
+    # Once it has finished.
 
-    def ended(self, ending: Ending, retry: Retry | None, now: Micros, *, hooks: bool) -> "StoredRun":
-        """The run after an execution: finished, or queued for its next attempt or its continuation."""
+    def taken_for_hooks(self, now: Micros) -> "StoredRun":
+        """Stays in the index under a lease, so that the hooks are called again only if their worker dies."""
+        require(self.finished and self.unhooked)
+        return replace(self, unreported=False, due=now + LEASE)
+
+    def closed(self) -> "StoredRun":
+        """Nothing is left to do for it, so it leaves the index."""
+        require(self.finished and self.due is not None)
+        return replace(self, unreported=False, unhooked=False, due=None)
+
+    def _after(self, ending: Ending, retry: Retry | None, now: Micros, *, hooks: bool) -> "StoredRun":
         run = self if ending.meta is None else replace(self, meta=ending.meta)
         allowed = retry.attempts if retry else 1
         if ending.outcome is not None:
             room = min(_MAX_TRACEBACK, _TRACEBACK_BUDGET // allowed)
             error = ending.error and clip(ending.error, room // 3)
             traceback = ending.traceback and clip(ending.traceback, room)
-            closed = StoredAttempt(run.attempts[-1].started, now, ending.outcome, error, traceback)
+            closed = replace(run.attempts[-1], finished=now, outcome=ending.outcome, error=error, traceback=traceback)
             run = replace(run, attempts=(*run.attempts[:-1], closed), error=error, result=ending.result)
         if ending.outcome == "succeeded":
-            return run.concluded(RunState.SUCCEEDED, now, reason=ending.note, hooks=hooks)
+            return run._concluded(RunState.SUCCEEDED, now, ending.note, hooks=hooks)
         if run.cancelling:
-            return run.concluded(RunState.CANCELLED, now, reason="cancelled while running", hooks=hooks)
+            return run._concluded(RunState.CANCELLED, now, "cancelled while running", hooks=hooks)
+        queued = replace(run, state=RunState.QUEUED)
         if ending.outcome is None:
-            return replace(run, state=RunState.QUEUED, due=now, reason="continuing in a new invocation")
+            return queued.made_to_wait(Wait("continuation"), now)
         if retry and ending.retryable and len(run.attempts) < allowed:
             delay = retry.delay(len(run.attempts)) if ending.retry_after is None else ending.retry_after
-            reason = f"waiting for attempt {len(run.attempts) + 1} of {allowed}"
-            return replace(run, state=RunState.QUEUED, due=now + delay, reason=reason)
-        return run.concluded(RunState.FAILED, now, hooks=hooks)
+            return queued.made_to_wait(Wait("retry", f"{len(run.attempts) + 1} of {allowed}"), now + delay)
+        return run._concluded(RunState.FAILED, now, None, hooks=hooks)
 
-
-_OUTCOMES: dict[RunState, Outcome] = {RunState.CANCELLED: "cancelled"}
+    def _concluded(self, state: RunState, now: Micros, reason: str | None, *, hooks: bool) -> "StoredRun":
+        """The one way to a final state. `hooks` says whether the code has failure hooks to call."""
+        unhooked = hooks and state in (RunState.FAILED, RunState.MISSED)
+        outcome: Outcome = "cancelled" if state is RunState.CANCELLED else "failed"
+        attempts = tuple(
+            each if each.outcome else replace(each, finished=now, outcome=outcome) for each in self.attempts
+        )
+        run = replace(self, state=state, reason=reason, finished_at=now, attempts=attempts)
+        return replace(run, unhooked=unhooked, due=now if unhooked else None)

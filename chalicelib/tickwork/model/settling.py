@@ -5,7 +5,7 @@ from typing import Literal
 
 from tickwork.model.instants import Micros, show_span, to_datetime
 from tickwork.model.jobs import StoredJob
-from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.runs import Dismissal, RunState, StoredRun
 from tickwork.model.timing import Timing
 
 # Counting takes a step for each occurrence, and an outage of any length must take bounded work.
@@ -27,7 +27,10 @@ class PassOver:
     last: Micros
     why: str
 
-    def reason(self, timing: Timing) -> str:
+    def dismissal(self, timing: Timing) -> Dismissal:
+        return Dismissal(self.state, self._reason(timing))
+
+    def _reason(self, timing: Timing) -> str:
         if self.first == self.last:
             return self.why
         count = len(timing.between(self.first, self.last, _MAX_COUNTED + 1))
@@ -38,7 +41,7 @@ class PassOver:
 def decide(job: StoredJob, holder: StoredRun | None, expires: Micros | None, now: Micros) -> Start | PassOver | None:
     """The next step at the cursor, given the unfinished run that has the turn. None if the cursor stays put."""
     cursor, policy, timing = job.cursor, job.definition, job.timing
-    if cursor is None or cursor > now or job.fault:
+    if cursor is None or not job.occurrence_is_due(now):
         return None
     if expires is not None and cursor + expires <= now:
         return PassOver(RunState.MISSED, cursor, timing.last_until(now - expires, since=cursor), expired(expires))

@@ -1,68 +1,57 @@
-"""What every stored item has, and the small items that steer the whole system."""
+"""What every stored record has, and how a field says which format can read it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
 
-from tickwork.model.instants import Micros
+T = TypeVar("T")
+
+# The highest format that this release reads. An item is written in the lowest format that can read it.
+FORMAT = 2
+
+# Where a field is kept: in a format 2 body, in the notes beside the body, or as an attribute of its own.
+Keeping = Literal["format 2", "note", "attribute"]
+
+
+def _kept(keeping: Keeping, default: T, **options: Any) -> T:
+    return field(default=default, metadata={"keeping": keeping}, **options)
+
+
+def since_format_2(default: T) -> T:
+    """A field that a reader must not ignore. An item in which it isn't the default is written in format 2."""
+    return _kept("format 2", default)
+
+
+def note(default: T) -> T:
+    """An advisory field of an item. It is kept beside the body, where format 1 readers ignore it and may drop it."""
+    return _kept("note", default)
+
+
+class Refused(Exception):
+    """A change of state was asked of a record whose state doesn't allow it."""
+
+
+def require(allowed: object) -> None:
+    """Opens each change of state, by saying which states it may start from."""
+    if not allowed:
+        raise Refused
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stored:
-    # The version that was read; None for an item that wasn't there. Every write is on condition of it.
-    version: str | None = None
+class Extensible:
+    """A record, or a part of one, that keeps the fields that a later release added, so as to write them back."""
+
+    unknown: Mapping[str, Any] | None = _kept("attribute", None, compare=False, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored(Extensible):
+    """A record that is an item of the table."""
+
+    # The version that was read, or None for an item that wasn't there. Every write is on condition of it.
+    version: str | None = _kept("attribute", None)
     # Why the item was set aside, if it was.
-    fault: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Halt(Stored):
-    since: Micros | None = None
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """One shard's latest tick that had every message accepted, and the earliest time it saw there."""
-
-    last: Micros
-    earliest: Micros
-
-
-@dataclass(frozen=True, kw_only=True)
-class Ticks(Stored):
-    at: Micros | None = None
-    sweeps: tuple[Sweep | None, ...] = ()
-
-    def sweep(self, shard: int) -> Sweep | None:
-        return self.sweeps[shard] if shard < len(self.sweeps) else None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Deployment(Stored):
-    """Which declarations the table matches. While reconciling it has no fingerprint; its version is the marker."""
-
-    fingerprint: str | None = None
-    # Declared names that a run-time job has already.
-    blocked: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Declared(Stored):
-    """Lists one job as declared in code, so that reconciling needn't read the run-time jobs."""
-
-    name: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunKey(Stored):
-    """Points from an `enqueue` key to its run."""
-
-    task: str
-    key: str
-    run: str = ""
-    at: Micros = 0
-
-
-@dataclass(frozen=True)
-class Control:
-    halt: Halt
-    ticks: Ticks
-    deployment: Deployment
+    fault: str | None = _kept("attribute", None)
+    # The notes and the attributes that a later release added.
+    unknown_notes: Mapping[str, Any] | None = _kept("attribute", None, compare=False, repr=False)
+    unknown_attributes: Mapping[str, Any] | None = _kept("attribute", None, compare=False, repr=False)

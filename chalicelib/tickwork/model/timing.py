@@ -5,13 +5,14 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Any
 
-from tickwork.errors import ScheduleError
+from tickwork.errors import DefinitionError, ScheduleError
 from tickwork.model.instants import Micros, to_datetime, to_micros
+from tickwork.model.stored import Extensible
 from tickwork.schedules import Schedule, parse_schedule
 
 
 @dataclass(frozen=True)
-class Timing:
+class Timing(Extensible):
     schedule: str
     timezone: str = "UTC"
     dst_gap: str | None = None
@@ -25,6 +26,18 @@ class Timing:
 
     def parse(self) -> Schedule:
         return _parse(self)
+
+    @property
+    def usable(self) -> bool:
+        return self.problem() is None
+
+    def problem(self) -> str | None:
+        """Why the stored schedule can't be used, if it can't."""
+        try:
+            _parse(self)
+        except (DefinitionError, OverflowError) as error:
+            return f"the stored schedule can't be used: {error}"
+        return None
 
     def next_after(self, instant: Micros) -> Micros | None:
         found = _parse(self).next_after(to_datetime(instant))

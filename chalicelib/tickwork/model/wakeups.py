@@ -12,8 +12,6 @@ from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.timing import Timing
 from tickwork.model.values import dumps
 
-FORMAT = 1
-
 # A tick looks this far ahead: the next one may be a minute late, and anywhere within its minute.
 TICK_HORIZON: Micros = 150 * SECOND
 # Whoever else makes an item due looks further, because the next tick may not see the item in the index yet.
@@ -35,7 +33,7 @@ class Wakeup(NamedTuple):
     hops: int = 0
 
     def to_json(self) -> str:
-        return dumps({"v": FORMAT, self.kind: self.name, "at": self.at, "queue": self.queue, "hops": self.hops})
+        return dumps({"v": 1, self.kind: self.name, "at": self.at, "queue": self.queue, "hops": self.hops})
 
     @classmethod
     def from_json(cls, body: str) -> "Wakeup":
@@ -104,10 +102,12 @@ class Window:
 
     def wakeups(self, entry: Entry, queue_is_idle: Callable[[str], bool] = lambda _: True) -> list[Wakeup]:
         instants = [] if entry.running else self._instants(entry)
-        overdue = entry.overdue_at <= self.now and not (instants and instants[0] <= self.now)
-        if overdue and (self._crossed_a_step(entry) or queue_is_idle(entry.queue)):
+        if not (instants and instants[0] <= self.now) and self.owes_reminder(entry, queue_is_idle):
             instants = [self.now, *instants]
         return [Wakeup(entry.kind, entry.name, instant, entry.queue) for instant in instants]
+
+    def owes_reminder(self, entry: Entry, queue_is_idle: Callable[[str], bool]) -> bool:
+        return entry.overdue_at <= self.now and (self._crossed_a_step(entry) or queue_is_idle(entry.queue))
 
     def _instants(self, entry: Entry) -> list[Micros]:
         key = (entry.due, entry.following, entry.timing)

@@ -5,8 +5,8 @@ import statistics
 from tests.benchmarks.programs import measuring
 from tests.benchmarks.programs.clock import SetClock
 from tickwork import Scheduler
+from tickwork.model.control import Ticks
 from tickwork.model.instants import SECOND
-from tickwork.model.stored import Ticks
 
 PHASES = 10
 

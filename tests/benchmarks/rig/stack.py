@@ -16,10 +16,10 @@ from tickwork import Scheduler
 from tickwork.aws.items import to_item
 from tickwork.aws.table import chunks
 from tickwork.emulation.in_process import apply_template
+from tickwork.model.control import Ticks
 from tickwork.model.instants import SECOND
 from tickwork.model.jobs import StoredJob
 from tickwork.model.options import read_job
-from tickwork.model.stored import Ticks
 from tickwork.model.wakeups import Wakeup
 from tickwork.scaffold import load_template
 
@@ -50,7 +50,7 @@ class Stack:
 
         def write(chunk):
             items = (to_item(replace(record, version="0" * 16), now, self.engine.history) for record in chunk)
-            puts = [{"PutRequest": {"Item": item.serialize()}} for item in items]
+            puts = [{"PutRequest": {"Item": item}} for item in items]
             assert not client.batch_write_item(RequestItems={self.engine.table.name: puts}).get("UnprocessedItems")
 
         with ThreadPoolExecutor(3) as pool:

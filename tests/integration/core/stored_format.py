@@ -1,6 +1,6 @@
 """One of every kind of item and message, as this code writes them.
 
-`python -m tests.integration.core.stored_format` writes the fixture for a new format. A released one is never changed.
+The fixture `formats/1.json` is what 0.1.0 wrote for this program. A released fixture is never changed.
 """
 
 import itertools
@@ -17,7 +17,6 @@ import tests.conftest  # noqa: F401  (dummy credentials)
 from tests.integration.core.support import Aws
 from tickwork import Lock, RetryAfter, Scheduler, current_run
 from tickwork.model import names
-from tickwork.model.wakeups import FORMAT
 from tickwork.process import calling
 from tickwork.testing import Sandbox
 
@@ -100,12 +99,3 @@ def written():
         "items": sorted(items, key=lambda item: (item["pk"]["S"], item["sk"]["S"])),
         "messages": [*messages.values()],
     }
-
-
-if __name__ == "__main__":
-    FIXTURES.mkdir(exist_ok=True)
-    stored = written()
-    lines = ",\n".join(json.dumps(item, sort_keys=True) for item in stored["items"])
-    text = f'{{"messages": {json.dumps(stored["messages"])},\n"items": [\n{lines}\n]}}\n'
-    with (FIXTURES / f"{FORMAT}.json").open("x") as file:
-        file.write(text)

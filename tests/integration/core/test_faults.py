@@ -229,7 +229,7 @@ def test_damaged_job_that_is_declared_in_code_is_restored(scheduler, start, aws)
 def test_item_of_a_newer_format_is_left_untouched(scheduler, start, aws):
     scheduler.job("* * * * *", name="future")(lambda: None)
     box = start()
-    planted = aws.tamper("future", format={"N": "2"}, wake={"S": "2 unknown"})
+    planted = aws.tamper("future", format={"N": "3"}, wake={"S": "3 unknown"})
     box.advance("3m")
     box.deploy(Scheduler())
     assert aws.item("job#future", "job") == planted

@@ -8,7 +8,7 @@ import pytest
 
 from tests.integration.core.support import history, throttled
 from tickwork import Lock, LockBusy, LockLost, Retry, Scheduler, current_run
-from tickwork.engine.gates import lock as locks
+from tickwork.engine.gates import leasing
 
 
 def spans(scheduler, origin):
@@ -125,7 +125,7 @@ def test_late_finisher_cannot_renew_or_release_its_successors_lock(scheduler, st
     with scheduler.lock("shared") as b:
         assert b.token > a.token
         with pytest.raises(LockLost):
-            locks.renew(scheduler.engine, a._lock)
+            leasing.renew(scheduler.engine, a._lock)
         with pytest.raises(LockLost):
             first.__exit__(None, None, None)
         with pytest.raises(LockBusy), scheduler.lock("shared"):

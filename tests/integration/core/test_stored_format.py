@@ -1,4 +1,4 @@
-"""What a release stored must open, whole, in every later one."""
+"""What a release stored must open, whole, in every later one; and a rollback must find what it can read."""
 
 import json
 import re
@@ -6,41 +6,52 @@ import re
 import boto3
 import pytest
 
-from tests.integration.core.stored_format import ENDS, FIXTURES, application, written
-from tickwork.aws.codec import encode
-from tickwork.aws.items import from_item
-from tickwork.model.stored import Stored
-from tickwork.model.wakeups import FORMAT, Wakeup
+from tests.integration.core import mid_flight, stored_format
+from tests.integration.core.stored_format import FIXTURES
+from tickwork.aws.items import from_item, to_item
+from tickwork.model.instants import DAY
+from tickwork.model.wakeups import Wakeup
+
+PROGRAMS = {"1": stored_format, "mid-flight-1": mid_flight}
 
 
-@pytest.fixture(params=sorted(FIXTURES.glob("*.json")), ids=lambda path: path.stem)
-def stored(request):
-    return json.loads(request.param.read_text())
+def fixture(name):
+    return json.loads((FIXTURES / f"{name}.json").read_text())
 
 
-def essence(stored):
-    """Without the tokens and the wording, which may change within a format."""
-    text = re.sub(r"(?<![0-9a-f])(b?[0-9a-f]{4})?0{7}[0-9a-f]{3}\b", "token", json.dumps(stored, sort_keys=True))
-    return re.sub(r'(\\"(?:reason|error|traceback|fingerprint)\\":\\"|"fault": {"S": ")[^"]*', r"\1", text).split(
-        "}, {"
-    )
+def load(stored):
+    for item in stored["items"]:
+        boto3.client("dynamodb").put_item(TableName="fixture", Item=item)
 
 
-def test_what_is_written_today_is_the_fixture_of_todays_format():
-    assert essence(written()) == essence(json.loads((FIXTURES / f"{FORMAT}.json").read_text()))
+def as_format_1_reads_it(stored):
+    """Without the notes that it ignores, and the tokens and the wording, which may change within a format."""
+    items = [{name: value for name, value in item.items() if name != "notes"} for item in stored["items"]]
+    for item in items:
+        item["body"] = {"S": json.dumps(json.loads(item["body"]["S"]), sort_keys=True, separators=(",", ":"))}
+    text = json.dumps({**stored, "items": items}, sort_keys=True)
+    text = re.sub(r"(?<![0-9a-f])(b?[0-9a-f]{4})?0{7}[0-9a-f]{3}\b", "token", text)
+    text = re.sub(r'(\\"(?:reason|error|traceback|fingerprint)\\":\\"|"fault": {"S": ")[^"]*', r"\1", text)
+    return text.split("}, {")
 
 
-def test_every_kind_of_item_and_message_opens_with_nothing_left_out(stored):
-    records = [from_item(item) for item in stored["items"]]
-    assert {type(record) for record in records} == set(Stored.__subclasses__())
-    assert [json.loads(encode(record)) for record in records] == [json.loads(i["body"]["S"]) for i in stored["items"]]
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_what_uses_nothing_new_is_still_written_in_format_1_field_for_field(name):
+    assert as_format_1_reads_it(PROGRAMS[name].written()) == as_format_1_reads_it(fixture(name))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_every_item_and_message_opens_with_nothing_left_out(name):
+    stored = fixture(name)
+    for item in stored["items"]:
+        again = to_item(from_item(item), 0, 30 * DAY) if "fault" not in item else item
+        assert (again["format"], json.loads(again["body"]["S"])) == (item["format"], json.loads(item["body"]["S"]))
     assert {Wakeup.from_json(message).kind for message in stored["messages"]} == {"job", "run"}
 
 
-def test_stored_work_is_carried_on(stored, sandbox):
-    box = sandbox(scheduler := application(), now=ENDS)
-    for item in stored["items"]:
-        boto3.client("dynamodb").put_item(TableName="fixture", Item=item)
+def test_stored_work_is_carried_on(sandbox):
+    box, stored = sandbox(scheduler := stored_format.application(), now=stored_format.ENDS), fixture("1")
+    load(stored)
     unfinished = [run.id for run in scheduler.runs() if not run.finished]
     assert len(unfinished) >= 6
     assert scheduler.get_job("interval").pause_reason == "unpaid"
@@ -52,3 +63,67 @@ def test_stored_work_is_carried_on(stored, sandbox):
     box.advance("10m")
     assert [run for run in unfinished if not scheduler.get_run(run).finished] == []
     assert next(scheduler.runs("long")).state == "succeeded"
+
+
+def test_work_that_an_upgrade_catches_in_the_middle_ends_as_it_would_have(sandbox):
+    starts, stored = [], fixture("mid-flight-1")
+    box = sandbox(scheduler := mid_flight.application(starts), now=mid_flight.ENDS)
+    sqs = boto3.client("sqs")
+    queue = sqs.get_queue_url(QueueName="fixture_default")["QueueUrl"]
+    sqs.purge_queue(QueueUrl=queue)
+    load(stored)
+    holder, *waiters = reversed(list(scheduler.runs("locked")))
+    assert [run.reason for run in waiters] == ["waiting for lock 'ledger'"] * 3
+    for message in stored["messages"]:
+        sqs.send_message(QueueUrl=queue, MessageBody=message)
+    box.advance("10m")
+
+    # The workers of the two runs that were executing are gone, so those attempts crashed.
+    assert [attempt.outcome for attempt in scheduler.get_run(holder.id).attempts] == ["crashed", "succeeded"]
+    assert [run for run in starts if run.startswith("locked") and run != holder.id] == [run.id for run in waiters]
+    assert [run.state for run in scheduler.runs("hourly")][::-1] == ["succeeded"] * 2 + ["failed"] + ["succeeded"] * 2
+    assert [attempt.outcome for attempt in next(scheduler.runs("flaky")).attempts] == ["failed", "succeeded"]
+    assert next(scheduler.runs("long")).result == [{"leg": 1}, 1]
+    assert [run.started_at == run.scheduled_at for name in ("plain", "soon") for run in scheduler.runs(name)] == [
+        True
+    ] * 2
+    assert (scheduler.get_job("resting").pause_reason, list(scheduler.runs("resting"))) == ("unpaid", [])
+    assert len(starts) == len(set(starts))
+    assert list(scheduler.locks()) == []
+
+
+def with_additions(text):
+    body = json.loads(text)
+    body["colour"] = ["red"]
+    body["definition"]["timing"]["moon"] = "full"
+    return json.dumps(body)
+
+
+def test_fields_notes_and_attributes_of_a_later_release_are_written_back(scheduler, start, aws):
+    scheduler.job("* * * * *", name="minutely")(lambda: None)
+    box = start()
+    aws.tamper("minutely", format={"N": "2"}, body=with_additions, notes={"S": '{"mood":1}'}, weight={"N": "7"})
+    box.advance("2m")
+    scheduler.pause("minutely")
+    item = aws.item("job#minutely", "job")
+    body = json.loads(item["body"]["S"])
+    assert len(list(scheduler.runs(state="succeeded"))) == 2
+    assert (body["colour"], body["definition"]["timing"]["moon"]) == (["red"], "full")
+    assert (item["format"], json.loads(item["notes"]["S"])["mood"], item["weight"]) == ({"N": "2"}, 1, {"N": "7"})
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [with_additions, lambda text: text.replace('"updated":', '"paused":"7","updated":'), lambda text: "7"],
+    ids=["unknown field", "wrong type", "no record"],
+)
+def test_format_1_item_that_is_not_such_a_record_is_set_aside_and_the_list_goes_on(scheduler, start, aws, damage):
+    start()
+    for name in "abc":
+        scheduler.add_job(name, "chore", "@daily")
+    aws.tamper("b", body=damage)
+    assert [(job.name, "can't be read" in (job.error or "")) for job in scheduler.jobs()] == [
+        ("a", False),
+        ("b", True),
+        ("c", False),
+    ]

@@ -1,57 +1,53 @@
-"""Each guard of the real code, and how to take it out. The simulation must notice every one."""
+"""Each guard of the real code, and how to take it out. The simulation must notice every one.
 
-import inspect
-import textwrap
-from contextlib import contextmanager
+A mutation replaces a function by its name, so one whose function is renamed or removed fails outright.
+"""
+
 from dataclasses import dataclass, replace
 from unittest.mock import patch
 
 from tests.integration.simulation.weather import CROWD, FAIR, FROST, STORM, Weather
 from tickwork.aws import table
 from tickwork.aws.items import Item
-from tickwork.engine.commands import jobs as edits
-from tickwork.engine.gates import lock as locks
-from tickwork.engine.tick import dispatcher, reconcile
-from tickwork.engine.worker import admit as admission
-from tickwork.engine.worker import finish as aftermath
-from tickwork.engine.worker import main as worker
-from tickwork.engine.worker import settle as turns
-from tickwork.engine.worker import supervise as supervisor
+from tickwork.engine.tick.dispatcher import ShardSweep
+from tickwork.model import deadlines
+from tickwork.model.control import Halt, Reconciliation
+from tickwork.model.instants import LEASE, SECOND
 from tickwork.model.jobs import StoredJob
+from tickwork.model.keys import RunKey
 from tickwork.model.locks import StoredLock
 from tickwork.model.runs import StoredRun
-from tickwork.model.stored import Deployment, RunKey
 from tickwork.model.wakeups import Window
-
-
-def unconditional(applies):
-    """Makes the writes of some records succeed whatever is stored."""
-    unchanged, always = table.unchanged, Item.pk.exists() | Item.pk.does_not_exist()
-    return lambda: patch.object(table, "unchanged", lambda record: always if applies(record) else unchanged(record))
-
-
-def edited(function, old, new):
-    """Runs a function with a piece of its source replaced."""
-
-    @contextmanager
-    def mutated():
-        source, original = textwrap.dedent(inspect.getsource(function)), function.__code__
-        assert old in source, f"{function.__qualname__} no longer has {old!r}"
-        scope = dict(function.__globals__)
-        exec(source.replace(old, new), scope)
-        function.__code__ = scope[function.__name__].__code__
-        try:
-            yield
-        finally:
-            function.__code__ = original
-
-    return mutated
 
 
 @dataclass(frozen=True)
 class Mutation:
-    apply: object
+    owner: object
+    name: str
+    # It is given the real function, and then the call's own arguments.
+    instead: object
     weather: Weather = STORM
+
+    def apply(self):
+        real = vars(self.owner)[self.name]
+        if isinstance(real, property):
+            return patch.object(self.owner, self.name, property(lambda record: self.instead(real.fget, record)))
+        return patch.object(self.owner, self.name, lambda *args, **options: self.instead(real, *args, **options))
+
+
+def always(answer):
+    return lambda *_, **__: answer
+
+
+def then(**changes):
+    """Spoils what a change of state returns."""
+    return lambda real, *args, **options: replace(real(*args, **options), **changes)
+
+
+def unconditional(applies, weather):
+    """Makes the writes of some records succeed whatever is stored."""
+    anything = Item.pk.exists() | Item.pk.does_not_exist()
+    return Mutation(table, "unchanged", lambda real, record: anything if applies(record) else real(record), weather)
 
 
 def only(weather, *actions, **changes):
@@ -64,54 +60,50 @@ EDITS = only(CROWD, "add_job", "pause", "remove_job", "trigger")
 DEPLOYS = only(CROWD, "deploy", death=0.03, minutes=2)
 
 MUTATIONS = {
-    "a new record must not exist": Mutation(unconditional(lambda r: isinstance(r, StoredRun) and not r.version), CROWD),
-    "a run's version": Mutation(unconditional(lambda r: isinstance(r, StoredRun) and r.version), CROWD),
-    "a job's version": Mutation(unconditional(lambda r: isinstance(r, StoredJob)), EDITS),
-    "a lock's version": Mutation(unconditional(lambda r: isinstance(r, StoredLock)), LOCKS),
-    "a key's version": Mutation(unconditional(lambda r: isinstance(r, RunKey)), only(CROWD, "enqueue_keyed")),
-    "the reconcile's marker": Mutation(
-        unconditional(lambda r: isinstance(r, Deployment)), only(FROST, "deploy", stall=0.06, minutes=2, busyness=2)
+    "a new record must not exist": unconditional(lambda r: isinstance(r, StoredRun) and not r.version, CROWD),
+    "a run's version": unconditional(lambda r: isinstance(r, StoredRun) and r.version, CROWD),
+    "a job's version": unconditional(lambda r: isinstance(r, StoredJob), EDITS),
+    "a lock's version": unconditional(lambda r: isinstance(r, StoredLock), LOCKS),
+    "a key's version": unconditional(lambda r: isinstance(r, RunKey), only(CROWD, "enqueue_keyed")),
+    "the reconcile's marker": unconditional(
+        lambda r: isinstance(r, Reconciliation), only(FROST, "deploy", stall=0.06, minutes=2, busyness=2)
     ),
-    "the fingerprint is cleared first": Mutation(edited(reconcile.reconcile, "fingerprint=None, ", ""), DEPLOYS),
-    "a run's owner": Mutation(edited(StoredRun.owned_by, " and self.owner == owner", ""), CROWD),
-    "a run must be due": Mutation(edited(admission.Admission.claim, "(run.due or 0) > now", "False")),
-    "an occurrence must be due": Mutation(edited(turns.decide, "cursor > now", "cursor > now + 9_000_000")),
-    "a lease must have lapsed": Mutation(edited(worker._claim, "(item.due or 0) <= now", "True"), CROWD),
-    "the turn must name the run": Mutation(
-        edited(turns.Settlement.settle, "self.job.turn == self.mine.id", "True"), EDITS
+    "the fingerprint is cleared first": Mutation(
+        Reconciliation, "begun", lambda real, found: replace(real(found), fingerprint=found.fingerprint), DEPLOYS
     ),
-    "the turn must be free": Mutation(
-        edited(turns.Settlement._pass, "self.engine.table.unfinished(read.turn)", "None")
+    "a run's owner": Mutation(StoredRun, "owned_by", lambda real, run, _: real(run, run.owner), CROWD),
+    "a run must be due": Mutation(StoredRun, "is_due", lambda real, run, now: real(run, run.due or now)),
+    "an occurrence must be due": Mutation(
+        StoredJob, "occurrence_is_due", lambda real, job, now: real(job, now + 9 * SECOND)
     ),
+    "a lease must have lapsed": Mutation(
+        StoredRun, "lease_lapsed", lambda real, run, _: real(run, run.due or 0), CROWD
+    ),
+    "the turn must name the run": Mutation(StoredJob, "lets_start", always(True), EDITS),
+    "the turn must be free": Mutation(StoredJob, "turn_holder", always(None)),
     "a tombstone keeps the turn": Mutation(
-        edited(StoredJob.as_removed, "removed=True", "removed=True, turn=None"),
-        only(STORM, "remove_job", "add_job", busyness=2),
+        StoredJob, "as_removed", then(turn=None), only(STORM, "remove_job", "add_job", busyness=2)
     ),
-    "the cursor goes past the stored record": Mutation(edited(StoredJob.past, "record.last or ", ""), STORM),
-    "an edit records what is due": Mutation(edited(edits.retimed, "old.cursor <= now", "False"), EDITS),
-    "a held lock is busy": Mutation(edited(locks._must_wait, "lock.leased(now)", "False"), LOCKS),
-    "a kept lock is busy": Mutation(
-        edited(locks._must_wait, "engine.table.unfinished(lock.run)", "False"), replace(LOCKS, delay=0.5, minutes=3)
-    ),
-    "at_least_for": Mutation(
-        edited(locks._must_wait, "if now < lock.not_before or", "if"), only(STORM, "enqueue", busyness=1, minutes=1)
-    ),
+    "the cursor goes past the stored record": Mutation(StoredRun, "through", lambda _, run: run.scheduled),
+    "an edit records what is due": Mutation(StoredJob, "owes_records", always(False), EDITS),
+    "a held lock is busy": Mutation(StoredLock, "is_taken", always(False), LOCKS),
+    "a kept lock is busy": Mutation(StoredLock, "is_kept", always(False), replace(LOCKS, delay=0.5, minutes=3)),
+    "at_least_for": Mutation(StoredLock, "is_reserved", always(False), only(STORM, "enqueue", busyness=1, minutes=1)),
     "only the owner renews a lock": Mutation(
-        edited(locks.renew, "found.owner == owner and found.leased(now)", "True"), FROZEN_LOCKS
+        StoredLock,
+        "renewed",
+        lambda real, lock, owner, now: real(replace(lock, owner=owner, until=now + 1), owner, now),
+        FROZEN_LOCKS,
     ),
     "only the owner releases a lock": Mutation(
-        edited(locks.release, "found.owner != lock.owner", "False"), FROZEN_LOCKS
+        StoredLock, "released", lambda real, lock, _, now: real(lock, lock.owner, now), FROZEN_LOCKS
     ),
-    "tokens grow": Mutation(edited(StoredLock.granted_to, "(self.token or now) + 1", "1"), LOCKS),
+    "tokens grow": Mutation(StoredLock, "next_token", always(1), LOCKS),
     "a task stops before its lease lapses": Mutation(
-        edited(supervisor.Supervisor._deadline, "- _LEASE_MARGIN", "+ 10 * LEASE"), FROST
+        deadlines, "last_safe_instant", lambda real, *args: real(*args) + 10 * LEASE, FROST
     ),
-    "the halt switch": Mutation(edited(worker._claim, " or halt.since is not None", ""), only(STORM, "halt")),
-    "reminders": Mutation(edited(Window.wakeups, "if overdue and", "if False and"), replace(STORM, minutes=2)),
-    "hooks keep a run in the index": Mutation(
-        edited(aftermath.close_out, "now + LEASE if hooks else None", "None"), replace(STORM, death=0.05)
-    ),
-    "the second look at the index": Mutation(
-        edited(dispatcher.ShardSweep._pages, "self._may_be_moving()", "False"), FAIR
-    ),
+    "the halt switch": Mutation(Halt, "stops_everything", always(False), only(STORM, "halt")),
+    "reminders": Mutation(Window, "owes_reminder", always(False), replace(STORM, minutes=2)),
+    "hooks keep a run in the index": Mutation(StoredRun, "taken_for_hooks", then(due=None), replace(STORM, death=0.05)),
+    "the second look at the index": Mutation(ShardSweep, "may_be_moving", always(False), FAIR),
 }

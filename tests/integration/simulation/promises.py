@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from tests.integration.simulation.application import AT_LEAST, PERIODS
 from tests.integration.simulation.cloud import NEVER, invocation
+from tickwork.model.control import Halt, Reconciliation
 from tickwork.model.instants import SECOND, SKEW, to_micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.locks import StoredLock
 from tickwork.model.runs import StoredRun
-from tickwork.model.stored import Deployment, Halt
 from tickwork.testing.timeline import Actor
 
 
@@ -55,7 +55,7 @@ class Promises:
                 self.saw_job(old, new)
             case StoredLock():
                 self.saw_lock(old, new)
-            case Deployment():
+            case Reconciliation():
                 self.reconciled = new.fingerprint is not None
             case Halt():
                 self.halted = new.since and self.world.timeline.now

@@ -19,7 +19,6 @@ from tickwork import engine as core
 from tickwork.aws.clients import Clients
 from tickwork.aws.settings import Settings
 from tickwork.emulation.in_process import apply_template, sealed_moto
-from tickwork.emulation.speedups import shortcuts
 from tickwork.engine.host import simulated
 from tickwork.model import names
 from tickwork.model.instants import MINUTE, SECOND
@@ -186,7 +185,6 @@ def shared_clients():
 def installed(world, seed):
     with ExitStack() as stack:
         stack.enter_context(sealed_moto(SETTINGS.region))
-        stack.enter_context(shortcuts())
         apply_template(shared_clients(), load_template(None, []))
         tokens, state = itertools.count(1), random.getstate()
         stack.callback(random.setstate, state)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from tickwork.aws.table import chunks, is_throttling
+from tickwork.aws.connection import is_throttling
+from tickwork.aws.table import chunks
 from tickwork.engine import Engine
 from tickwork.errors import BulkError, TickworkError
 from tickwork.model.jobs import StoredJob

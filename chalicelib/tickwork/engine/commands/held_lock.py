@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from tickwork.aws.table import LINE_PAGE
 from tickwork.engine import Engine
-from tickwork.engine.gates import lock as locks
+from tickwork.engine.gates import leasing
 from tickwork.errors import AwsError, LockBusy, LockLost
 from tickwork.model import names
 from tickwork.model.instants import RENEW_EVERY, SECOND, SKEW, Micros
@@ -50,7 +50,7 @@ class HeldLock:
 
     def _renew(self) -> float | None:
         try:
-            self._lock = locks.renew(self._engine, self._lock)
+            self._lock = leasing.renew(self._engine, self._lock)
         except LockLost:
             return None
         except AwsError:
@@ -58,7 +58,7 @@ class HeldLock:
         return RENEW_EVERY / SECOND
 
 
-def _pause(found: locks.Busy, seen: StoredLock, now: Micros) -> Micros:
+def _pause(found: leasing.Busy, seen: StoredLock, now: Micros) -> Micros:
     """Most of the time that those ahead will take, at the pace of the grants since the last look."""
     if found.ahead >= LINE_PAGE:
         return SECOND
@@ -73,19 +73,19 @@ def _acquire(engine: Engine, policy: Lock, wait: Micros) -> StoredLock:
     holder = f"{socket.gethostname()}, process {os.getpid()}"
     joined, seen = False, None
     try:
-        while isinstance(found := locks.take(engine, policy, ticket, owner, holder=holder), locks.Busy):
+        while isinstance(found := leasing.take(engine, policy, ticket, owner, holder=holder), leasing.Busy):
             now = engine.host.now()
             if now >= began + wait:
                 raise LockBusy(f"Lock {policy.name!r} is busy: {found.holder} has it.")
             if not joined or found.in_line is False:
                 joined = True
-                locks.join(engine, ticket)
+                leasing.join(engine, ticket)
             engine.host.sleep(min(_pause(found, seen or found.lock, now), began + wait - now) / SECOND)
             seen = found.lock
     except BaseException:
         if joined:
             with suppress(AwsError):
-                locks.leave(engine, ticket)
+                leasing.leave(engine, ticket)
         raise
     return found
 
@@ -100,7 +100,7 @@ def _hold(engine: Engine, policy: Lock, wait: Micros) -> Iterator[HeldLock]:
         stop_renewing()
         intact = not held._lapsed(held._lock)
         with suppress(AwsError):  # The work is done, and the lease lapses by itself.
-            intact &= locks.release(engine, held._lock)
+            intact &= leasing.release(engine, held._lock)
     if not intact and not held._told:
         raise held._lost()
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
-from tickwork.aws.table import Conflict
+from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.commands.bulk import OnProgress, store_each
 from tickwork.engine.queries import lists as queries
-from tickwork.engine.worker.settle import record_of
 from tickwork.errors import DefinitionError, ScheduleError, StateError
 from tickwork.model import names
 from tickwork.model.instants import Micros
@@ -24,12 +22,10 @@ Edit = Callable[[StoredJob, Micros], StoredJob]
 
 def retimed(engine: Engine, old: StoredJob, new: StoredJob, now: Micros) -> StoredJob:
     """Gives an edited job its cursor. A change counts from now, so what is due under the old timing is recorded."""
-    if not new.keeps_cursor_of(old):
-        if old.active and old.cursor is not None and old.cursor <= now and _usable(old):
-            what = "removed" if new.removed else "paused" if new.paused is not None else "given a new schedule"
-            old = _record_missed(engine, old, f"the job was {what} before this could start", now)
-        new = replace(new, cursor=new.timing.next_after(now) if new.active else None, last_run=old.last_run)
-    return new.marked_if_spent(now)
+    if old.owes_records(new, now):
+        what = "removed" if new.removed else "paused" if new.paused is not None else "given a new schedule"
+        return new.retimed(_record_missed(engine, old, f"the job was {what} before this could start", now), now)
+    return new.retimed(old, now)
 
 
 def _record_missed(engine: Engine, job: StoredJob, why: str, now: Micros) -> StoredJob:
@@ -38,20 +34,12 @@ def _record_missed(engine: Engine, job: StoredJob, why: str, now: Micros) -> Sto
         raise Conflict
     while job.cursor is not None and job.cursor <= now:
         stretch = PassOver(RunState.MISSED, job.cursor, job.timing.last_until(now, since=job.cursor), why)
-        missed = record_of(job, stretch).concluded_outside(RunState.MISSED, now, stretch.reason(job.timing))
+        missed = job.stretch_record(stretch.first, stretch.last).dismissed_by_user(stretch.dismissal(job.timing), now)
         record = engine.table.create(missed)
         if record.unreported:
             engine.announce(record)
-        job = job.past(record)
+        job = job.moved_past(record)
     return job
-
-
-def _usable(job: StoredJob) -> bool:
-    try:
-        job.timing.parse()
-    except ScheduleError:
-        return False
-    return True
 
 
 def moved(old: StoredJob, new: StoredJob) -> bool:
@@ -165,7 +153,7 @@ def backfill(engine: Engine, name: str, start: Micros, end: Micros, rerun: bool)
 
     def begin(found: StoredJob, _: Micros) -> StoredJob:
         if found.backfill is None:
-            return replace(found, backfill=fill)
+            return found.backfill_begun(fill)
         if (found.backfill.start, found.backfill.rerun) != (start, rerun) or found.backfill.total != fill.total:
             raise StateError(f"job {name!r} has a backfill under way. Wait for it, or cancel it.")
         return found
@@ -174,4 +162,4 @@ def backfill(engine: Engine, name: str, start: Micros, end: Micros, rerun: bool)
 
 
 def cancel_backfill(engine: Engine, name: str) -> StoredJob:
-    return _existing(engine, name, lambda job, _: replace(job, backfill=None) if job.backfill else job)
+    return _existing(engine, name, lambda job, _: job.backfill_cancelled())

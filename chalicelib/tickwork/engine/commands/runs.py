@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tickwork.aws.codec import encode
-from tickwork.aws.table import Conflict
+from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.commands.bulk import store_each
 from tickwork.engine.queries import lists as queries
 from tickwork.errors import BulkError, StateError
 from tickwork.model import names
 from tickwork.model.instants import MINUTE, Micros
+from tickwork.model.keys import RunKey
 from tickwork.model.runs import RunState, StoredRun
-from tickwork.model.stored import RunKey
 
 # For this long, a bulk call that is the same as one that failed is taken for a repeat of it.
 _REPEAT_WINDOW: Micros = 15 * MINUTE
@@ -49,7 +49,7 @@ def _store(engine: Engine, run: StoredRun, key: str | None) -> tuple[StoredRun, 
     """The run, or the one that its key names already, and whether it needs a wake-up."""
     if key is None:
         return engine.table.create(run), True
-    pointer = RunKey(task=run.task, key=key, run=run.id, at=run.due or 0)
+    pointer = RunKey(task=run.task, key=key)
     for _ in engine.table.tries():
         found = engine.table.reread(pointer)
         if found and (existing := engine.table.run(found.run)):
@@ -57,7 +57,7 @@ def _store(engine: Engine, run: StoredRun, key: str | None) -> tuple[StoredRun, 
             if existing.id == run.id or not (stale or existing.state in (RunState.FAILED, RunState.CANCELLED)):
                 return existing, existing.id == run.id
         with suppress(Conflict):
-            engine.table.transact([replace(pointer, version=found.version if found else None), run])
+            engine.table.transact([replace(pointer, version=found.version if found else None).given_to(run), run])
             break
     return run, True
 
@@ -112,14 +112,7 @@ def retry(engine: Engine, run_id: str) -> StoredRun:
 
 
 def cancel(engine: Engine, run_id: str) -> StoredRun:
-    now = engine.host.now()
-
-    def cancelled(run: StoredRun) -> StoredRun | None:
-        if run.state is RunState.QUEUED:
-            return run.concluded_outside(RunState.CANCELLED, now, "cancelled while queued")
-        return None if run.finished or run.cancelling else replace(run, cancelling=True)
-
-    run = engine.table.change(queries.stored_run(engine, run_id), cancelled)
+    run = engine.table.change(queries.stored_run(engine, run_id), StoredRun.cancelled, engine.host.now())
     if run.finished and run.state is not RunState.CANCELLED:
         raise StateError(f"Run {run.id} can't be cancelled: it has already ended as {run.state}.")
     if run.finished:

@@ -1,144 +1,65 @@
-"""Taking, renewing and releasing locks, for runs and for any other process.
+"""The lock: a run whose task names one starts only while it holds it."""
 
-Waiters line up in order of arrival. Each writes one ticket and then only reads, and a release wakes only the first.
-
-    waiter:  writes its ticket ... looks at the lock again
-    holder:  releases ............ looks at the line
-
-Whichever write is later, its author sees the other's, so no release goes unnoticed.
-"""
-
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
-
-from tickwork.aws.table import LINE_PAGE, Conflict
 from tickwork.engine import Engine
-from tickwork.errors import LockLost
-from tickwork.model.instants import Micros
+from tickwork.engine.gates import leasing
+from tickwork.engine.gates.contract import Candidate, End, Go, Stay, Verdict
+from tickwork.errors import DefinitionError, LockLost
 from tickwork.model.locks import StoredLock, Ticket
 from tickwork.model.policies import Lock
-from tickwork.model.runs import StoredRun
-from tickwork.model.wakeups import Wakeup
+from tickwork.model.runs import Dismissal, Ending, RunState, StoredRun
+from tickwork.model.waits import Wait
 
 
-@dataclass(frozen=True)
-class Busy:
-    lock: StoredLock
-    # How many are ahead in the line, up to a page of them.
-    ahead: int
-    # Whether the caller's ticket is in the line; None if the line is too long to tell.
-    in_line: bool | None
-
-    @property
-    def holder(self) -> str:
-        return f"run {self.lock.run}" if self.lock.run else self.lock.holder or "a waiter"
-
-
-def ticket_of(run: StoredRun, lock: str) -> Ticket:
-    return Ticket(lock=lock, waiter=run.id, since=run.requested or run.scheduled, queue=run.queue)
+def admit(candidate: Candidate) -> Verdict:
+    engine, run, task = candidate.engine, candidate.run, candidate.task
+    try:
+        policy = task.lock_for(run.args, run.kwargs)
+        return _take(candidate, policy) if policy else Go()
+    except DefinitionError as error:
+        return candidate.dismissed(Dismissal(RunState.FAILED, error=f"DefinitionError: {error}"))
+    except LockLost as error:
+        ending, now = Ending.cut_short("timed_out", f"Timed out: {error}.", task.retry), engine.host.now()
+        return End(run.failed_between_invocations(ending, task.retry, now, hooks=engine.has_hooks_for(run)))
 
 
-def take(
-    engine: Engine, policy: Lock, ticket: Ticket, owner: str, *, holder: str | None = None, resuming: bool = False
-) -> StoredLock | Busy:
-    """One try for the lock. With `resuming`, raises LockLost unless it has been kept for the ticket's run."""
-    for _ in engine.table.tries():
-        now = engine.host.now()
-        lock, line = engine.table.lock(policy.name)
-        ahead = [other for other in line if other.order < ticket.order]
-        in_line = None if len(ahead) >= LINE_PAGE else any(other.order == ticket.order for other in line)
-        ours = ticket.run is not None and lock.run == ticket.run
-        if resuming and not (ours and lock.kept_at(now)):
-            raise LockLost(f"lock {policy.name!r} reached its at_most_for, or was unlocked, between two invocations")
-        # The lock may be this owner's already: a grant whose answer was lost.
-        if lock.owner != owner or not lock.leased(now):
-            if _must_wait(engine, lock, ahead, ours, now):
-                return Busy(lock, len(ahead), in_line)
-            grant = lock.leased_to(owner, now) if resuming else lock.granted_to(owner, policy, ticket.run, holder, now)
-            try:
-                lock = engine.table.save(grant)
-            except Conflict:
-                continue
-        if in_line is not False:
-            engine.table.delete(ticket)
-        return lock
-    raise AssertionError
-
-
-def _must_wait(engine: Engine, lock: StoredLock, ahead: list[Ticket], ours: bool, now: Micros) -> bool:
-    if lock.leased(now):
-        return True
-    if ours and (lock.kept_at(now) or now < lock.not_before):
-        return False
-    if now < lock.not_before or (lock.kept_at(now) and engine.table.unfinished(lock.run)):
-        return True
-    for ticket in ahead:
-        if not ticket.forfeited(lock, now) and (ticket.run is None or engine.table.unfinished(ticket.run)):
-            return True
-        engine.table.delete(ticket)
-    return False
-
-
-def join(engine: Engine, ticket: Ticket) -> None:
-    with suppress(Conflict):
-        engine.table.save(ticket)
-
-
-def leave(engine: Engine, ticket: Ticket) -> None:
-    engine.table.delete(ticket)
-    wake_first(engine, ticket.lock)
-
-
-def renew(engine: Engine, lock: StoredLock) -> StoredLock:
-    """Raises LockLost unless the lock is still this owner's."""
-    owner, now = lock.owner or "", engine.host.now()
-
-    def ours(found: StoredLock) -> bool:
-        return found.owner == owner and found.leased(now)
-
-    renewed = engine.table.change(lock, lambda found: found.leased_to(owner, now) if ours(found) else None)
-    if not ours(renewed):
-        raise LockLost(f"Lock {lock.name!r} has lapsed or been unlocked, and may be someone else's.")
-    return renewed
-
-
-def release(engine: Engine, lock: StoredLock, *, keep: bool = False, unused: bool = False) -> bool:
-    """Lets go, and returns True, if the lock is still this owner's. `keep` is for a run that continues later.
-
-    A grant that went `unused` doesn't keep others out for `at_least_for`.
-    """
+def _take(candidate: Candidate, policy: Lock) -> Verdict:
+    engine, run = candidate.engine, candidate.run
+    ticket, resuming = Ticket.of(run, policy.name), run.continuing and run.lock == policy.name
+    found = leasing.take(engine, policy, ticket, candidate.owner, resuming=resuming)
+    if isinstance(found, leasing.Busy):
+        if found.lock.run == run.id and found.lock.leased(engine.host.now()):
+            return Stay(run)  # A duplicate of this wake-up got there first.
+        if policy.busy == "skip" and not run.attempts:
+            reason = f"lock {policy.name!r} was busy: {found.holder} had it"
+            return candidate.dismissed(Dismissal(RunState.SKIPPED, reason))
+        if found.in_line is False or not run.in_line:
+            leasing.join(engine, ticket)
+            found = leasing.take(engine, policy, ticket, candidate.owner, resuming=resuming)
+    if not isinstance(found, leasing.Busy):
+        candidate.lock = found
+        return Go()
+    # No release will mark the end of at_least_for, so the first in line sets its own alarm.
     now = engine.host.now()
-
-    def let_go(found: StoredLock) -> StoredLock | None:
-        if found.owner != lock.owner:
-            return None
-        return replace(found.released(now, keep=keep), not_before=0 if unused and not keep else found.not_before)
-
-    after = engine.table.change(lock, let_go)
-    if not keep:
-        wake_first(engine, lock.name)
-    return (after.token, after.until) == (lock.token, now)
+    reserved = found.ahead == 0 and not found.lock.leased(now) and found.lock.is_reserved(now)
+    due = min(filter(None, (found.lock.not_before, run.expiry(candidate.task.expires)))) if reserved else run.due
+    return Stay(run.made_to_wait(Wait("lock", policy.name), due))
 
 
-def clear(engine: Engine, name: str, applies: Callable[[StoredLock], bool], *, reservation: bool = False) -> bool:
-    """Frees a lock that its owner can't: an operator's unlock, or the lock of a run that has ended without it."""
-    now = engine.host.now()
-    lock, _ = engine.table.lock(name)
-    found = applies(lock)
-
-    def freed(current: StoredLock) -> StoredLock | None:
-        if current.token != lock.token or not applies(current):
-            return None
-        return replace(current.released(now), not_before=0 if reservation else current.not_before)
-
-    engine.table.change(lock, freed)
-    wake_first(engine, name)
-    return found
+def hand_back(engine: Engine, run: StoredRun, lock: StoredLock) -> None:
+    """Returns a grant that went unused, because the run couldn't be claimed."""
+    if lock.kept and not run.finished:
+        leasing.keep(engine, lock)
+        return
+    change = StoredLock.released if run.attempts else StoredLock.handed_back
+    engine.table.change(lock, change, lock.owner, engine.host.now())
+    leasing.wake_first(engine, lock.name)
 
 
-def wake_first(engine: Engine, name: str) -> None:
-    now = engine.host.now()
-    lock, line = engine.table.lock(name)
-    if line and line[0].queue and not lock.leased(now):
-        engine.wake([Wakeup("run", line[0].waiter, now, line[0].queue)])
+def leave(engine: Engine, run: StoredRun, lock: StoredLock | None) -> None:
+    if lock:
+        leasing.release(engine, lock)
+    elif run.lock is not None and not run.continuing:
+        if run.in_line:
+            engine.table.delete(Ticket.of(run, run.lock))
+        engine.table.change(engine.table.lock(run.lock)[0], StoredLock.abandoned_by, run.id, engine.host.now())
+        leasing.wake_first(engine, run.lock)

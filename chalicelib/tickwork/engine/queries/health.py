@@ -37,8 +37,13 @@ def _overdue(engine: Engine, now: Micros) -> list[Overdue]:
             waiting_for = f"run {holder.id}" if holder and not holder.finished else None
             found.append(Overdue("job", item.name, to_datetime(item.due), waiting_for))
         else:
-            found.append(Overdue("run", item.id, to_datetime(item.due), item.waiting_for))
+            found.append(Overdue("run", item.id, to_datetime(item.due), _held_up_by(item)))
     return found
+
+
+def _held_up_by(run: StoredRun) -> str | None:
+    wait = run.waiting_for
+    return wait.in_english().removeprefix("waiting for ") if wait and wait.kind in ("lock", "turn") else None
 
 
 def _some(names: list[str]) -> str:
@@ -71,8 +76,8 @@ def status(engine: Engine) -> Status:
         problems.append(f"Overdue: {_some(stuck)}.")
     if set_aside:
         problems.append(f"Set aside: {_some(set_aside)}.")
-    if control.deployment.blocked:
-        problems.append(f"Declared, but a run-time job has the name: {_some(list(control.deployment.blocked))}.")
+    if control.reconciliation.blocked:
+        problems.append(f"Declared, but a run-time job has the name: {_some(list(control.reconciliation.blocked))}.")
     if dead.waiting:
         problems.append(f"The dead-letter queue holds {dead.waiting:,} message{'s' * (dead.waiting > 1)}.")
     return Status(
@@ -83,7 +88,7 @@ def status(engine: Engine) -> Status:
         now=to_datetime(now),
         last_tick=None if last is None else to_datetime(last),
         halted_at=None if halted is None else to_datetime(halted),
-        up_to_date=control.deployment.fingerprint == fingerprint(engine),
+        up_to_date=control.reconciliation.fingerprint == fingerprint(engine),
         overdue=tuple(overdue),
         set_aside=tuple(set_aside),
         queues=tuple(queues),

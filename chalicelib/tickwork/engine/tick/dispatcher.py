@@ -1,16 +1,16 @@
 """The tick. Apart from reconciling and its own bookmark it only reads, so repeating or killing it harms nothing."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 
 from tickwork.aws.items import JOB_SHARDS, SHARDS
 from tickwork.engine import Engine
 from tickwork.engine.tick.reconcile import reconcile
 from tickwork.errors import AwsError, TickworkError
+from tickwork.model.control import Sweep, Ticks
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.names import DEFAULT_QUEUE
-from tickwork.model.stored import Halt, Sweep, Ticks
 from tickwork.model.wakeups import TICK_HORIZON, WRITER_HORIZON, Entry, Wakeup, Window
 
 # A job's index key moves when a worker settles it, so only one that is due about now can be moving.
@@ -72,7 +72,7 @@ class ShardSweep:
 
     def _pages(self) -> Iterator[list[Entry]]:
         host = self.engine.host
-        if self._may_be_moving():
+        if self.may_be_moving():
             # An item is invisible for a moment while its key changes. If it is then, it wasn't half a second before.
             # The first look need only cover what is due about now. The rest of its page is sent during the wait.
             for page in self._query():
@@ -89,7 +89,7 @@ class ShardSweep:
                 raise AwsError("The tick ran out of time. Give the dispatcher more time or memory.")
             yield page
 
-    def _may_be_moving(self) -> bool:
+    def may_be_moving(self) -> bool:
         """False if the last tick saw no job due by now. One added since had its wake-ups sent by whoever added it."""
         if self.shard not in JOB_SHARDS or not self.engine.host.index_lag:
             return False
@@ -123,15 +123,15 @@ def tick(engine: Engine, ends: Micros | None) -> dict[str, int]:
     began, control = engine.host.now(), engine.table.control()
     errors: list[TickworkError] = []
     try:
-        reconcile(engine, control.deployment)
+        reconcile(engine, control.reconciliation)
     except AwsError as error:
         errors.append(error)  # The jobs that are in the table must still run.
 
-    halted = control.halt.since is not None
+    halted = control.halt.stops_everything
     shards, sweeps = ([], []) if halted else sweep(engine, control.ticks, ends)
     errors += [error for shard in shards for error in shard.errors]
     if any(sweeps) or not errors:
-        engine.table.change(control.ticks, lambda found: _advanced(found, sweeps, None if errors else began))
+        engine.table.change(control.ticks, Ticks.advanced, sweeps, None if errors else began)
     if errors:
         engine.telemetry.log("tick.failed", str(errors[0]), level="error")
         raise errors[0]
@@ -140,26 +140,3 @@ def tick(engine: Engine, ends: Micros | None) -> dict[str, int]:
     metrics = {"Ticks": 1, "OverdueItems": counts["overdue"]}
     engine.telemetry.log("tick", "halted" if halted else "ticked", metrics=metrics, wakeups=counts["wakeups"])
     return counts
-
-
-def _advanced(ticks: Ticks, sweeps: list[Sweep | None], at: Micros | None) -> Ticks:
-    """Bookmarks only grow, whichever of two ticks writes last."""
-    new = dict(enumerate(sweeps))
-    latest = [
-        max(filter(None, (new.get(shard), ticks.sweep(shard))), key=lambda sweep: sweep.last, default=None)
-        for shard in SHARDS
-    ]
-    return replace(ticks, at=max(ticks.at or 0, at or 0) or None, sweeps=tuple(latest), fault=None)
-
-
-def set_halt(engine: Engine, halted: bool) -> None:
-    now = engine.host.now()
-    before = engine.table.control().halt
-
-    def switched(halt: Halt) -> Halt | None:
-        return None if (halt.since is not None) == halted else replace(halt, since=now if halted else None)
-
-    engine.table.change(before, switched)
-    if before.since is not None and not halted:
-        # Workers dropped their wake-ups meanwhile. Whatever this doesn't send, the next tick does.
-        sweep(engine, Ticks(), None)

@@ -1,23 +1,23 @@
 """Making the table's declared jobs match the code. Only the dispatcher does it.
 
-The fingerprint is cleared first, which gives the deployment item a fresh version: the marker. Every write requires
+The fingerprint is cleared first, which gives its item a fresh version: the marker. Every write requires
 that marker, so a reconcile that died halfway is redone even after a rollback, and one that was overtaken stops.
 """
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 from tickwork.aws.codec import encode
-from tickwork.aws.table import Conflict, chunks
+from tickwork.aws.connection import Conflict
+from tickwork.aws.table import chunks
 from tickwork.engine import Engine
 from tickwork.engine.commands.jobs import moved, retimed
 from tickwork.errors import NewerFormat
+from tickwork.model.control import Declared, Reconciliation
 from tickwork.model.instants import Micros
 from tickwork.model.jobs import Definition, StoredJob
 from tickwork.model.records import Change
-from tickwork.model.stored import Declared, Deployment
 
 # A transaction takes 100 items and 4 MB: each job, its entry in the list of declared jobs, and the marker.
 _BATCH = 45
@@ -36,7 +36,7 @@ def _fingerprint(engine: Engine, _count: int) -> str:
 
 def invalidate(engine: Engine) -> None:
     """Has the next tick reconcile."""
-    engine.table.change(engine.table.control().deployment, lambda found: replace(found, fingerprint=None))
+    engine.table.change(engine.table.control().reconciliation, Reconciliation.invalidated)
 
 
 def _is_runtime(job: StoredJob) -> bool:
@@ -80,10 +80,12 @@ def diff(engine: Engine) -> Iterator[Change]:
             yield change
 
 
-def reconcile(engine: Engine, deployment: Deployment) -> None:
-    if deployment.fingerprint == fingerprint(engine) and all(map(_is_runtime, _read(engine, deployment.blocked))):
+def reconcile(engine: Engine, reconciliation: Reconciliation) -> None:
+    if reconciliation.fingerprint == fingerprint(engine) and all(
+        map(_is_runtime, _read(engine, reconciliation.blocked))
+    ):
         return
-    marker = engine.table.change(deployment, lambda found: replace(found, fingerprint=None, blocked=(), fault=None))
+    marker = engine.table.change(reconciliation, Reconciliation.begun)
     definitions, listed = engine.registry.definitions(engine.settings.stage), engine.table.declared()
     blocked: list[str] = []
     for names in chunks(sorted({*definitions, *listed}), _BATCH):
@@ -94,8 +96,7 @@ def reconcile(engine: Engine, deployment: Deployment) -> None:
             level = "error" if change.action == "blocked" else "info"
             engine.telemetry.log(f"job.{change.action}", change.detail, level=level, job=change.name)
         blocked += [change.name for change in changes if change.action == "blocked"]
-    done = replace(marker, fingerprint=fingerprint(engine), blocked=tuple(blocked))
-    engine.table.change(marker, lambda found: done if found.version == marker.version else None)
+    engine.table.change(marker, Reconciliation.completed, marker.version, fingerprint(engine), blocked)
 
 
 def _apply(
@@ -103,7 +104,7 @@ def _apply(
     names: list[str],
     definitions: dict[str, Definition],
     listed: dict[str, Declared],
-    marker: Deployment,
+    marker: Reconciliation,
 ) -> list[Change] | None:
     """Reconciles these jobs in one transaction. None if another reconcile has taken over."""
     for number in engine.table.tries():
@@ -120,7 +121,7 @@ def _apply(
             if edited or to_list or to_unlist:
                 engine.table.transact([*(new for _, new in edited), *to_list], to_unlist, marker)
         except Conflict:
-            if engine.table.control().deployment.version != marker.version:
+            if engine.table.control().reconciliation.version != marker.version:
                 return None
             listed = engine.table.declared() | {name: listed[name] for name in listed.keys() - definitions.keys()}
             continue

@@ -1,71 +1,72 @@
-"""What follows a change in a run's state: its log line, its lock, its job's next run, and the failure hooks."""
+"""Step 6: recording how an attempt or a run ended, and everything that follows from that.
 
-from contextlib import closing
-from dataclasses import replace
+However a run ends, `follow_up` comes after the write. Nothing in it has to succeed: what waits behind the run is
+reminded by a tick, a lock's lease lapses, and a run that is owed more than that stays in the index until it is done.
+"""
 
-from tickwork.aws.table import Conflict
-from tickwork.engine import Engine
-from tickwork.engine.gates import lock as locks
-from tickwork.engine.worker import reports
-from tickwork.engine.worker.launch import launch
-from tickwork.engine.worker.perform import Assignment
-from tickwork.engine.worker.supervise import GRACE, RESERVE, dead_by
-from tickwork.model.instants import LEASE, SECOND, Micros
+from contextlib import suppress
+
+from tickwork.aws.connection import Conflict
+from tickwork.engine import Engine, reports
+from tickwork.engine.gates import GATES, leasing
+from tickwork.engine.worker.hooks import call_hooks
+from tickwork.engine.worker.supervise import Executed
+from tickwork.errors import AwsError
+from tickwork.model.instants import Micros
+from tickwork.model.locks import StoredLock
 from tickwork.model.runs import StoredRun
 
-# For all of a run's hooks together, so that they end inside the lease.
-_HOOKS_TIME: Micros = 45 * SECOND
 
-
-def follow_up(engine: Engine, run: StoredRun) -> None:
-    """After the write that ended an attempt or the run. If the worker dies here, reminders do the same later."""
+def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None) -> None:
+    """Leaves the gates, wakes what waited, and reports. `lock` is the grant that this worker still has."""
     reports.ended(engine, run)
-    engine.announce(run)
-    _pass_the_turn(engine, run)
+    for gate in reversed(GATES):
+        with suppress(AwsError):
+            gate.leave(engine, run, lock)
+    if not run.unreported:
+        engine.announce(run)
 
 
-def _pass_the_turn(engine: Engine, run: StoredRun) -> None:
-    if run.finished and run.followed and run.job:
-        engine.nudge(run.job, run.queue)
-
-
-def leave_lock(engine: Engine, run: StoredRun) -> None:
-    """For a run that ended, or failed an attempt, while no worker was holding its lock for it."""
-    if run.lock is None:
+def finish(engine: Engine, executed: Executed, ends: Micros | None) -> None:
+    """Records an execution, if the run is still this worker's."""
+    run, ending, lock, owner = executed.run, executed.ending, executed.lock, executed.run.owner
+    if lock and ending.outcome is None:
+        # This comes before the run is queued again, so that the lock is never there for the taking.
+        leasing.keep(engine, lock)
+        lock = None
+    now, hooks = engine.host.now(), engine.has_hooks_for(run)
+    recorded = engine.persist(
+        lambda: engine.table.change(
+            run, StoredRun.executed, owner, ending, executed.progress, executed.retry, now, hooks=hooks
+        ),
+        ends,
+    )
+    if recorded.owner == owner:
+        follow_up(engine, recorded, lock)
         return
-    if run.in_line:
-        engine.table.delete(locks.ticket_of(run, run.lock))
+    reports.trouble(engine, run, "run.lost", "Another worker took the run over, so this outcome isn't recorded.")
+    if lock:
+        with suppress(AwsError):
+            leasing.release(engine, lock)
+
+
+def finish_unexecuted(engine: Engine, ended: StoredRun) -> None:
+    """Records an end that a gate or a recovery decided on. Raises Conflict if the run has changed meanwhile."""
+    follow_up(engine, engine.table.save(ended))
+
+
+def close_out(engine: Engine, run: StoredRun, ends: Micros | None) -> None:
+    """Does what is left for a finished run that is still in the index: its follow-up, or its hooks."""
     now = engine.host.now()
-    locks.clear(engine, run.lock, lambda lock: lock.run == run.id and lock.kept and not lock.leased(now))
-
-
-def close_out(engine: Engine, run: StoredRun, now: Micros, ends: Micros | None) -> None:
-    """Does what is left for a finished run, under a lease: hooks run again only if their worker dies."""
     if run.due is None or run.due > now:
         return
-    hooks = engine.registry.hooks if run.unhooked else []
+    has_hooks = run.unhooked and engine.has_hooks_for(run)
     try:
-        leased = engine.table.save(replace(run, unreported=False, due=now + LEASE if hooks else None))
+        taken = engine.table.save(run.taken_for_hooks(now) if has_hooks else run.closed())
     except Conflict:
         return
     if run.unreported:
-        reports.ended(engine, run)
-        _pass_the_turn(engine, run)
-        leave_lock(engine, run)
-    for position in range(len(hooks)):
-        until = engine.host.now() + _HOOKS_TIME // len(hooks)
-        _call_hook(engine, position, run, until if ends is None else min(until, ends - RESERVE))
-    if hooks:
-        engine.table.change(leased, lambda found: replace(found, unhooked=False, due=None) if found.due else None)
-
-
-def _call_hook(engine: Engine, position: int, run: StoredRun, until: Micros) -> None:
-    """In a process of its own, like a task, so that a hook that hangs or crashes harms nothing."""
-    hook = engine.registry.hooks[position]
-    deadline = dead_by(until, "timeout", min(GRACE, (until - engine.host.now()) // 10))
-    with closing(launch(engine, Assignment(run, hook=position), deadline)) as called:
-        while (ended := called.wait(1)) is None:
-            pass
-    if ended.cause or ended.ending is None or ended.ending.outcome != "succeeded":
-        why = "it timed out" if ended.cause else ended.ending.traceback if ended.ending else ended.death
-        reports.trouble(engine, run, "hook.failed", f"on_failure hook {getattr(hook, '__name__', hook)} failed: {why}")
+        follow_up(engine, run)
+    if has_hooks:
+        call_hooks(engine, run, ends)
+        engine.table.change(taken, StoredRun.closed)

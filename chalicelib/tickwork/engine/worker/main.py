@@ -1,28 +1,25 @@
 """The worker: one wake-up, and at most one run."""
 
 from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field
 
-from tickwork.aws.table import Conflict
+from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.current_run import CHAIN, Chain
-from tickwork.engine.gates import lock as locks
+from tickwork.engine.gates.contract import Candidate
 from tickwork.engine.tick import reconcile
-from tickwork.engine.worker import finish as aftermath
-from tickwork.engine.worker import reports
-from tickwork.engine.worker.admit import Admission, Claim
+from tickwork.engine.worker.admit import admit, claim
+from tickwork.engine.worker.finish import close_out, finish, finish_unexecuted
 from tickwork.engine.worker.settle import Settlement
-from tickwork.engine.worker.supervise import Supervisor, cut_short
-from tickwork.errors import AwsError, DefinitionError, NewerFormat, NotDeployed, RunNotFound
+from tickwork.engine.worker.supervise import execute
+from tickwork.errors import NewerFormat, RunNotFound
 from tickwork.model import names
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.jobs import StoredJob
-from tickwork.model.runs import Ending, RunState, StoredRun
+from tickwork.model.runs import StoredRun
 from tickwork.model.wakeups import WRITER_HORIZON, Wakeup
 
 _MAX_SLEEP: Micros = 5 * SECOND
-_KEEP_RECORDING: Micros = 45 * SECOND
 _MAX_INLINE = 200
 
 
@@ -46,122 +43,77 @@ def work(engine: Engine, messages: Iterable[str], ends: Micros | None, *, in_lam
 
 
 def _handle(engine: Engine, wakeup: Wakeup, ends: Micros | None) -> None:
-    if not _sleep_until(engine, wakeup):
-        return
-    try:
-        claim = _claim(engine, wakeup, ends)
-    except (NewerFormat, RunNotFound) as error:
-        engine.telemetry.log("item.left_alone", str(error), level="warning")
-        return
-    if claim:
-        _run(engine, claim, ends)
-
-
-def _sleep_until(engine: Engine, wakeup: Wakeup) -> bool:
-    """Returns False for a wake-up that has come too early to wait for."""
-    early = wakeup.at - engine.host.now()
-    if early > _MAX_SLEEP:
-        engine.wake([wakeup] if early <= WRITER_HORIZON else [])
-        return False
-    while early > 0:
-        engine.host.sleep(early / SECOND)
-        early = wakeup.at - engine.host.now()
-    return True
-
-
-def _claim(engine: Engine, wakeup: Wakeup, ends: Micros | None) -> Claim | None:
-    owner = names.new_token()
+    visit = Visit(engine, wakeup, ends)
     for _ in engine.table.tries():
-        now = engine.host.now()
-        item, halt = engine.table.target(wakeup)
-        if item is None or halt.since is not None:
-            return None
-        has_turn = False
-        with suppress(Conflict):
-            if _set_aside_if_broken(engine, item):
-                return None
-            if isinstance(item, StoredJob):
-                visit = Settlement(engine, item, owner, wakeup.queue)
-                has_turn = visit.settle(now)
-                if visit.mine and visit.mine.owned_by(owner) and has_turn:
-                    return visit.mine, None
-                visit.hand_back()
-                if visit.mine is None:
-                    return None
-                item, wakeup = visit.mine, wakeup._replace(kind="run", name=visit.mine.id)
-            if item.finished:
-                aftermath.close_out(engine, item, now, ends)
-            elif item.state is RunState.RUNNING and (item.due or 0) <= now:
-                _recover(engine, item, now)
-            return Admission(engine, item, owner, wakeup.queue).claim(has_turn=has_turn)
+        try:
+            return visit.carry_out()
+        except Conflict:
+            continue  # Something changed before the run was claimed, so the decisions are made afresh.
+        except (NewerFormat, RunNotFound) as error:
+            return engine.telemetry.log("item.left_alone", str(error), level="warning")
     raise AssertionError
 
 
-def _set_aside_if_broken(engine: Engine, item: StoredJob | StoredRun) -> bool:
-    fault = item.fault
-    if fault is None and isinstance(item, StoredJob) and item.due is not None:
-        try:
-            item.timing.parse()
-        except (DefinitionError, OverflowError) as error:
-            fault = f"the stored schedule can't be used: {error}"
-    if fault and engine.table.set_aside(item, fault):
-        keys = {"job": item.name} if isinstance(item, StoredJob) else {"run_id": item.id}
-        engine.telemetry.log("item.set_aside", fault, level="error", metrics={"RunsFailed": 1}, **keys)
-        if isinstance(item, StoredJob) and item.name in engine.registry.jobs:
-            reconcile.invalidate(engine)
-    return fault is not None
+@dataclass
+class Visit:
+    """One wake-up, in one worker."""
 
+    engine: Engine
+    wakeup: Wakeup
+    # When the worker's Lambda ends, if it is one.
+    ends: Micros | None
+    owner: str = field(default_factory=lambda: names.new_token())
+    read_at: Micros = 0
 
-def _recover(engine: Engine, run: StoredRun, now: Micros) -> None:
-    """Ends an attempt whose lease has lapsed. Its task is dead by now: the guard has seen to that."""
-    task = engine.task_of(run)
-    retry = task.retry if task else None
-    ending = cut_short("crashed", "Crashed: its worker died, or lost touch for longer than its lease.", retry)
-    run = engine.table.save(replace(run, owner=names.new_token()).ended(ending, retry, now, hooks=engine.has_hooks))
-    aftermath.follow_up(engine, run)
-    aftermath.leave_lock(engine, run)
+    def carry_out(self) -> None:
+        if (item := self._wait_and_read()) is None:
+            return
+        if (candidate := self._settle(item)) is None:
+            return
+        if not admit(candidate):
+            return
+        if (run := claim(candidate)) is None:
+            return
+        executed = execute(self.engine, candidate.task, run, candidate.lock, self.ends)
+        finish(self.engine, executed, self.ends)
 
-
-def _run(engine: Engine, claim: Claim, ends: Micros | None) -> None:
-    run, lock = claim
-    task = engine.task_of(run)
-    assert task is not None
-    reports.started(engine, run)
-    supervisor = Supervisor(engine, task, run, lock, ends)
-    ending = supervisor.execute()
-    continues = ending.outcome is None
-    if continues and supervisor.lock:
-        # Before the run is queued again, so that the lock is never there for the taking.
-        locks.release(engine, supervisor.lock, keep=True)
-    recorded = _record(engine, supervisor, run.owner, ending)
-    if supervisor.lock and not continues:
-        with suppress(AwsError):  # It lapses by itself.
-            locks.release(engine, supervisor.lock)
-    if recorded is None:
-        reports.trouble(engine, run, "run.lost", "Another worker took the run over, so this outcome isn't recorded.")
-        return
-    aftermath.follow_up(engine, recorded)
-    if continues and recorded.finished:
-        aftermath.leave_lock(engine, recorded)
-
-
-def _record(engine: Engine, supervisor: Supervisor, owner: str | None, ending: Ending) -> StoredRun | None:
-    """Stores the outcome, if the run is still this worker's. It keeps trying: otherwise a success becomes a crash."""
-    now = engine.host.now()
-    give_up = min(now + _KEEP_RECORDING, supervisor.ends or now + _KEEP_RECORDING)
-
-    def ended(run: StoredRun) -> StoredRun | None:
-        if not run.owned_by(owner):
+    def _wait_and_read(self) -> StoredJob | StoredRun | None:
+        """Step 1: what the wake-up is about, as it is at the wake-up's instant. None if there is nothing to do."""
+        engine, wakeup = self.engine, self.wakeup
+        if (early := wakeup.at - engine.host.now()) > _MAX_SLEEP:
+            engine.wake([wakeup] if early <= WRITER_HORIZON else [])
             return None
-        run = replace(run, progress=supervisor.progress)
-        return run.ended(ending, supervisor.task.retry, now, hooks=engine.has_hooks)
+        engine.sleep_until(wakeup.at)
+        self.read_at = engine.host.now()
+        item, halt = engine.table.target(wakeup)
+        if item is None or halt.stops_everything:
+            return None
+        if fault := item.fault or (item.timing.problem() if isinstance(item, StoredJob) and item.due else None):
+            self._set_aside(item, fault)
+            return None
+        return item
 
-    while True:
-        try:
-            run = engine.table.change(supervisor.run, ended)
-        except AwsError as error:
-            if isinstance(error, NotDeployed) or engine.host.now() + SECOND >= give_up:
-                raise
-            engine.host.sleep(1)
+    def _settle(self, item: StoredJob | StoredRun) -> Candidate | None:
+        """Step 2: the run to start, if the item is one or gives one."""
+        engine = self.engine
+        if isinstance(item, StoredJob):
+            if candidate := Settlement(engine, item, self.owner, self.wakeup.queue).settle(self.read_at):
+                self.wakeup = self.wakeup._replace(kind="run", name=candidate.run.id)
+            return candidate
+        if item.finished:
+            close_out(engine, item, self.ends)
+        elif item.lease_lapsed(self.read_at):
+            task, hooks = engine.task_of(item), engine.has_hooks_for(item)
+            finish_unexecuted(
+                engine, item.recovered(self.owner, task.retry if task else None, self.read_at, hooks=hooks)
+            )
         else:
-            return run if run.owner == owner else None
+            return Candidate(engine, item, self.owner, self.wakeup.queue)
+        return None
+
+    def _set_aside(self, item: StoredJob | StoredRun, fault: str) -> None:
+        if self.engine.table.set_aside(item, fault):
+            keys = {"job": item.name} if isinstance(item, StoredJob) else {"run_id": item.id}
+            self.engine.telemetry.log("item.set_aside", fault, level="error", metrics={"RunsFailed": 1}, **keys)
+            if isinstance(item, StoredJob) and item.name in self.engine.registry.jobs:
+                reconcile.invalidate(self.engine)

@@ -57,7 +57,7 @@ def _current_run(engine: Engine, assignment: Assignment, report: Callable[[Progr
 
     def save(meta: dict[str, Any]) -> None:
         nonlocal run
-        run = engine.table.change(run, lambda found: replace(found, meta=meta) if found.owned_by(owner) else None)
+        run = engine.table.change(run, StoredRun.meta_saved, owner, meta)
         if not run.owned_by(owner):
             raise LockLost(f"Run {run.id} is no longer this worker's.")
 

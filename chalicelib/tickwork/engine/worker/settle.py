@@ -1,15 +1,17 @@
-"""Moving a job on: handing out its turn, and giving each due occurrence a record.
+"""Step 2, for a job: giving each due occurrence a record, and coming away with at most one run.
 
 Records are written first, on condition that they don't exist. The cursor and the turn then move in one write.
 A worker that dies in between leaves records that the next one finds and goes on from.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from tickwork.aws.table import Conflict
+from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
-from tickwork.engine.worker import reports
+from tickwork.engine.gates import turn
+from tickwork.engine.gates.contract import Candidate
+from tickwork.engine.worker.finish import follow_up
 from tickwork.errors import AwsError
 from tickwork.model.instants import Micros
 from tickwork.model.jobs import StoredBackfill, StoredJob
@@ -17,92 +19,67 @@ from tickwork.model.names import run_id
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.settling import PassOver, Start, decide
 
-# More runs than this may wait for a turn. The rest join when a reminder finds room.
-MAX_WAITING = 10
 _MAX_STEPS = 25
 _BACKFILL_LOOKAHEAD = 20
 
 
-def record_of(job: StoredJob, stretch: PassOver) -> StoredRun:
-    run = job.new_run("schedule", stretch.first, takes_turn=False)
-    return replace(run, last=stretch.last if stretch.last > stretch.first else None)
-
-
 @dataclass
 class Settlement:
-    """One worker's visit to a job. It comes away with at most one run, `mine`."""
+    """One worker's visit to a job."""
 
     engine: Engine
     job: StoredJob
     owner: str
     queue: str
+    # The run that this worker created, and the unfinished run that has the turn.
     mine: StoredRun | None = None
-    # The unfinished run that has the turn.
     holder: StoredRun | None = None
 
-    def settle(self, now: Micros) -> bool:
-        """Takes the job as far as it can go. Returns whether `mine` may start.
+    def settle(self, now: Micros) -> Candidate | None:
+        """Takes the job as far as it can go, and returns the run that this worker should try to start.
 
         `now` is from before the job was read, so that nothing is judged by a schedule that was replaced by then.
         """
         try:
             for _ in self.engine.table.tries():
                 with suppress(Conflict):
-                    if self._pass(now):
-                        break
+                    self._pass(now)
+                    break
                 now = self.engine.host.now()
                 self.job = self.engine.table.job(self.job.name)
         except AwsError:
             with suppress(AwsError):
-                self.hand_back()
+                self._hand_back()
             raise
-        return self.mine is not None and (not self.mine.takes_turn or self.job.turn == self.mine.id)
+        if self.mine and not self.job.lets_start(self.mine):
+            self._hand_back()
+        return Candidate(self.engine, self.mine, self.owner, self.queue, self.job) if self.mine else None
 
-    def hand_back(self) -> None:
-        if self.mine and self.mine.owned_by(self.owner):
-            now = self.engine.host.now()
-            self.mine = self.engine.table.change(
-                self.mine, lambda run: run.handed_back(now) if run.owned_by(self.owner) else None
-            )
+    def _hand_back(self) -> None:
+        if self.mine:
+            self.mine = self.engine.table.change(self.mine, StoredRun.handed_back, self.owner, self.engine.host.now())
 
-    def _pass(self, now: Micros) -> bool:
-        """Returns False if the turn came free meanwhile, so that another pass is needed."""
-        read, mine = self.job, self.mine
-        if not read.readable:
-            return True
-        self.holder = mine if mine and read.turn == mine.id else self.engine.table.unfinished(read.turn)
-        if mine and mine.takes_turn and mine.id not in (read.turn, *read.waiting) and len(read.waiting) < MAX_WAITING:
-            self.job = replace(read, waiting=(*read.waiting, mine.id))
-        self._hand_over()
+    def _pass(self, now: Micros) -> None:
+        if not (read := self.job).readable:
+            return
+        self.job, self.holder = turn.hand_over(self.engine, read, self.mine)
         for _ in range(_MAX_STEPS):
-            if not (self._step(now) or self._backfill_step(now)):
+            before = self.job
+            self._settle_cursor(now)
+            if self.job is before:
+                self._settle_backfill(now)
+            # What is due behind a run that was late to start didn't meet it, so it waits rather than being skipped.
+            if self.job is before or self.mine:
                 break
-        if self.job != read:
-            self.job = self.engine.table.save(self.job.marked_if_spent(now))
-        if self.holder and self.job.turn != read.turn and self.holder.state is RunState.QUEUED and not self._is_mine():
-            self.engine.announce(self.holder)
-        return self._arrange_next(now)
-
-    def _is_mine(self) -> bool:
-        return self.mine is not None and self.job.turn == self.mine.id
-
-    def _hand_over(self) -> None:
-        while self.holder is None and self.job.waiting:
-            first, *rest = self.job.waiting
-            self.job = replace(self.job, waiting=tuple(rest))
-            self._offer_turn(self.mine if self.mine and first == self.mine.id else self.engine.table.run(first))
-            if self.holder and self.holder.origin == "trigger":
-                self.job = replace(self.job, last_run=first)
-
-    def _offer_turn(self, run: StoredRun | None) -> None:
-        if run and run.takes_turn and not run.finished and self.holder is None:
-            self.holder, self.job = run, replace(self.job, turn=run.id)
+        self.job = turn.store(self.engine, read, self.job, self.holder, self.mine)
+        if self.job.has_more(now):
+            self._arrange_next(now)
 
     def _decide(self, now: Micros) -> Start | PassOver | None:
         task = self.engine.registry.task_of(self.job.definition.task, self.job.name)
         return decide(self.job, self.holder, task.expires if task else None, now)
 
-    def _step(self, now: Micros) -> bool:
+    def _settle_cursor(self, now: Micros) -> None:
         job, mine = self.job, self.mine
         if mine and job.cursor is not None and mine.id == run_id(job.name, job.cursor):
             record = mine
@@ -110,51 +87,47 @@ class Settlement:
             record = self._pass_over(verdict, now)
         elif verdict and not mine:
             run = job.new_run("schedule", verdict.instant, takes_turn=verdict.takes_turn)
-            record = self._begin(run, self._has_more(job.past(run), now))
+            record = self._begin(run, job.moved_past(run), now)
         else:
-            return False
-        self.job = job.past(record)
+            return
+        self.job = job.moved_past(record)
         self._offer_turn(record)
-        # What is due behind a run that was late to start didn't meet it, so it waits rather than being skipped.
-        return record is not self.mine
+
+    def _offer_turn(self, run: StoredRun) -> None:
+        if run.takes_turn and not run.finished and self.holder is None:
+            self.holder, self.job = run, self.job.turn_given_to(run)
 
     def _pass_over(self, stretch: PassOver, now: Micros) -> StoredRun:
-        reason = stretch.reason(self.job.timing)
-        run = record_of(self.job, stretch).concluded(stretch.state, now, reason=reason, hooks=self.engine.has_hooks)
-        record = self.engine.table.create(replace(run, owner=self.owner))
+        run = self.job.stretch_record(stretch.first, stretch.last).created_by(self.owner)
+        ended = run.dismissed(stretch.dismissal(self.job.timing), now, hooks=self.engine.has_hooks_for(run))
+        record = self.engine.table.create(ended)
         if record.owner == self.owner:
-            reports.ended(self.engine, record)
-            self.engine.announce(record)
+            follow_up(self.engine, record)
         return record
 
-    def _begin(self, run: StoredRun, followed: bool) -> StoredRun:
+    def _begin(self, run: StoredRun, job_afterwards: StoredJob, now: Micros) -> StoredRun:
         """Creates a run, already claimed if nothing but the turn stands between it and starting."""
-        task = self.engine.task_of(run)
-        run = replace(run, followed=followed and run.takes_turn, owner=self.owner)
+        task, run = self.engine.task_of(run), run.created_by(self.owner)
+        if run.takes_turn and job_afterwards.has_more(now):
+            run = run.marked_as_followed()
         if task and task.lock is None and task.queue == self.queue:
-            run = replace(run, queue=self.queue).claimed(self.owner, self.engine.host.now())
-        # Set first, so that the claim is handed back even if the write lands but its answer is lost.
+            run = run.claimed(run, self.owner, self.queue, None, self.engine.host.now())
+        # This is set first, so that the claim is handed back even if the write lands but its answer is lost.
         self.mine = run if run.state is RunState.RUNNING else None
         record = self.engine.table.create(run)
         self.mine = record if record.owner == self.owner else None
         return record
 
-    def _backfill_step(self, now: Micros) -> bool:
+    def _settle_backfill(self, now: Micros) -> None:
         job, fill = self.job, self.job.backfill
         if fill is None or job.fault or self.holder or self.mine:
-            return False
+            return
         ahead = fill.timing.between(fill.cursor, fill.end - 1, _BACKFILL_LOOKAHEAD)
         done = self._already_done(fill, ahead, now)
         wanted = next((instant for instant in ahead if instant not in done), None)
-        passed = [instant for instant in ahead if wanted is None or instant <= wanted]
-        cursor = fill.timing.next_after(passed[-1]) if passed else None
-        more = cursor is not None and cursor < fill.end
+        self.job = job.backfill_advanced([instant for instant in ahead if wanted is None or instant <= wanted])
         if wanted is not None:
-            run = replace(job.new_run("backfill", wanted, fill.id), requested=now, due=now)
-            self._offer_turn(self._begin(run, more or self._has_more(replace(job, backfill=None), now)))
-        rest = replace(fill, cursor=cursor or 0, done=fill.done + len(passed))
-        self.job = replace(self.job, backfill=rest if more else None)
-        return self.mine is None
+            self._offer_turn(self._begin(job.backfill_run(wanted, now), self.job, now))
 
     def _already_done(self, fill: StoredBackfill, instants: list[Micros], now: Micros) -> set[Micros]:
         if fill.rerun or not instants:
@@ -163,23 +136,12 @@ class Settlement:
         good = (RunState.SUCCEEDED, RunState.QUEUED, RunState.RUNNING)
         return {run.scheduled for run in runs if run.state in good and not run.id.endswith(f"-{fill.id}")}
 
-    @staticmethod
-    def _has_more(job: StoredJob, now: Micros) -> bool:
-        return bool(job.waiting) or (job.due is not None and (job.due <= now or job.backfill is not None))
-
-    def _arrange_next(self, now: Micros) -> bool:
+    def _arrange_next(self, now: Micros) -> None:
         """Sees to it that whatever still waits gets a wake-up when it can move."""
-        if not self._has_more(self.job, now):
-            return True
         verdict = self._decide(now)
         if self.holder is None or (isinstance(verdict, Start) and not verdict.takes_turn):
             self.engine.nudge(self.job.name, self.queue)
-        if self.holder is None:
-            return True
-        holder = self.engine.table.change(
-            self.holder, lambda run: None if run.finished or run.followed else replace(run, followed=True)
-        )
-        if self._is_mine():
-            self.mine = holder
-            return True
-        return not holder.finished
+        if self.holder and self.mine and self.holder.id == self.mine.id:
+            self.mine = self.engine.table.change(self.mine, StoredRun.marked_as_followed)
+        elif self.holder:
+            turn.follow(self.engine, self.holder)

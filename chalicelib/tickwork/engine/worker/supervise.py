@@ -1,29 +1,23 @@
-"""Watching over one execution: renewing its leases, saving its progress, and deciding when it must stop."""
+"""Step 5: watching over one execution: renewing its leases, saving its progress, and deciding when it must stop."""
 
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tickwork.aws.items import Key
-from tickwork.engine import Engine
-from tickwork.engine.gates import lock as locks
-from tickwork.engine.worker import reports
+from tickwork.engine import Engine, reports
+from tickwork.engine.gates import leasing
 from tickwork.engine.worker.launch import launch
 from tickwork.engine.worker.perform import Assignment
 from tickwork.errors import AwsError, LockLost
-from tickwork.model.instants import LEASE, RENEW_EVERY, SECOND, SKEW, Micros, show_span
+from tickwork.model import deadlines
+from tickwork.model.deadlines import GRACE, RESERVE
+from tickwork.model.instants import LEASE, RENEW_EVERY, SECOND, Micros, show_span
 from tickwork.model.locks import StoredLock
 from tickwork.model.policies import Retry
-from tickwork.model.runs import Ending, Outcome, StoredRun
+from tickwork.model.runs import Ending, Outcome, Progress, StoredRun
 from tickwork.model.tasks import TaskSpec
 from tickwork.process.execution import Cause, Deadline, Exit
 
-# Between the exception and the kill.
-GRACE: Micros = 2 * SECOND
-# What is kept of Lambda's time for recording the outcome.
-RESERVE: Micros = 5 * SECOND
-# A task is dead this long before its lease lapses, which covers the next holder's clock being ahead.
-_LEASE_MARGIN: Micros = 2 * SKEW + SECOND
 # How often to look for a cancellation: this often at first, and less often as the task goes on.
 _LOOK_OFTEN: Micros = 2 * SECOND
 _LOOK_SELDOM: Micros = 5 * SECOND
@@ -39,11 +33,6 @@ _STOPS: dict[Cause, tuple[Outcome, str]] = {
 }
 
 
-def cut_short(outcome: Outcome, error: str, retry: Retry | None, traceback: str | None = None) -> Ending:
-    kind = TimeoutError if outcome == "timed_out" else BaseException
-    return Ending(outcome, error=error, traceback=traceback, retryable=retry is not None and retry.covers(kind))
-
-
 def dead_by(instant: Micros, cause: Cause, grace: Micros = GRACE) -> Deadline:
     return Deadline(instant - grace, instant, cause)
 
@@ -51,6 +40,24 @@ def dead_by(instant: Micros, cause: Cause, grace: Micros = GRACE) -> Deadline:
 def earliest(deadlines: list[Deadline]) -> Deadline:
     first = min(deadlines, key=lambda deadline: deadline.soft)
     return replace(first, hard=min(deadline.hard for deadline in deadlines))
+
+
+@dataclass(frozen=True)
+class Executed:
+    """How an execution ended, with the run and the lock as they were last stored."""
+
+    run: StoredRun
+    ending: Ending
+    progress: Progress | None
+    retry: Retry | None
+    lock: StoredLock | None
+
+
+def execute(engine: Engine, task: TaskSpec, run: StoredRun, lock: StoredLock | None, ends: Micros | None) -> Executed:
+    reports.started(engine, run)
+    supervisor = Supervisor(engine, task, run, lock, ends)
+    ending = supervisor.execute()
+    return Executed(supervisor.run, ending, supervisor.progress, task.retry, supervisor.lock)
 
 
 @dataclass
@@ -95,10 +102,7 @@ class Supervisor:
                     execution.set_deadline(deadline)
 
     def _deadline(self) -> Deadline:
-        leases = [self._lease]
-        if self.lock and (self.lock.cap is None or self.lock.until < self.lock.cap + SKEW):
-            leases.append(self.lock.until)
-        return earliest([*self._limits, dead_by(min(leases) - _LEASE_MARGIN, "lease")])
+        return earliest([*self._limits, dead_by(deadlines.last_safe_instant(self._lease, self.lock), "lease")])
 
     def _upkeep(self) -> None:
         now = self.engine.host.now()
@@ -108,7 +112,7 @@ class Supervisor:
             if now >= self._lease - LEASE + RENEW_EVERY and now >= self._saved + SECOND:
                 self._renew(now)
             elif self.progress != self.run.progress and now >= self._saved + SECOND:
-                self._save(now)
+                self._save_progress(now)
             if now >= self._looked + min(max((now - self._began) // 20, _LOOK_OFTEN), _LOOK_SELDOM):
                 self._look(now)
         except AwsError as error:
@@ -118,26 +122,23 @@ class Supervisor:
         if self.run.cancelling and not any(limit.cause == "cancel" for limit in self._limits):
             self._limits.append(dead_by(now + GRACE, "cancel"))
 
-    def _save(self, now: Micros, **changes: Any) -> None:
-        self._saved = now
-        self.run = self._change(self.run, progress=self.progress, **changes)
+    def _saved_as(self, run: StoredRun, now: Micros) -> None:
+        if not run.owned_by(self._owner):
+            raise LockLost(f"Run {run.id} is no longer this worker's.")
+        self.run = run
+        # A write that lands shows that the run wasn't cancelled, but says nothing of the lock.
         self._looked = self._looked if self.lock else now
 
-    def _change(self, run: StoredRun, **changes: Any) -> StoredRun:
-        run = self.engine.table.change(run, lambda found: replace(found, **changes) if self._ours(found) else None)
-        if not self._ours(run):
-            raise LockLost(f"Run {run.id} is no longer this worker's.")
-        return run
-
-    def _ours(self, run: StoredRun) -> bool:
-        return run.owned_by(self._owner)
+    def _save_progress(self, now: Micros) -> None:
+        self._saved = now
+        self._saved_as(self.engine.table.change(self.run, StoredRun.progressed, self._owner, self.progress), now)
 
     def _renew(self, now: Micros) -> None:
         """A lease counts from before the request was sent, however long the answer takes."""
         self._saved = now
         if self.lock:
-            self.lock = locks.renew(self.engine, self.lock)
-        self._save(now, due=now + LEASE)
+            self.lock = leasing.renew(self.engine, self.lock)
+        self._saved_as(self.engine.table.change(self.run, StoredRun.renewed, self._owner, self.progress, now), now)
         self._lease = now + LEASE
 
     def _look(self, now: Micros) -> None:
@@ -145,7 +146,7 @@ class Supervisor:
         self._looked = now
         found = self.engine.table.get_all(map(Key.of, filter(None, (self.run, self.lock))))
         run, lock = found.get(Key.of(self.run)), self.lock and found.get(Key.of(self.lock))
-        if not isinstance(run, StoredRun) or not self._ours(run):
+        if not isinstance(run, StoredRun) or not run.owned_by(self._owner):
             raise LockLost
         if self.lock and not (isinstance(lock, StoredLock) and lock.owner == self._owner):
             raise LockLost
@@ -156,7 +157,7 @@ class Supervisor:
         if ended.cause:
             outcome, error = _STOPS[ended.cause]
             error = error.format(timeout=show_span(self.task.timeout or 0))
-            return cut_short(outcome, error, self.task.retry, traceback)
+            return Ending.cut_short(outcome, error, self.task.retry, traceback)
         if ended.ending is None or ended.death:
-            return cut_short("crashed", f"Crashed: {ended.death}.", self.task.retry, traceback)
+            return Ending.cut_short("crashed", f"Crashed: {ended.death}.", self.task.retry, traceback)
         return ended.ending

@@ -2,6 +2,7 @@
 
 from tickwork.engine import Engine
 from tickwork.model.instants import to_datetime
+from tickwork.model.names import PROBE_PREFIX
 from tickwork.model.runs import RunState, StoredRun
 
 _COUNTERS = {
@@ -25,7 +26,7 @@ def ended(engine: Engine, run: StoredRun) -> None:
     if run.attempts and (attempt := run.attempts[-1]).finished is not None:
         metrics["Duration"] = (attempt.finished - attempt.started) / 1000
         if len(run.attempts) == 1:
-            metrics["StartLag"] = (attempt.started - (run.requested or run.scheduled)) / 1000
+            metrics["StartLag"] = (attempt.started - run.asked) / 1000
         keys["traceback"] = attempt.traceback
     keys.update(reason=run.reason, error=run.error)
     if run.continuing:
@@ -34,6 +35,7 @@ def ended(engine: Engine, run: StoredRun) -> None:
         action, message, level = "run.finished", run.state.value, _LEVELS.get(run.state, "info")
     else:
         action, message, level = "run.retrying", "attempt failed", "warning"
+    metrics = {} if run.task.startswith(PROBE_PREFIX) else metrics
     engine.telemetry.log(action, message, level=level, metrics=metrics, **keys)
 
 

@@ -1,0 +1,97 @@
+"""The small items that steer the whole system."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+from tickwork.model.instants import Micros
+from tickwork.model.stored import Extensible, Stored, require
+
+
+@dataclass(frozen=True, kw_only=True)
+class Halt(Stored):
+    since: Micros | None = None
+
+    @property
+    def stops_everything(self) -> bool:
+        return self.since is not None
+
+    def switched_on(self, now: Micros) -> "Halt":
+        require(self.since is None)
+        return replace(self, since=now)
+
+    def switched_off(self) -> "Halt":
+        require(self.since is not None)
+        return replace(self, since=None)
+
+
+@dataclass(frozen=True)
+class Sweep(Extensible):
+    """One shard's latest tick that had every message accepted, and the earliest time that it saw there."""
+
+    last: Micros
+    earliest: Micros
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ticks(Stored):
+    # When the latest tick that had no error began.
+    at: Micros | None = None
+    sweeps: tuple[Sweep | None, ...] = ()
+
+    def sweep(self, shard: int) -> Sweep | None:
+        return self.sweeps[shard] if shard < len(self.sweeps) else None
+
+    def advanced(self, sweeps: Sequence[Sweep | None], at: Micros | None) -> "Ticks":
+        """Bookmarks only grow, whichever of two ticks writes last."""
+        latest = tuple(
+            max(filter(None, pair), key=lambda sweep: sweep.last, default=None)
+            for pair in zip_longest(sweeps, self.sweeps)
+        )
+        return replace(self, at=max(self.at or 0, at or 0) or None, sweeps=latest, fault=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reconciliation(Stored):
+    """Which declarations the table matches. While they are being applied, its version is the marker for each write."""
+
+    fingerprint: str | None = None
+    # Declared names that a run-time job has already.
+    blocked: tuple[str, ...] = ()
+
+    def begun(self) -> "Reconciliation":
+        """Without a fingerprint, a reconcile that dies halfway is done again, even after a rollback."""
+        return replace(self, fingerprint=None, blocked=(), fault=None)
+
+    def invalidated(self) -> "Reconciliation":
+        return replace(self, fingerprint=None)
+
+    def completed(self, marker: str | None, fingerprint: str, blocked: Sequence[str]) -> "Reconciliation":
+        require(self.version == marker)
+        return replace(self, fingerprint=fingerprint, blocked=tuple(blocked))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loops(Stored):
+    """The queues whose workers Lambda allows to send themselves messages without end."""
+
+    queues: tuple[str, ...] = ()
+
+    def allowing(self, queues: Sequence[str]) -> "Loops":
+        require(self.queues != tuple(sorted(queues)))
+        return replace(self, queues=tuple(sorted(queues)), fault=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declared(Stored):
+    """Lists one job as declared in code, so that reconciling needn't read the run-time jobs."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Control:
+    halt: Halt
+    ticks: Ticks
+    reconciliation: Reconciliation
+    loops: Loops

@@ -1,0 +1,18 @@
+"""When an execution must be stopped, so that it is dead before anything that it relies on lapses."""
+
+from tickwork.model.instants import SECOND, SKEW, Micros
+from tickwork.model.locks import StoredLock
+
+# Between the exception and the kill.
+GRACE: Micros = 2 * SECOND
+# What is kept of Lambda's time for recording the outcome.
+RESERVE: Micros = 5 * SECOND
+# A task is dead this long before its lease lapses, which covers the next holder's clock being ahead.
+_LEASE_MARGIN: Micros = 2 * SKEW + SECOND
+
+
+def last_safe_instant(run_lease: Micros, lock: StoredLock | None) -> Micros:
+    """The task must be dead by then, unless the leases are renewed. A lock's cap is a deadline of its own."""
+    if lock and (lock.cap is None or lock.until < lock.cap + SKEW):
+        return min(run_lease, lock.until) - _LEASE_MARGIN
+    return run_lease - _LEASE_MARGIN
