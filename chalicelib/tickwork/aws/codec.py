@@ -4,6 +4,7 @@ import dataclasses
 import json
 import typing
 from collections.abc import Callable
+from enum import StrEnum
 from functools import cache
 from types import NoneType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -42,6 +43,7 @@ def _converter() -> "Converter":
     converter = Converter()
     for kind in (str, int, bool):
         converter.register_structure_hook(kind, _exactly(kind))
+    converter.register_structure_hook(StrEnum, lambda value, kind: kind(value))
     # Numbers keep their type. Users' values are JSON already, so they pass through without being walked.
     plain: dict[Any, Callable[[Any, Any], Any]] = {
         int | float: _exactly(int, float),
