@@ -68,7 +68,7 @@ def _parse(timing: Timing) -> Schedule:
     options.update(dst_gap=timing.dst_gap, dst_fold=timing.dst_fold, seed=timing.seed)
     if timing.jitter:
         options["jitter"] = timedelta(microseconds=timing.jitter)
-    schedule = parse_schedule(timing.schedule, timing.timezone, **options)
+    schedule = parse_schedule(timing.schedule, timing.timezone, stored=True, **options)
     if schedule.never_fires:
         raise ScheduleError(f"{timing.schedule!r} never fires: no date matches it. Check the day against the month.")
     return schedule

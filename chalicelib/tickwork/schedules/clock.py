@@ -40,6 +40,10 @@ class WallClock(NamedTuple):
         first, second = _instant(wall, old), _instant(wall, new)
         return {"first": (first,), "second": (second,), "both": (first, second)}[self.fold]
 
+    def first_instant(self, wall: datetime) -> datetime:
+        """Returns the first instant at which the clocks show this wall time or a later one."""
+        return WallClock(self.zone).instants(wall)[0]
+
     def next_instant(self, next_wall: NextWall, after: datetime) -> datetime | None:
         """The first instant after `after`, given a function from a wall time to the next matching one."""
         wall = self.wall(after)

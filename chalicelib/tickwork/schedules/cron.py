@@ -96,6 +96,8 @@ class Cron:
     years: tuple[int, ...]
     gap: str
     fold: str
+    # What its author nearly always means instead, in words. Such an expression is only read from a stored job.
+    misreading: str | None = None
     anchored: ClassVar[bool] = False
 
     @cached_property

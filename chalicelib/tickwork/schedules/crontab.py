@@ -1,4 +1,7 @@
-"""The text of a crontab file to its entries."""
+"""The text of a crontab file to its job lines.
+
+A command or a variable may hold a password, so no name, warning or error quotes one.
+"""
 
 import re
 from collections import Counter
@@ -8,10 +11,12 @@ from hashlib import sha256
 from types import MappingProxyType
 
 from tickwork.errors import DefinitionError, ScheduleError
+from tickwork.schedules.commands import naming_words
+from tickwork.schedules.cron import Cron
 from tickwork.schedules.dialects import PREFIXES
-from tickwork.schedules.fields import WEEKDAY_NAMES
+from tickwork.schedules.fields import MONTH_NAMES, WEEKDAY_NAMES
 from tickwork.schedules.schedule import parse_schedule
-from tickwork.schedules.zones import load_zone
+from tickwork.schedules.zones import load_zone, zone_advice
 
 _VARIABLE = re.compile(r"([^\W\d][\w.-]*)\s*=\s*(.*)")
 _NAME_COMMENT = re.compile(r"#+\s*name\s*:\s*(.*)", re.IGNORECASE)
@@ -21,6 +26,10 @@ _SWITCHED_OFF_JOB = re.compile(r"#+\s*(@\w+\s|([*0-9][*0-9,/-]*\s+){2}(\S+\s+){3
 _DAY_NAMES = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in WEEKDAY_NAMES)
 _WEEKDAY_FIELD = re.compile(rf"(?:[*?0-9]|{_DAY_NAMES})(?:[*?0-9,/#L-]|{_DAY_NAMES})*", re.IGNORECASE)
 _YEAR_FIELD = re.compile(r"[*0-9][*0-9,/-]*")
+_FIELD_WITH_GAPS = re.compile(r"(?:\S*,\s+(?![*?]\s))*\S+")
+_MONTH_NAMES = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in MONTH_NAMES)
+_ANY_FIELD = re.compile(rf"(?:{_DAY_NAMES}|{_MONTH_NAMES}|[0-9*?,/#~()LWHR-])+", re.IGNORECASE)
+_MACRO = re.compile(r"@[a-z]{1,12}|@every(?: (?:[0-9.]+[a-z\u00b5]{0,7})+| P[0-9TWDHMS.]+)?", re.IGNORECASE)
 _USER = re.compile(r"\w[\w.@-]*\$?")
 
 _COMMON_USERS = frozenset({"root", "www-data", "nobody", "ubuntu", "ec2-user"})
@@ -35,14 +44,18 @@ class JobLine:
     line: int
     schedule: str
     timezone: str
-    command: str
-    stdin: str | None
-    env: Mapping[str, str] = field(hash=False)
-    user: str | None
+    command: str = field(repr=False)
+    stdin: str | None = field(repr=False)
+    env: Mapping[str, str] = field(hash=False, repr=False)
+    user: str | None = field(repr=False)
+    # The name that Tickwork 0.1.0 stored for this job, if that is another. It may hold a password.
+    former_name: str | None = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Crontab:
+    """A file's jobs in order, and the warnings about its lines."""
+
     entries: list[JobLine]
     warnings: list[str]
 
@@ -102,14 +115,16 @@ class _Reader:
     def _read_name(self, number: int, name: str) -> None:
         self.drop_name()
         if not _JOB_NAME.fullmatch(name):
-            raise DefinitionError(f"{name!r:.150} can't be a job's name. Use up to 128 letters, digits and _ . : -")
+            raise DefinitionError(
+                "what follows 'name:' can't be a job's name. Use up to 128 letters, digits and _ . : -"
+            )
         if name in self._name_lines:
             raise DefinitionError(f"the name {name!r} is also on line {self._name_lines[name]}. Change one of them.")
         self._name, self._name_lines[name] = name, number
 
     def _read_variable(self, number: int, name: str, value: str) -> None:
         if name == "CRON_TZ":
-            self._timezone = load_zone(value).key if value else None
+            self._timezone = _read_zone(value) if value else None
         elif name == "TZ":
             self._warn(number, "TZ sets the commands' environment, not the schedules' zone. For that, set CRON_TZ.")
         elif name == "MAILTO" and value:
@@ -130,10 +145,19 @@ class _Reader:
         if not command or command.startswith("#"):
             raise DefinitionError(f"there is no command after the {'user' if user else 'schedule'}. Add one.")
         if stdin is not None and _looks_cut(command, rest):
-            self._warn(number, f"% ends the command at {command!r}, and the rest is its input. Write \\% to keep it.")
+            self._warn(number, "the first % ends the command, and the rest is its input. Write \\% to keep it.")
+        digest = _digest(command, schedule, self._timezone, user, stdin)
+        derived, former = f"{_label(command)}-{digest}", f"{_former_label(command)}-{digest}"
+        rule = parse_schedule(schedule, stored=True).rule
+        if isinstance(rule, Cron) and rule.misreading:
+            dialect = "unix:" if len(schedule.split()) == 5 else "cronexpr:"
+            advice = f"If cron's reading is meant, start the line with {dialect!r}."
+            self._warn(number, f"as in cron, {schedule!r} {rule.misreading} {advice}")
+            schedule = dialect + schedule
         self.entries.append(
             JobLine(
-                name=name or _derive_name(command, [schedule, self._timezone, user, stdin]),
+                name=name or derived,
+                former_name=None if name or former == derived else former,
                 line=number,
                 schedule=schedule,
                 timezone=self._timezone or self._default_timezone,
@@ -151,7 +175,7 @@ class _Reader:
                 self._warn(number, f"{word!r} is read as the command. If it is a user, remove it or pass system=True.")
             return None, text
         if word in _COMMON_COMMANDS or not _USER.fullmatch(word):
-            raise DefinitionError(f"{word!r} is where the user should be. Add a user, or pass system=False.")
+            raise DefinitionError("the command starts where the user should be. Add a user, or pass system=False.")
         return word, rest
 
     def _warn(self, number: int, message: str) -> None:
@@ -163,9 +187,13 @@ def _take_schedule(line: str, system: bool) -> tuple[str, str]:
     prefix = _DIALECT.match(line)
     line = line[prefix.end() :] if prefix else line
     if not re.match(r"[*@0-9?~]|[HR]\b", line):
-        raise DefinitionError(f"{line!r:.60} isn't a schedule with a command, or a variable. Put # before a comment.")
+        raise DefinitionError("it isn't a schedule with a command, or a variable. Put # before a comment.")
+    if not line.startswith("@"):
+        line = _FIELD_WITH_GAPS.sub(lambda found: "".join(found[0].split()), line, count=5)
     count = _count_fields(line.split(), system)
     text, rest = _take_words(line, count)
+    if not any(_is_readable(f"{dialect}{text}") for dialect in ("", *(f"{name}:" for name in PREFIXES))):
+        _require_only_schedule(text)
     if prefix:
         text = f"{prefix[1].lower()}:{text}"
     elif count == 6:
@@ -175,10 +203,29 @@ def _take_schedule(line: str, system: bool) -> tuple[str, str]:
         )
     elif count == 5 and not _is_readable(text) and _is_readable(f"unix:{text}"):
         text = f"unix:{text}"
-    schedule = parse_schedule(text)
+    schedule = parse_schedule(text, stored=True)
     if schedule.never_fires:
         raise ScheduleError(f"{text!r} names a day that never comes. Correct it, or put # before the line.")
     return schedule.text, rest
+
+
+def _require_only_schedule(text: str) -> None:
+    """Where fields are missing, the command's words take their place, and a later error would quote them."""
+    if text.startswith("@") and not _MACRO.fullmatch(text):
+        raise ScheduleError("it doesn't start with a known macro. Write one such as '@daily' or '@every 90s'.")
+    for position, word in enumerate([] if text.startswith("@") else text.split(), 1):
+        if not _ANY_FIELD.fullmatch(word):
+            raise ScheduleError(
+                f"field {position} of its schedule isn't made of numbers or names. "
+                "Five come before the command: minute, hour, day of month, month and weekday."
+            )
+
+
+def _read_zone(value: str) -> str:
+    try:
+        return load_zone(value).key
+    except ScheduleError:
+        raise ScheduleError(f"CRON_TZ isn't a time zone. {zone_advice(value)}") from None
 
 
 def _count_fields(words: list[str], system: bool) -> int:
@@ -193,7 +240,7 @@ def _count_fields(words: list[str], system: bool) -> int:
 
 def _is_readable(schedule: str) -> bool:
     try:
-        parse_schedule(schedule)
+        parse_schedule(schedule, stored=True)
     except ScheduleError:
         return False
     return True
@@ -223,13 +270,27 @@ def _unquote(value: str) -> str:
     return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
 
 
-def _derive_name(command: str, identity: list[str | None]) -> str:
-    """A few words of the command and a digest of the line. Changing either renames users' jobs."""
+# A job's name is a label and a digest. Changing either renames users' jobs.
+
+
+def _digest(*identity: str | None) -> str:
+    return sha256("\0".join(part or "" for part in identity).encode(errors="replace")).hexdigest()[:8]
+
+
+def _label(command: str) -> str:
+    """What the command runs, such as "python3-manage-py-purge"."""
+    parts = re.findall(r"\w+", " ".join(naming_words(command)))
+    # Where a file's extension is all that follows the first three parts, it adds nothing.
+    if len(parts) == 4 and parts[3] in ("sh", "py", "php", "rb", "pl", "js"):
+        parts.pop()
+    return "-".join(parts)[:80].rstrip("-") or "cron"
+
+
+def _former_label(command: str) -> str:
+    """The label that Tickwork 0.1.0 stored: the command's first three words, whatever they are."""
     action = re.sub(r"^cd\s+\S+\s*(&&|;)\s*", "", command[:300])
     action = re.sub(r"\S*/", "", re.split(r"[0-9&]?>|\|", action)[0])
-    words = "-".join(re.findall(r"\w+", action)[:3])[:40].rstrip("-") or "cron"
-    digest = sha256("\0".join(part or "" for part in [command, *identity]).encode(errors="replace"))
-    return f"{words}-{digest.hexdigest()[:8]}"
+    return "-".join(re.findall(r"\w+", action)[:3])[:40].rstrip("-") or "cron"
 
 
 def _number_twins(entries: list[JobLine]) -> list[JobLine]:
@@ -238,5 +299,7 @@ def _number_twins(entries: list[JobLine]) -> list[JobLine]:
     numbered = []
     for entry in sorted(entries, key=lambda entry: sorted(entry.env.items())):
         seen[entry.name] += 1
-        numbered.append(entry if seen[entry.name] == 1 else replace(entry, name=f"{entry.name}-{seen[entry.name]}"))
+        suffix = f"-{seen[entry.name]}" if seen[entry.name] > 1 else ""
+        former = entry.former_name and entry.former_name + suffix
+        numbered.append(replace(entry, name=entry.name + suffix, former_name=former))
     return sorted(numbered, key=lambda entry: entry.line)

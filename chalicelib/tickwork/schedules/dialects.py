@@ -9,6 +9,7 @@ from tickwork.schedules import fields
 from tickwork.schedules.cron import Cron, Days
 from tickwork.schedules.english import describe_days
 from tickwork.schedules.fields import Field, read_month_days, read_numbers, read_week_days
+from tickwork.schedules.misreadings import misreading
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def read_cron(text: str, dialect: Dialect) -> Cron:
     cron = _read_columns(columns, dialect)
     if dialect is BARE:
         _refuse_two_readings(columns, words, cron.days)
+        cron = replace(cron, misreading=misreading(cron.days, list(columns)))
     elif dialect in (QUARTZ, AWS):
         _refuse_as_quartz_does(columns, dialect)
     return cron

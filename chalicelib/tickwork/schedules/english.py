@@ -1,10 +1,11 @@
 """Rules in English. The words come from the values that were read, never from the text."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from itertools import groupby, pairwise, product
 
 from tickwork.durations import split_duration
+from tickwork.schedules.calendars import Calendar
 from tickwork.schedules.clock import WallClock
 from tickwork.schedules.cron import Cron, Days
 from tickwork.schedules.fields import LAST, MONTH_NAMES, WEEKDAY_NAMES, MonthDay, WeekDay
@@ -33,6 +34,21 @@ def describe_days(days: Days) -> str:
     return f"on {dates or weekdays}" if dates or weekdays else "every day"
 
 
+def describe_calendar(calendar: Calendar) -> str:
+    """Such as "on working days only, by the calendar of GB-ENG"."""
+    words = "on working days only"
+    if calendar.off_days != "skip":
+        words = f"moved to the working day {calendar.off_days} if that is a day off"
+    if calendar.shift:
+        words += f", then {_count(abs(calendar.shift), 'working day')} {'later' if calendar.shift > 0 else 'earlier'}"
+    words += f", by the calendar of {calendar.code}" if calendar.code else ", with weekends off"
+    for state, days in (("closed", calendar.closed), ("open", calendar.open)):
+        if days:
+            listed = _join([describe_date(day) for day in sorted(days)]) if len(days) <= 3 else f"{len(days):,} dates"
+            words += f", also {state} on {listed}"
+    return words
+
+
 def describe_rate(per_day: float) -> str:
     """Such as "96 runs a day", or "0.71 runs a day (5 a week)"."""
     if per_day >= 1 or per_day == 0:
@@ -51,7 +67,7 @@ def describe_moment(moment: datetime) -> str:
     return f"{describe_date(moment)} at {describe_time(moment)}"
 
 
-def describe_date(moment: datetime) -> str:
+def describe_date(moment: date) -> str:
     """Such as "7 January 2030"."""
     return f"{moment.day} {MONTH_NAMES[moment.month - 1]} {moment.year}"
 
@@ -70,6 +86,8 @@ def _interval(rule: Interval, clock: WallClock) -> str:
     calendar = {"year": years, "month": months, "week": weeks, "calendar day": days}
     parts = [_count(number, unit) for unit, number in calendar.items() if number]
     parts += _length_parts(rule.period.elapsed)
+    if rule.runs == 1 and rule.runs_at_anchor and not start:
+        return "once, at its start"
     if rule.runs == 1:
         return f"once, {_join(parts)} after the job is first stored"
     words = f"every {parts[0].removeprefix('1 ') if len(parts) == 1 else _join(parts)}"
@@ -77,7 +95,9 @@ def _interval(rule: Interval, clock: WallClock) -> str:
         words += " of elapsed time"
     if rule.runs is not None:
         words += f", {rule.runs:,} times"
-    return f"{words}, starting on {start}" if start else f"{words}, counted from when the job is first stored"
+    if start:
+        return f"{words}, starting on {start}"
+    return f"{words}, counted from {'its start' if rule.runs_at_anchor else 'when the job is first stored'}"
 
 
 def _length_parts(length: timedelta) -> list[str]:
@@ -115,7 +135,7 @@ def _times(cron: Cron) -> str:
         words = f"{_within(seconds, 'second', '')} during {_numbered(minutes, 'minute')} of each hour"
     if len(hours) == 24:
         return words
-    spans = [f"from {run[0]:02}:00 to {run[-1]:02}:59" for run in _consecutive(hours)]
+    spans = [f"from {run[0]:02}:00 to {run[-1]:02}:59" for run in consecutive(hours)]
     return f"{words}, {_join(spans) if len(spans) <= 3 else 'during ' + _numbered(hours, 'hour')}"
 
 
@@ -179,12 +199,13 @@ def _step(values: Sequence[int]) -> int | None:
 def _runs(values: Sequence[int], name: Callable[[int], str]) -> list[str]:
     """Each value's name, with three or more in a row as "a to b"."""
     parts: list[str] = []
-    for run in _consecutive(values):
+    for run in consecutive(values):
         parts += [f"{name(run[0])} to {name(run[-1])}"] if len(run) > 2 else map(name, run)
     return parts
 
 
-def _consecutive(values: Sequence[int]) -> list[list[int]]:
+def consecutive(values: Sequence[int]) -> list[list[int]]:
+    """Splits sorted numbers wherever one isn't the last plus 1."""
     groups = groupby(enumerate(values), lambda pair: pair[1] - pair[0])
     return [[value for _, value in group] for _, group in groups]
 

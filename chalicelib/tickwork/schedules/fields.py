@@ -111,7 +111,7 @@ def _read_item(item: str, field: Field) -> list[int]:
             "Write a fixed time, and spread jobs out with the jitter option."
         )
     if not item:
-        raise ScheduleError(f"has a stray comma in its {field.name} field. Write a list with no spaces: 1,2,3.")
+        raise ScheduleError(f"has a stray comma in its {field.name} field. Write a list as 1,2,3.")
     match = re.fullmatch(r"(?:\*|([0-9A-Z]+)(?:-([0-9A-Z]+))?)(?:/([0-9]+))?", item)
     if not match:
         raise _bad_value(item, field)

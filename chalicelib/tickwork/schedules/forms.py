@@ -12,6 +12,7 @@ from tickwork.schedules.clock import FIRST_YEAR, LAST_YEAR, SECOND
 from tickwork.schedules.cron import Cron
 from tickwork.schedules.dialects import AWS, BARE, PREFIXES, Dialect, read_cron
 from tickwork.schedules.intervals import Interval, mean_length
+from tickwork.schedules.spellings import EXAMPLES, advice_for_text, respelt
 from tickwork.schedules.zones import load_zone
 
 Rule = Cron | Interval
@@ -34,9 +35,8 @@ _PASTED = {
     **dict.fromkeys(map(ord, "\u2010\u2011\u2013\u2212"), "-"),
 }
 _SPARE_SPACE = re.compile(r" (?=[()=:])|(?<=[(=:]) ")
-_PREFIX = re.compile(r"(?:CRON_)?TZ=(?P<zone>\S*) ?|(?P<dialect>[a-z]+):", re.IGNORECASE)
+_PREFIX = re.compile(r"(?:CRON_)?TZ=(?P<zone>\S*) ?|(?P<dialect>(?!rrule:)[a-z]+):", re.IGNORECASE)
 _BRACKETED_ZONE = re.compile(r"(?<=[0-9Zz])\[([A-Za-z][^\]]*)\]")
-_EXAMPLES = "'0 9 * * MON-FRI', '@daily', '@every 5m' or 'R/2030-01-01T09:00/P1D'"
 
 
 class Reading(NamedTuple):
@@ -64,12 +64,16 @@ def _read(typed: str) -> Reading:
             dialects.append(prefix["dialect"].lower())
         else:
             zones.append(load_zone(prefix["zone"].strip(_QUOTES)))
+    if (usual := respelt(body)) != body:
+        text, body = text.removesuffix(body) + usual, usual
     zones += map(load_zone, _BRACKETED_ZONE.findall(body))
     try:
         if len(set(zones)) > 1:
             raise ScheduleError("names more than one time zone. Keep one.")
         rule = _read_body(_BRACKETED_ZONE.sub("", body).strip(f" {_QUOTES}"), _dialect(dialects))
     except DefinitionError as error:
+        if not re.search(r"[0-9]{4}-[0-9]{2}-|[(]", body) and (advice := advice_for_text(body)):
+            raise ScheduleError(f"{text!r} isn't a schedule. {advice}") from None
         raise ScheduleError(f"{text!r} {error}") from None
     return Reading(text, rule, zones[0] if zones else None)
 
@@ -82,7 +86,7 @@ def _dialect(names: list[str]) -> Dialect:
 
 def _read_body(body: str, dialect: Dialect) -> Rule:
     if not body:
-        raise ScheduleError(f"is empty. Write a schedule such as {_EXAMPLES}.")
+        raise ScheduleError(f"is empty. Write a schedule such as {EXAMPLES}.")
     if body.startswith("@"):
         return _read_macro(body.lower())
     if odd := re.search(r"[^ -~]", body):
@@ -96,7 +100,7 @@ def _read_body(body: str, dialect: Dialect) -> Rule:
     if re.match(r"P|R ?-?[0-9]* ?/ ?(?:P|[0-9]{4})", body, re.IGNORECASE):
         return _read_iso(body)
     if "*" not in body and len(body.split()) < 4:
-        raise ScheduleError(f"isn't a schedule. Write one such as {_EXAMPLES}.")
+        raise ScheduleError(f"isn't a schedule. Write one such as {EXAMPLES}.")
     return read_cron(body, BARE)
 
 

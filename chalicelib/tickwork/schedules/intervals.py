@@ -1,13 +1,14 @@
 """The occurrences of an interval: occurrence k is start + k * period, never reached by stepping."""
 
 from calendar import monthrange
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import ClassVar
 
 from tickwork.durations import Period
-from tickwork.schedules.clock import LAST_YEAR, WallClock
+from tickwork.schedules.clock import LAST_YEAR, MICROSECOND, WallClock
+from tickwork.schedules.zones import load_zone
 
 _MEAN_MONTH = timedelta(days=365.2425 / 12)
 
@@ -19,7 +20,7 @@ def mean_length(period: Period) -> timedelta:
 
 @dataclass(frozen=True)
 class Interval:
-    """`runs` occurrences (None for no limit), from `start`, or else from one period after the anchor.
+    """`runs` occurrences (None for no limit), from `start`, or else from the anchor or one period after it.
 
     A naive `start` is a wall time in the job's zone. A single instant is an interval with one run.
     """
@@ -27,6 +28,7 @@ class Interval:
     period: Period
     start: datetime | None = None
     runs: int | None = None
+    runs_at_anchor: bool = False
     gap: ClassVar[str] = "run"
     fold: ClassVar[str] = "first"
 
@@ -47,7 +49,7 @@ class Interval:
         return rate if self.runs is None else min(rate, float(self.runs))
 
     @property
-    def follows_calendar(self) -> bool:
+    def keeps_local_time(self) -> bool:
         """Whether the period has months or days, and so keeps the local time of day."""
         return bool(self.period.months or self.period.days)
 
@@ -62,8 +64,8 @@ class Interval:
     def next_after(self, after: datetime, clock: WallClock, anchor: datetime) -> datetime | None:
         """Returns the first instant after `after`, or None if the runs are used up."""
         origin = self.origin(clock, anchor)
-        first = 1 if self.start is None else 0
-        if not self.follows_calendar:
+        first = 1 if self.start is None and not self.runs_at_anchor else 0
+        if not self.keeps_local_time:
             k = max(first, (after - origin) // self.period.elapsed + 1)
             return origin + self.period.elapsed * k if self.runs is None or k < first + self.runs else None
 
@@ -78,6 +80,19 @@ class Interval:
                 if (found := instant + self.period.elapsed * k) > after:
                     return found
         return None
+
+    def next_wall(self, wall: datetime, clock: WallClock, anchor: datetime) -> datetime | None:
+        """Returns the wall time of the first occurrence whose wall time is after this one."""
+        if self.keeps_local_time:
+            # Counted on a clock that never changes, so that a time which one day skips can still move to another.
+            start = clock.wall(self.start) if self.start and self.start.tzinfo else self.start
+            steady, anchor = WallClock(load_zone(UTC)), clock.wall(anchor).replace(tzinfo=UTC)
+            found = replace(self, start=start).next_after(wall.replace(tzinfo=UTC), steady, anchor)
+            return found and steady.wall(found)
+        found = self.next_after(clock.first_instant(wall) - MICROSECOND, clock, anchor)
+        while found and clock.wall(found) <= wall:
+            found = self.next_after(found, clock, anchor)
+        return found and clock.wall(found)
 
 
 def _add_months(wall: datetime, months: int) -> datetime:

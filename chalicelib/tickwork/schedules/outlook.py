@@ -1,8 +1,9 @@
 """What lies ahead for a schedule, as `tickwork explain` and `tickwork check` show it."""
 
 from bisect import bisect_left
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,7 +13,9 @@ from tickwork.schedules.clock import MICROSECOND, SECOND
 from tickwork.schedules.cron import Cron
 from tickwork.schedules.english import describe_date, describe_length, describe_rate, describe_time
 from tickwork.schedules.intervals import Interval
+from tickwork.schedules.public_holidays import UncoveredYear
 from tickwork.schedules.schedule import Schedule
+from tickwork.schedules.working_days import OnWorkingDays
 
 _DAY = timedelta(days=1)
 _DAYS_AHEAD = 366
@@ -29,10 +32,13 @@ class Outlook:
     runs_per_day: float
     frequency: str
     daylight_saving: str | None
+    # Why `next` ends early, if the calendar's holidays run out.
+    calendar_ends: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the fields as JSON values."""
-        return vars(self) | {"next": [instant.isoformat() for instant in self.next]}
+        plain = vars(self) | {"next": [instant.isoformat() for instant in self.next]}
+        return {name: value for name, value in plain.items() if name != "calendar_ends" or value}
 
 
 class _Change(NamedTuple):
@@ -53,16 +59,46 @@ class _Change(NamedTuple):
 def outlook(schedule: Schedule, after: datetime, count: int = 5) -> Outlook:
     """The schedule in English, its next `count` instants, how often it runs, and any clock change within a year."""
     first = schedule.next_after(after)
-    rate = schedule.rule.runs_per_day if first else 0.0
+    rate = _runs_per_day(schedule, first) if first else 0.0
+    instants, calendar_ends, daylight_saving = [], None, None
+    try:
+        for instant in islice(schedule.occurrences(after), count):
+            instants.append(instant)
+    except UncoveredYear as error:
+        calendar_ends = f"After that, {error}"
+    with suppress(UncoveredYear):
+        daylight_saving = _daylight_saving(schedule, after.astimezone(UTC)) if first else None
     return Outlook(
         schedule=schedule.text,
         timezone=schedule.timezone,
         description=schedule.describe(),
-        next=tuple(islice(schedule.occurrences(after), count)),
+        next=tuple(instants),
         runs_per_day=rate,
         frequency=_frequency(schedule, rate),
-        daylight_saving=_daylight_saving(schedule, after.astimezone(UTC)) if first else None,
+        daylight_saving=daylight_saving,
+        calendar_ends=calendar_ends,
     )
+
+
+def _runs_per_day(schedule: Schedule, first: datetime) -> float:
+    """Under a calendar, it is worked out from the days that have a run in the year from `first`."""
+    rule, unbounded = schedule.rule, replace(schedule, end=None)
+    if schedule.calendar is None or (isinstance(rule, Interval) and rule.runs):
+        return rule.runs_per_day
+    days, day, last = 0, first.date(), first.date() + _DAY * (_DAYS_AHEAD - 1)
+    try:
+        while (found := unbounded.next_after(datetime.combine(day, time(), schedule.zone) - MICROSECOND)) and (
+            found.date() < last
+        ):
+            days, day = days + 1, max(day, found.date()) + _DAY
+    except UncoveredYear:
+        last = max(day, first.date() + _DAY)
+    if isinstance(rule, Cron):
+        on_such_a_day = float(len(rule.seconds) * len(rule.minutes) * len(rule.hours))
+    else:
+        on_such_a_day = max(rule.runs_per_day, 1)
+    # A calendar adds no runs, though one year may hold more than the average of a rare schedule.
+    return min(on_such_a_day * days / (last - first.date()).days, rule.runs_per_day)
 
 
 def _frequency(schedule: Schedule, rate: float) -> str:
@@ -112,7 +148,7 @@ def _is_active(schedule: Schedule, change: _Change) -> bool:
 
 def _effect(schedule: Schedule, change: _Change) -> str | None:
     forward = change.new > change.old
-    if isinstance(schedule.rule, Interval) and not schedule.rule.follows_calendar:
+    if isinstance(schedule.rule, Interval) and not schedule.rule.keeps_local_time:
         if schedule.rule.runs == 1:
             return None
         shift = f"{describe_length(change.size)} {'later' if forward else 'earlier'}"
@@ -131,7 +167,9 @@ def _effect(schedule: Schedule, change: _Change) -> str | None:
 def _is_due_in_stretch(schedule: Schedule, change: _Change) -> bool:
     if isinstance(schedule.rule, Cron):
         begin = change.wall(min(change.old, change.new))
-        found = schedule.rule.next_wall(begin - MICROSECOND)
+        calendar = schedule.calendar
+        walls = OnWorkingDays(schedule.rule, calendar, schedule.clock, schedule.anchor) if calendar else schedule.rule
+        found = walls.next_wall(begin - MICROSECOND)
         return found is not None and found < begin + change.size
     # A calendar interval has at most one occurrence there, and opposite rules disagree about it.
     before = change.at - change.size - MICROSECOND

@@ -1,23 +1,39 @@
-"""A schedule: a rule, in a zone, with bounds and jitter."""
+"""A schedule: a rule, in a zone, with a calendar, bounds and jitter."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 from zoneinfo import ZoneInfo
 
 from tickwork.durations import Duration, format_duration, parse_duration
-from tickwork.errors import ScheduleError
+from tickwork.errors import DefinitionError, ScheduleError
+from tickwork.schedules.calendars import Calendar, CalendarSpec, read_calendar
 from tickwork.schedules.clock import EARLIEST, LAST_YEAR, LATEST, MICROSECOND, SECOND, WallClock
 from tickwork.schedules.cron import Cron
-from tickwork.schedules.english import describe_length, describe_moment, describe_rule
+from tickwork.schedules.english import describe_calendar, describe_length, describe_moment, describe_rule
 from tickwork.schedules.forms import Rule, read_text
+from tickwork.schedules.intervals import Interval
+from tickwork.schedules.public_holidays import UncoveredYear
+from tickwork.schedules.spellings import advice_for_object
+from tickwork.schedules.working_days import OnWorkingDays
 from tickwork.schedules.zones import load_zone
 
-ScheduleSpec = str | datetime | timedelta
+
+@runtime_checkable
+class ChaliceSchedule(Protocol):
+    """Chalice's `Cron` and `Rate`."""
+
+    def to_string(self) -> str:
+        """Returns the schedule as AWS spells it."""
+
+
+ScheduleSpec = str | datetime | timedelta | int | float | ChaliceSchedule
 
 _NO_OFFSET = timedelta(0)
+# More than the largest shift, with a long closure beside it.
+_FURTHEST_MOVE = timedelta(days=800)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +47,9 @@ class Schedule:
     anchor: datetime = field(repr=False)
     start: datetime | None = None
     end: datetime | None = None
+    # How much jitter delays each occurrence.
     offset: timedelta = _NO_OFFSET
+    calendar: Calendar | None = None
 
     @property
     def zone(self) -> ZoneInfo:
@@ -51,10 +69,30 @@ class Schedule:
     @property
     def never_fires(self) -> bool:
         """True for an impossible schedule, such as 31 February; false for one that has only run out."""
-        return self.rule.never_fires
+        rule, calendar = self.rule, self.calendar
+        if calendar and calendar.off_days == "skip" and (weekdays := self._only_weekdays()):
+            return rule.never_fires or calendar.never_works_on(weekdays)
+        return rule.never_fires
+
+    def _only_weekdays(self) -> list[int]:
+        """The weekdays, with Monday as 0, to which a cron expression is limited; none if it isn't."""
+        rule = self.rule
+        return (
+            [(day.number - 1) % 7 for day in rule.days.of_week]
+            if isinstance(rule, Cron) and not rule.days.either
+            else []
+        )
+
+    def unjittered(self, instant: datetime) -> datetime:
+        """Returns the time that one of this schedule's occurrences would have had without jitter, in its zone."""
+        return (_utc(instant, "instant") - self.offset).astimezone(self.zone)
 
     def next_after(self, instant: datetime) -> datetime | None:
-        """The first occurrence strictly after `instant`, in the schedule's zone, or None if there is no more."""
+        """Returns the first occurrence strictly after `instant`, in the schedule's zone, or None if there is no more.
+
+        Raises:
+            ScheduleError: `instant` has no time zone, or the search reaches a year that the calendar doesn't cover.
+        """
         found = self._next(_utc(instant, "instant"))
         return found and found.astimezone(self.clock.zone)
 
@@ -66,19 +104,23 @@ class Schedule:
             found = self.next_after(found)
 
     def last_until(self, instant: datetime) -> datetime | None:
-        """The latest occurrence at or before `instant`, in the schedule's zone, or None if there was none."""
+        """Returns the latest occurrence at or before `instant`, in the schedule's zone, or None if there was none.
+
+        Raises:
+            ScheduleError: As for `next_after`.
+        """
         limit = _utc(instant, "instant")
 
         def first_within(after: datetime) -> datetime | None:
-            found = self._next(after)
+            found = self._next(after, limit)
             return found if found and found <= limit else None
 
         # Look ever further back until something is found, then halve the stretch between that and `ceiling`.
-        ceiling, reach = limit, timedelta(minutes=1)
-        while not (latest := first_within(floor := max(limit - reach, EARLIEST))):
-            if floor == EARLIEST:
+        ceiling, reach, earliest = limit, timedelta(minutes=1), self._earliest()
+        while not (latest := first_within(floor := max(limit - reach, earliest))):
+            if floor == earliest:
                 return None
-            ceiling, reach = floor, reach * 16
+            ceiling, reach = floor, reach * (4 if self.calendar else 16)
         while following := first_within(latest):
             middle = following + (ceiling - following) / 2
             if later := first_within(middle):
@@ -87,9 +129,16 @@ class Schedule:
                 latest, ceiling = following, middle
         return latest.astimezone(self.clock.zone)
 
+    def _earliest(self) -> datetime:
+        """An instant before every occurrence, which spares a calendar questions about years that don't matter."""
+        first = self.calendar and self.rule.next_after(EARLIEST, self.clock, self.anchor)
+        return max(first - _FURTHEST_MOVE, EARLIEST) if first else EARLIEST
+
     def describe(self) -> str:
         """The schedule in English, as it was read."""
         parts = [describe_rule(self.rule, self.clock)]
+        if self.calendar:
+            parts.append(describe_calendar(self.calendar))
         if self.offset:
             parts.append(f"delayed {describe_length(self.offset)} by jitter")
         for words, bound in (("not before", self.start), ("not after", self.end)):
@@ -102,7 +151,9 @@ class Schedule:
     def steady_period(self) -> timedelta | None:
         """The time from each occurrence to the next, for an endless interval of elapsed time; otherwise None."""
         rule = self.rule
-        return None if isinstance(rule, Cron) or rule.runs is not None or rule.follows_calendar else rule.period.elapsed
+        if isinstance(rule, Cron) or rule.runs is not None or rule.keeps_local_time or self.calendar:
+            return None
+        return rule.period.elapsed
 
     def by_minute(self) -> "ByMinute":
         """Returns the cheapest way to list many occurrences."""
@@ -118,16 +169,30 @@ class Schedule:
     def __str__(self) -> str:
         return self.text
 
-    def _next(self, after: datetime) -> datetime | None:
+    def _next(self, after: datetime, until: datetime | None = None) -> datetime | None:
         if self.start and after < self.start:
             after = self.start - MICROSECOND
-        found = self.rule.next_after(after - self.offset, self.clock, self.anchor)
+        if self.calendar:
+            found = self._next_on_working_days(self.calendar, after - self.offset, until)
+        else:
+            found = self.rule.next_after(after - self.offset, self.clock, self.anchor)
         if found is None:
             return None
         found += self.offset
         if (self.end and found > self.end) or (found.year >= LAST_YEAR and self.clock.wall(found).year > LAST_YEAR):
             return None
         return found
+
+    def _next_on_working_days(self, calendar: Calendar, after: datetime, until: datetime | None) -> datetime | None:
+        if self.never_fires:
+            return None
+        try:
+            return OnWorkingDays(self.rule, calendar, self.clock, self.anchor).next_after(after)
+        except UncoveredYear as error:
+            # An unknown year doesn't matter if it begins after all that is being looked for.
+            if any(bound and self.clock.wall(bound).year < error.year for bound in (self.end, until)):
+                return None
+            raise
 
 
 class ByMinute(NamedTuple):
@@ -151,13 +216,37 @@ def parse_schedule(
     end: datetime | None = None,
     jitter: Duration | None = None,
     seed: str = "",
+    calendar: CalendarSpec | None = None,
+    stored: bool = False,
 ) -> Schedule:
-    """Read a schedule, or raise ScheduleError if it is wrong or has two readings. See docs/schedules.md.
+    """Reads a schedule. docs/schedules.md has every form.
 
-    An interval without a start counts from `anchor`, by default now. `start` and `end` are inclusive bounds.
-    `jitter` delays every occurrence by the same whole number of seconds, which follows from `seed`.
+    Args:
+        spec: Cron, an interval or an instant, as text; a number of seconds or a timedelta; an aware datetime; or
+            Chalice's `Cron` or `Rate`.
+        timezone: An IANA name. The text may name the zone instead.
+        anchor: What an interval that has no start of its own counts from: by default `start`, or else now. Its first
+            occurrence is one period later, or at the anchor itself if that is `start`.
+        dst_gap: Whether a time that the clocks skip is to "run" or "skip". By default, as its kind of schedule does.
+        dst_fold: On which pass a repeated time runs: "first", "second" or "both".
+        start: No occurrence is before this.
+        end: No occurrence is after this.
+        jitter: Delays every occurrence by the same whole number of seconds, less than this.
+        seed: Decides that delay. For a job, it is the name.
+        calendar: A `Calendar`, or only its code, such as "GB-ENG".
+        stored: The text is that of a job that already runs, so it isn't refused for being a likely mistake.
+
+    Returns:
+        The schedule.
+
+    Raises:
+        ScheduleError: The schedule or an option is wrong, systems disagree on what the text means, or it nearly
+            always means something else to its author.
     """
     text, rule, own_zone = read_text(spec if isinstance(spec, str) else _as_text(spec))
+    if isinstance(rule, Cron) and rule.misreading and not stored:
+        prefix = "unix:" if len(text.split()) - text.upper().count("TZ=") == 5 else "cronexpr:"
+        raise ScheduleError(f"{text!r} {rule.misreading} To keep cron's reading, start with {prefix!r}.")
     zone = load_zone(timezone)
     if own_zone and own_zone is not zone and zone.key != "UTC":
         raise ScheduleError(f"{text!r} is in {own_zone.key}, but timezone is {zone.key!r}. Keep one of the two.")
@@ -169,7 +258,9 @@ def parse_schedule(
     end = None if end is None else _utc(end, "end")
     if start and end and start > end:
         raise ScheduleError(f"start ({start.isoformat()}) is after end ({end.isoformat()}). Swap or correct them.")
-    anchor = None if anchor is None else _utc(anchor, "anchor")
+    anchor = start if anchor is None else _utc(anchor, "anchor")
+    if isinstance(rule, Interval) and start and anchor == start:
+        rule = replace(rule, runs_at_anchor=True)
     return Schedule(
         text,
         rule,
@@ -178,16 +269,24 @@ def parse_schedule(
         start,
         end,
         _NO_OFFSET if jitter is None else _jitter_offset(parse_duration(jitter, "jitter"), seed),
+        read_calendar(calendar),
     )
 
 
 def _as_text(spec: object) -> str:
+    if isinstance(spec, int | float) and not isinstance(spec, bool):
+        try:
+            spec = parse_duration(spec, "the schedule")
+        except DefinitionError as error:
+            raise ScheduleError(str(error)) from None
     if isinstance(spec, timedelta):
         return f"@every {format_duration(spec)}"
     if isinstance(spec, datetime):
         _utc(spec, "the schedule")
         return f"at({spec.isoformat()})"
-    raise ScheduleError(f"{spec!r:.80} isn't a schedule. Give text such as '0 9 * * *', a datetime or a timedelta.")
+    if isinstance(spec, ChaliceSchedule) and not isinstance(spec, type):
+        return str(spec.to_string())
+    raise ScheduleError(f"{spec!r:.80} isn't a schedule. {advice_for_object(spec)}")
 
 
 def _utc(moment: datetime, what: str) -> datetime:

@@ -29,9 +29,9 @@ def load_zone(name: str | tzinfo) -> ZoneInfo:
 
 @lru_cache(maxsize=1024)
 def _find(name: str) -> ZoneInfo:
-    wanted = "/".join("_".join(part.split()) for part in name.lower().split("/"))
+    wanted = _lookup_key(name)
     if wanted not in _keys():
-        raise ScheduleError(f"{name!r:.80} isn't a time zone. {_advice(wanted[:80])}")
+        raise ScheduleError(f"{name!r:.80} isn't a time zone. {zone_advice(name)}")
     return _load(_keys()[wanted])
 
 
@@ -46,7 +46,13 @@ def _keys() -> dict[str, str]:
     return {key.lower(): key for key in files("tzdata").joinpath("zones").read_text(encoding="utf-8").split()}
 
 
-def _advice(wanted: str) -> str:
+def _lookup_key(name: str) -> str:
+    return "/".join("_".join(part.split()) for part in name.lower().split("/"))
+
+
+def zone_advice(name: str) -> str:
+    """Returns a sentence on what to write for an unknown zone. It doesn't quote `name`."""
+    wanted = _lookup_key(name)[:80]
     # The nearest spelling to an offset or an abbreviation is usually a zone hours away.
     if len(wanted) > 3 and not any(character.isdigit() for character in wanted):
         cities = {lower.rpartition("/")[2]: key for lower, key in _keys().items() if "/" in key}

@@ -111,7 +111,7 @@ def test_a_weekday_number_with_two_readings_is_refused_with_both():
         ("at(2200-01-01T07:00)", "Years run from 1900 to 2199"),
         ("20 7 * * ? 2200", "1970 to 2199"),
         ("20 7 * * ? 2040-2035", "run backwards"),
-        ("20, 40 7 * * *", "stray comma"),
+        ("20,40, * * * *", "stray comma"),
         ("20 7 L-31 * *", "L-30"),
         ("20 7 * * TUE#7", "at most five"),
         ("20 7 * *", "has 4 fields"),

@@ -145,7 +145,7 @@ def test_last_until_crosses_decades_to_the_end_of_a_dense_stretch():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"spec": 300}, "300 isn't a schedule"),
+        ({"spec": None}, "None isn't a schedule"),
         ({"spec": at("2031-01-01")}, "with a time zone"),
         ({"anchor": at("2031-01-01")}, "anchor is"),
         ({"start": "2031-01-01"}, "start is '2031-01-01'"),
