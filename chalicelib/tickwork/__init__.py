@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tickwork.model.runs import Progress, RunState
     from tickwork.process.execution import TaskStopped
     from tickwork.scheduler import Scheduler
-    from tickwork.schedules import Schedule, parse_schedule
+    from tickwork.schedules import Calendar, Schedule, parse_schedule
 
 # Imported on first use, so that `tickwork --help` and `tickwork explain` don't pay for boto3.
 _HOMES = {
@@ -41,16 +41,47 @@ _HOMES = {
     "model.records": ("Attempt", "Backfill", "Change", "Job", "LockInfo", "Run", "Status"),
     "model.runs": ("Progress", "RunState"),
     "scheduler": ("Scheduler",),
-    "schedules": ("Schedule", "parse_schedule"),
+    "schedules": ("Calendar", "Schedule", "parse_schedule"),
     "api.task": ("Task",),
 }
 
 __all__ = [
-    "Attempt", "AwsError", "Backfill", "BulkError", "Change", "CommandFailed", "CurrentRun", "DefinitionError",
+    "Attempt",
+    "AwsError",
+    "Backfill",
+    "BulkError",
+    "Calendar",
+    "Change",
+    "CommandFailed",
+    "CurrentRun",
+    "DefinitionError",
     "GiveUp",
-    "HeldLock", "Job", "JobNotFound", "Lock", "LockBusy", "LockInfo", "LockLost", "NewerFormat", "NotDeployed",
-    "Progress", "Retry", "RetryAfter", "Run", "RunNotFound", "RunState", "Schedule", "ScheduleError", "Scheduler",
-    "StateError", "Status", "Task", "TaskStopped", "TickworkError", "WaitTimeout", "current_run", "parse_schedule",
+    "HeldLock",
+    "Job",
+    "JobNotFound",
+    "Lock",
+    "LockBusy",
+    "LockInfo",
+    "LockLost",
+    "NewerFormat",
+    "NotDeployed",
+    "Progress",
+    "Retry",
+    "RetryAfter",
+    "Run",
+    "RunNotFound",
+    "RunState",
+    "Schedule",
+    "ScheduleError",
+    "Scheduler",
+    "StateError",
+    "Status",
+    "Task",
+    "TaskStopped",
+    "TickworkError",
+    "WaitTimeout",
+    "current_run",
+    "parse_schedule",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

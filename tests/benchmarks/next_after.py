@@ -11,9 +11,10 @@ import sys
 import time
 from datetime import UTC, datetime, timedelta
 
-from tickwork.schedules import parse_schedule
+from tickwork.schedules import Calendar, parse_schedule
 
 MEDIAN_LIMIT_US, WORST_LIMIT_US = 50, 20_000
+CALENDAR_MEDIAN_LIMIT_US = 200
 ZONE = "Europe/Berlin"
 ORDINARY = [
     "* * * * *",
@@ -38,6 +39,15 @@ HARD = [
     # Always inside the hour that Berlin skips, so every year to 2199 is tried.
     "cron(* 2 ? 3 1L *)",
 ]
+WITH_CALENDARS = [
+    ("0 9 * * *", Calendar("DE-BE")),
+    ("*/15 9-17 * * *", Calendar("NYSE")),
+    ("0 9 * * *", Calendar("CN", off_days="after")),
+    ("0 18 L * *", Calendar("GB-ENG", off_days="before")),
+    ("0 9 1 * *", Calendar("US", off_days="after", shift=2)),
+    ("@every 1h30m", Calendar()),
+    ("R/2024-01-31T09:00/P2W", Calendar("JP", off_days="before")),
+]
 
 
 def microseconds(function, *arguments):
@@ -46,12 +56,13 @@ def microseconds(function, *arguments):
     return (time.thread_time_ns() - began) / 1000
 
 
-def measure(text, calls, rng):
-    schedule = parse_schedule(text, ZONE, datetime(2020, 1, 1, tzinfo=UTC))
+def measure(text, calls, rng, calendar=None):
+    schedule = parse_schedule(text, ZONE, datetime(2020, 1, 1, tzinfo=UTC), calendar=calendar)
     instants = [datetime(2030, 1, 1, tzinfo=UTC) + timedelta(days=rng.uniform(0, 3650)) for _ in range(calls)]
     times = [microseconds(schedule.next_after, instant) for instant in instants]
     backwards = statistics.median(microseconds(schedule.last_until, instant) for instant in instants[:50])
-    print(f"{text:30} {statistics.median(times):10.1f} {max(times):10.0f} {backwards:12.0f}")
+    label = f"{text} {calendar.code or ''}" if calendar else text
+    print(f"{label:30} {statistics.median(times):10.1f} {max(times):10.0f} {backwards:12.0f}")
     return times
 
 
@@ -67,11 +78,14 @@ def main():
     print(
         f"\nOrdinary median {median:.1f} (limit {MEDIAN_LIMIT_US}); worst of all {worst:.0f} (limit {WORST_LIMIT_US})"
     )
+    print("\nWith a calendar. The worst call is one that loads a year's holidays.")
+    medians = [statistics.median(measure(text, 2000, rng, calendar)) for text, calendar in WITH_CALENDARS]
+    print(f"Slowest median with a calendar {max(medians):.1f} (limit {CALENDAR_MEDIAN_LIMIT_US})\n")
 
     seen = statistics.median(microseconds(parse_schedule, "30 9 * * MON-FRI", ZONE) for _ in range(5000))
     new = statistics.median(microseconds(parse_schedule, f"{n % 60} {n // 60} * * TUE", ZONE) for n in range(1440))
     print(f"parse_schedule: median {seen:.1f} for a text seen before, {new:.0f} for a new one")
-    return int(median > MEDIAN_LIMIT_US or worst > WORST_LIMIT_US)
+    return int(median > MEDIAN_LIMIT_US or worst > WORST_LIMIT_US or max(medians) > CALENDAR_MEDIAN_LIMIT_US)
 
 
 if __name__ == "__main__":

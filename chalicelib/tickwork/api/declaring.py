@@ -102,6 +102,7 @@ class Declarations:
         options: JobOptions,
         stdin: str | None = None,
         env: Mapping[str, str] | None = None,
+        former_name: str | None = None,
     ) -> Task[[], str]:
         if not isinstance(command, str) or not command.strip() or "\0" in command:
             raise DefinitionError(f"job {name!r}: the command is {command!r}. Give it as one line of shell text.")
@@ -111,7 +112,9 @@ class Declarations:
             return run_command(command, cwd=root, stdin=stdin, env=env)
 
         run.__name__ = run.__qualname__ = str(name)
-        return self.job(schedule, name=name, **options)(run)
+        with blaming("job", name):
+            check_known(options, JobOptions.__annotations__)
+            return Task(self._engine, self.registry.add_job(name, str(name), run, schedule, options, former_name))
 
     def crontab(self, path: str | Path, *, system: bool = False, **options: Unpack[JobOptions]) -> list[Task[[], str]]:
         """Schedules each line of a crontab file, whose path is from the project's root. `system` has a user column."""
@@ -134,6 +137,7 @@ class Declarations:
                 options | {"timezone": line.timezone},
                 line.stdin,
                 line.env,
+                line.former_name,
             )
             for line in table.entries
         ]

@@ -5,18 +5,22 @@ from datetime import UTC, datetime
 
 import click
 
+from tickwork.cli.calendar_options import calendar_options
 from tickwork.errors import DefinitionError
-from tickwork.schedules import Schedule, parse_schedule
+from tickwork.schedules import Calendar, Schedule, parse_schedule
 from tickwork.schedules.outlook import Outlook, outlook
 
 
 @click.command()
 @click.argument("schedule", nargs=-1, required=True)
 @click.option("--timezone", default="UTC", show_default=True, metavar="ZONE", help="An IANA name.")
+@calendar_options
 @click.option("--after", metavar="DATETIME", help="Look ahead from here, not now. ISO 8601; by default in the zone.")
 @click.option("--count", default=5, show_default=True, type=click.IntRange(0, 10_000), help="Instants to list.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def explain(schedule: tuple[str, ...], timezone: str, after: str | None, count: int, as_json: bool) -> None:
+def explain(
+    schedule: tuple[str, ...], timezone: str, calendar: Calendar | None, after: str | None, count: int, as_json: bool
+) -> None:
     """Say a schedule in English, with its next instants.
 
     Put it in quotes, or the shell will replace each * with file names:
@@ -32,7 +36,7 @@ def explain(schedule: tuple[str, ...], timezone: str, after: str | None, count: 
             raise
         raise DefinitionError(f"put the schedule in quotes, so that the shell leaves it alone. {error}") from None
     since = datetime.now(UTC).replace(microsecond=0) if after is None else _read_after(after, unanchored)
-    ahead = outlook(parse_schedule(text, timezone, anchor=since), since, count)
+    ahead = outlook(parse_schedule(text, timezone, anchor=since, calendar=calendar), since, count)
     click.echo(json.dumps(ahead.to_dict(), indent=2) if as_json else _as_text(ahead))
 
 
@@ -46,5 +50,10 @@ def _read_after(text: str, schedule: Schedule) -> datetime:
 
 def _as_text(ahead: Outlook) -> str:
     instants = "\n".join(f"  {instant:%a} {instant.isoformat()}" for instant in ahead.next)
-    paragraphs = [f"{ahead.description}\n{ahead.frequency.capitalize()}", instants, ahead.daylight_saving]
+    paragraphs = [
+        f"{ahead.description}\n{ahead.frequency.capitalize()}",
+        instants,
+        ahead.calendar_ends,
+        ahead.daylight_saving,
+    ]
     return "\n\n".join(filter(None, paragraphs))

@@ -8,7 +8,8 @@ from typing import Any
 from tickwork.errors import DefinitionError
 
 _SPACE = re.compile(r"\s*")
-_REQUIRED = ("name", "task", "schedule")
+# A schedule may also be a number of seconds.
+_REQUIRED: dict[str, type | tuple[type, ...]] = {"name": str, "task": str, "schedule": (str, int, float)}
 
 
 def read_entries(data: bytes) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -20,7 +21,9 @@ def read_entries(data: bytes) -> Iterator[tuple[str, dict[str, Any]]]:
     for line, value in _values(text):
         for position, entry in enumerate(value if isinstance(value, list) else [value], 1):
             place = f"Entry {position}" if isinstance(value, list) else f"Line {line}"
-            if not isinstance(entry, dict) or not all(isinstance(entry.get(key), str) for key in _REQUIRED):
+            if not isinstance(entry, dict) or not all(
+                isinstance(entry.get(key), kind) for key, kind in _REQUIRED.items()
+            ):
                 raise DefinitionError(f'{place} must be an object whose "name", "task" and "schedule" are text.')
             yield place, entry
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, get_args
 import click
 
 from tickwork.cli import names
+from tickwork.cli.calendar_options import calendar_options
 from tickwork.cli.job_file import read_entries
 from tickwork.cli.output import (
     at_a_terminal,
@@ -54,6 +55,7 @@ _AT_ONCE = 48
 @click.option("--end", metavar="TIME", help="No occurrence after this.")
 @click.option("--dst-gap", type=click.Choice(["run", "skip"]), help="A time that the clocks jump over.")
 @click.option("--dst-fold", type=click.Choice(["first", "second", "both"]), help="A time that comes twice.")
+@calendar_options
 @click.option("--file", type=click.File("rb"), help="Add many: JSON lines of add_job's arguments. - is stdin.")
 @json_option
 @stage_option

@@ -89,6 +89,7 @@ def print_job(job: Job, diagnosis: list[str]) -> None:
         print_field("", ahead.description)
         if job.next_run_at:
             print_field("Next", "\n".join(map(when, list(dict.fromkeys((job.next_run_at, *ahead.next)))[:3])))
+            print_field("", ahead.calendar_ends)
             print_field("Clocks", ahead.daylight_saving)
     if fill := job.backfill:
         span = f"{full_time(fill.start)} to {full_time(fill.end)}"

@@ -13,8 +13,8 @@ from tickwork.model.jobs import CatchUp, Definition, Overlap
 from tickwork.model.names import DEFAULT_QUEUE, check_name, check_queue, suggestion
 from tickwork.model.policies import Lock, Retry, choose
 from tickwork.model.tasks import TaskSpec, read_arguments
-from tickwork.model.timing import Timing
-from tickwork.schedules import ScheduleSpec, parse_schedule
+from tickwork.model.timing import StoredCalendar, Timing
+from tickwork.schedules import CalendarSpec, ScheduleSpec, parse_schedule
 
 
 class TaskOptions(TypedDict, total=False):
@@ -39,6 +39,7 @@ class ScheduleOptions(TypedDict, total=False):
     stages: Collection[str] | None
     dst_gap: Literal["run", "skip"] | None
     dst_fold: Literal["first", "second", "both"] | None
+    calendar: CalendarSpec | None
 
 
 class JobOptions(TaskOptions, ScheduleOptions, total=False):
@@ -114,7 +115,7 @@ def read_timing(name: str, schedule: ScheduleSpec, options: Mapping[str, Any]) -
         raise DefinitionError(f"end ({options['end']}) is before start ({options['start']}). Swap them.")
     gap, fold = options.get("dst_gap"), options.get("dst_fold")
     jitter = read_span(options.get("jitter") or 0, "jitter") or None
-    parsed = parse_schedule(schedule, options.get("timezone", "UTC"))
+    parsed = parse_schedule(schedule, options.get("timezone", "UTC"), calendar=options.get("calendar"))
     timing = Timing(
         parsed.text,
         parsed.timezone,
@@ -124,6 +125,7 @@ def read_timing(name: str, schedule: ScheduleSpec, options: Mapping[str, Any]) -
         end=end,
         jitter=jitter,
         seed=name if jitter else "",
+        calendar=StoredCalendar.of(parsed.calendar) if parsed.calendar else None,
     )
     timing.parse()
     return timing

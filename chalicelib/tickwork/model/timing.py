@@ -7,8 +7,24 @@ from typing import Any
 
 from tickwork.errors import DefinitionError, ScheduleError
 from tickwork.model.instants import Micros, to_datetime, to_micros
-from tickwork.model.stored import Extensible
-from tickwork.schedules import Schedule, parse_schedule
+from tickwork.model.stored import Extensible, since_format_2
+from tickwork.schedules import Calendar, Schedule, parse_schedule
+
+
+@dataclass(frozen=True)
+class StoredCalendar(Extensible):
+    """A `Calendar`'s arguments, with dates in ISO 8601. Reading one doesn't need the holidays package."""
+
+    code: str | None = None
+    off_days: str = "skip"
+    shift: int = 0
+    closed: tuple[str, ...] = ()
+    open: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, calendar: Calendar) -> "StoredCalendar":
+        closed, opened = (tuple(sorted(map(str, days))) for days in (calendar.closed, calendar.open))
+        return cls(calendar.code, calendar.off_days, calendar.shift, closed, opened)
 
 
 @dataclass(frozen=True)
@@ -23,6 +39,7 @@ class Timing(Extensible):
     # These two are set only where they matter, so that jobs with one schedule share one parse.
     seed: str = ""
     anchor: Micros | None = None
+    calendar: StoredCalendar | None = since_format_2(None)
 
     def parse(self) -> Schedule:
         return _parse(self)
@@ -68,7 +85,11 @@ def _parse(timing: Timing) -> Schedule:
     options.update(dst_gap=timing.dst_gap, dst_fold=timing.dst_fold, seed=timing.seed)
     if timing.jitter:
         options["jitter"] = timedelta(microseconds=timing.jitter)
+    if timing.calendar:
+        options["calendar"] = {name: value for name, value in vars(timing.calendar).items() if name != "unknown"}
     schedule = parse_schedule(timing.schedule, timing.timezone, stored=True, **options)
+    if schedule.never_fires and not schedule.rule.never_fires:
+        raise ScheduleError(f"{timing.schedule!r} never fires: its days are all off. Set the calendar's off_days.")
     if schedule.never_fires:
         raise ScheduleError(f"{timing.schedule!r} never fires: no date matches it. Check the day against the month.")
     return schedule

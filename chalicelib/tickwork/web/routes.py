@@ -132,7 +132,7 @@ def get_job(api: Api, name: str) -> DescribedJob:
 
 
 @route("PUT", "/jobs/{name}")
-def add_job(api: Api, name: str, task: str, schedule: str, **options: Unpack[ScheduleOptions]) -> DescribedJob:
+def add_job(api: Api, name: str, task: str, schedule: str | float, **options: Unpack[ScheduleOptions]) -> DescribedJob:
     """Add or replace a run-time job."""
     return DescribedJob.of_job(api.scheduler.add_job(name, _known_task(api, task), schedule, **options))
 

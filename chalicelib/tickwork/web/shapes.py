@@ -8,9 +8,12 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from tickwork.errors import DefinitionError
+from tickwork.schedules import Calendar
+from tickwork.schedules.calendars import OffDays
 
 Schema = dict[str, Any]
 
+_DATES = {"type": "array", "items": {"type": "string", "format": "date"}}
 _SCALARS: dict[object, Schema] = {
     Any: {},
     NoneType: {"type": "null"},
@@ -20,6 +23,16 @@ _SCALARS: dict[object, Schema] = {
     str: {"type": "string"},
     datetime: {"type": "string", "format": "date-time"},
     timedelta: {"type": "number", "description": "Seconds."},
+    Calendar: {
+        "type": "object",
+        "properties": {
+            "code": {"type": ["string", "null"]},
+            "off_days": {"type": "string", "enum": list(get_args(OffDays))},
+            "shift": {"type": "integer"},
+            "closed": _DATES,
+            "open": _DATES,
+        },
+    },
 }
 _KINDS: dict[str, tuple[tuple[type, ...], str]] = {
     "null": ((NoneType,), "null"),

@@ -109,3 +109,12 @@ def test_an_empty_prefix_is_not_every_job(cli):
     cli.add_jobs("a")
     cli.refusal("remove --prefix '' --yes", status=2)
     assert names(cli) == ["a", "report"]
+
+
+def test_a_job_is_added_with_a_calendar_from_options_or_from_a_file(cli):
+    added = cli.json("add pay echo '0 9 28 * *' --calendar gb-eng --off-days after --closed 2027-03-30")
+    assert added["next_run_at"] == "2027-03-31T09:00:00+00:00"
+    assert "calendar of GB-ENG" in " ".join(cli("job pay").stdout.split())
+    line = '{"name": "pay", "task": "echo", "schedule": 86400, "calendar": {"closed": ["2027-03-16"]}}'
+    assert cli.json("add --file -", typed=line)[0]["next_run_at"] == "2027-03-17T07:56:00+00:00"
+    assert "'GB-ENG'" in cli.refusal("add pay echo @daily --calendar GB-EGN")

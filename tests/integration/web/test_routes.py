@@ -171,3 +171,12 @@ def test_first_page_reads_no_more_with_more_jobs(api, box):
     with_few = cost()
     add_jobs(box.scheduler, (f"job-{number:03}" for number in range(30, 90)))
     assert cost() == with_few
+
+
+@pytest.mark.parametrize("calendar", ["US", {"code": "US", "off_days": "before", "closed": ["2027-07-01"]}])
+def test_a_job_takes_a_calendar_and_is_described_with_it(api, calendar):
+    job = api("PUT /jobs/pay", {"task": "echo", "schedule": "0 9 5 7,8 *", "calendar": calendar})
+    assert job["next_run_at"][:10] == ("2027-08-05" if calendar == "US" else "2027-07-02")
+    assert "by the calendar of US" in job["description"]
+    refusal = api("PUT /jobs/pay", {"task": "echo", "schedule": 60, "calendar": {"shift": "2"}}, status=400)
+    assert "whole number" in refusal["message"]

@@ -66,3 +66,9 @@ def test_the_example_crontab_gives_the_documented_jobs():
 @pytest.mark.parametrize("line", [spans(row[0])[0] for row in rows(CRONTAB, "Line")])
 def test_documented_crontab_warnings_are_given(line):
     assert len(read_crontab(f"@daily true\n{line}", source="crontab", system=False).warnings) == 1
+
+
+@pytest.mark.parametrize(("command", "label"), rows(CRONTAB, "Command"))
+def test_crontab_jobs_are_named_as_documented(command, label):
+    (job,) = read_crontab(f"@daily {spans(command)[0]}", source="crontab", system=False).entries
+    assert job.name.rpartition("-")[0] == spans(label)[0]
