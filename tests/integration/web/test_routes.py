@@ -1,6 +1,8 @@
 import json
 from urllib.parse import quote
 
+import pytest
+
 from tests.integration.web.support import LOG_GROUP, add_jobs, aws_calls
 from tickwork.engine.queries import search
 from tickwork.web import routes
