@@ -5,19 +5,20 @@ Each shortcut runs under the lock of `atomic_moto`, so nothing else sees its tem
 
 import copy
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from typing import Any
 from unittest.mock import patch
 
 from moto.core.responses import ActionResult
 from moto.core.utils import method_names_from_class, unix_time_millis
+from moto.dynamodb.comparisons import ConditionExpressionParser
 from moto.dynamodb.models import DynamoDBBackend
 from moto.dynamodb.models.dynamo_type import DynamoType, Item
 from moto.dynamodb.models.table import Table
-from moto.dynamodb.models.utilities import dynamo_json_dump
+from moto.dynamodb.models.utilities import dynamo_json_dump, dynamo_to_dict
 from moto.dynamodb.responses import DynamoHandler
 from moto.sqs.models import Message, Queue, SQSBackend
 from moto.sqs.responses import SQSResponse
@@ -31,6 +32,7 @@ _SQS_LOCK = threading.RLock()
 
 _serialized = DynamoHandler.serialized
 _method_names = cache(method_names_from_class)
+_lex = ConditionExpressionParser._lex_condition_expression
 _query = Table.query
 _transact = DynamoDBBackend.transact_write_items
 _get_queue_attributes = SQSBackend.get_queue_attributes
@@ -64,6 +66,8 @@ def shortcuts() -> Iterator[None]:
     """Puts the quicker functions of this module in the place of moto's own, while the block lasts."""
     with (
         patch.object(DynamoHandler, "serialized", _serialized_plainly),
+        patch("moto.dynamodb.responses.dynamo_to_dict", _to_plain),
+        patch.object(ConditionExpressionParser, "_lex_condition_expression", _lex_once),
         patch.object(Table, "query", _query_one_partition),
         patch.object(DynamoDBBackend, "transact_write_items", _transact_without_copying_items),
         patch.object(Queue, "messages", property(_visible_messages)),
@@ -85,6 +89,27 @@ def _serialized_plainly(handler: DynamoHandler, result: ActionResult) -> Any:
         return _serialized(handler, result)
     status, headers, body = item_answer(result)
     return status, headers | handler.response_headers, body
+
+
+def _to_plain(value: Any) -> Any:
+    """moto runs an import statement for each value in an answer. The commonest kinds needn't reach it."""
+    if type(value) is DynamoType and type(value.value) is str and value.type in ("S", "N"):
+        return {value.type: value.value}
+    if isinstance(value, dict) and not hasattr(value, "to_json"):
+        return {name: _to_plain(member) for name, member in value.items()}
+    if type(value) is list:
+        return [_to_plain(member) for member in value]
+    return value if type(value) in (str, int) else dynamo_to_dict(value)
+
+
+def _lex_once(parser: ConditionExpressionParser) -> deque[Any]:
+    """moto splits a condition into words twice for each write, and the same few conditions come again and again."""
+    return deque(_words_of(parser.condition_expression))
+
+
+@lru_cache(maxsize=1024)
+def _words_of(expression: str | None) -> tuple[Any, ...]:
+    return tuple(_lex(ConditionExpressionParser(expression, None, None)))
 
 
 def _query_one_partition(table: Table, hash_key: DynamoType | None, *args: Any, **options: Any) -> Any:
