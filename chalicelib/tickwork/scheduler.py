@@ -19,6 +19,7 @@ from tickwork.engine.gates import leasing
 from tickwork.engine.host import surroundings
 from tickwork.engine.queries import lists as queries
 from tickwork.engine.tick import dispatcher
+from tickwork.engine.worker import launch
 from tickwork.engine.worker import main as worker
 from tickwork.errors import DefinitionError
 from tickwork.model.instants import MINUTE, Micros, read_instant, read_span
@@ -73,12 +74,16 @@ class Scheduler(Observing):
 
     def dispatch(self, event: object = None) -> dict[str, int]:
         """One tick. Of the event, it uses only the time that the Lambda has left."""
-        return dispatcher.tick(self.engine, self._ends(event))
+        with self.engine.telemetry.invocation(getattr(event, "context", None)):
+            return dispatcher.tick(self.engine, self._ends(event))
 
     def work(self, event: Any) -> None:
         """Handles an SQS event, Chalice's or a plain dict."""
         records = (event if isinstance(event, Mapping) else event.to_dict())["Records"]
-        worker.work(self.engine, [record["body"] for record in records], self._ends(event))
+        engine = self.engine
+        with engine.telemetry.invocation(getattr(event, "context", None)):
+            launch.prepare(engine)
+            worker.work(engine, [record["body"] for record in records], self._ends(event))
 
     def _ends(self, event: object) -> Micros | None:
         remaining = getattr(getattr(event, "context", None), "get_remaining_time_in_millis", None)

@@ -14,11 +14,12 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
 from tickwork import Scheduler
+from tickwork.process.family import process_table, with_descendants
 
 TICKWORK = (sys.executable, "-m", "tickwork.cli")
 
@@ -99,12 +100,8 @@ class Running:
             time.sleep(0.02)
 
     def descendants(self):
-        """Each live process under this one, with its parent. Linux only."""
-        parents = dict(_live_processes())
-        found, edge = {}, {self.process.pid}
-        while edge := {pid for pid, parent in parents.items() if parent in edge}:
-            found |= {pid: parents[pid] for pid in edge}
-        return found
+        """Each live process under this one, with its parent."""
+        return descendants(self.process.pid)
 
     def wait(self, timeout=30):
         status = self.process.wait(timeout)
@@ -170,11 +167,14 @@ class RunningLocal(Running):
 
 
 def _live_processes():
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            state, parent = stat.read_bytes().rpartition(b")")[2].split()[:2]
-            if state != b"Z":
-                yield int(stat.parent.name), int(parent)
+    return [(process.pid, process.parent) for process in process_table() if not process.zombie]
+
+
+def descendants(pid):
+    """Each live process under `pid`, with its parent."""
+    table = process_table()
+    family = with_descendants([pid], table) - {pid}
+    return {process.pid: process.parent for process in table if process.pid in family and not process.zombie}
 
 
 def still_alive(pids):

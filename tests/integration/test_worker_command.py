@@ -65,7 +65,7 @@ def test_it_outlasts_aws_errors_and_the_death_of_a_child(local):
         assert local.finish("version", queue="batch").result == "worker"
 
         worker.wait_for("run.finished")
-        (child,) = worker.descendants()
+        (child,) = (pid for pid, parent in worker.descendants().items() if parent == worker.process.pid)
         os.kill(child, signal.SIGKILL)
         worker.wait_for("Replacing it")
         hold(local, worker, "never")

@@ -38,6 +38,7 @@ class Shipper:
         self._failing = False
 
     def line(self, group: str | None, text: str) -> None:
+        """Shows `text`, and queues it for the log group `group` if there is one."""
         self._show(text)
         if group:
             if not any(self._waiting.values()):
@@ -46,11 +47,13 @@ class Shipper:
             self._waiting[group].append({"timestamp": self._latest, "message": text[:_MAX_CHARACTERS]})
 
     def flush(self) -> float | None:
+        """Sends the queued lines if it is time. Returns the seconds until it is, if any are left."""
         if any(self._waiting.values()) and time.monotonic() >= self._send_at:
             self.send()
         return self._send_at - time.monotonic() if any(self._waiting.values()) else None
 
     def send(self) -> None:
+        """Sends the queued lines now. A failure is shown once, and they are kept for later."""
         try:
             for group, events in self._waiting.items():
                 while events:
@@ -63,6 +66,7 @@ class Shipper:
             self._failing, self._send_at = True, time.monotonic() + _RETRY_SECONDS
 
     def open(self, group: str) -> None:
+        """Creates this process's stream in `group`, and the group if need be. Raises AwsError."""
         exceptions = self._logs.exceptions
         with translated(f"write to the log group {group}"), suppress(exceptions.ResourceAlreadyExistsException):
             try:

@@ -3,8 +3,8 @@
 import json
 import logging
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -16,9 +16,20 @@ from tickwork.model.runs import StoredRun
 
 # Not "tickwork": Chalice puts a handler of its own on the logger that has the app's name.
 _LOGGER = "tickwork.telemetry"
+# Well inside the size of a CloudWatch log event, even if every character of a piece has to be escaped.
+_LONGEST_LINE, _PIECE = 200_000, 16_000
+# What Powertools reads of a Lambda context, and the keys that it makes of them. The log group implies the others.
+_CONTEXT_FIELDS = ("aws_request_id", "function_name", "invoked_function_arn", "memory_limit_in_mb")
+_INVOCATION_KEYS = ("function_request_id", "cold_start")
+_IMPLIED_KEYS = ("function_name", "function_memory_size", "function_arn")
+# What logging libraries call a line's level and its text, and their other names for Python's levels.
+_LEVEL_KEYS = ("level", "levelname", "severity", "log.level")
+_MESSAGE_KEYS = ("message", "msg", "event")
+_LEVEL_NAMES = {"WARN": "WARNING", "FATAL": "CRITICAL", "EXCEPTION": "ERROR", "ERR": "ERROR"}
+_TRACEBACK_STARTS = ("Traceback (most recent call last):", "  + Exception Group Traceback ")
 
 
-class StdoutHandler(logging.Handler):
+class _StdoutHandler(logging.Handler):
     """Writes JSON to whatever sys.stdout is at the time."""
 
     def __init__(self) -> None:
@@ -45,38 +56,81 @@ def _to_json(line: object) -> str:
 @cache
 def _logger() -> Logger:
     # The level is fixed because alarms count on the metrics in INFO lines.
-    logger = Logger(service=_LOGGER, level="INFO", logger_handler=StdoutHandler(), logger_formatter=_formatter())
+    logger = Logger(service=_LOGGER, level="INFO", logger_handler=_StdoutHandler(), logger_formatter=_formatter())
     logger.remove_keys(["service"])
     logging.getLogger(_LOGGER).propagate = False
     return logger
 
 
 class Telemetry:
+    """Writes the log lines of the stack named `stack`."""
+
     def __init__(self, stack: str) -> None:
         self._stack = stack
 
+    @contextmanager
+    def invocation(self, context: object) -> Iterator[None]:
+        """If `context` is Lambda's, the block's lines give its request id, and say whether it is a cold start."""
+        if not all(hasattr(context, field) for field in _CONTEXT_FIELDS):
+            yield
+            return
+        _logger().inject_lambda_context(lambda *_: None, log_event=False)(None, context)
+        _logger().remove_keys(_IMPLIED_KEYS)
+        try:
+            yield
+        finally:
+            _logger().remove_keys(_INVOCATION_KEYS)
+
     def keys(self, run: StoredRun) -> dict[str, Any]:
+        """The keys that name `run` in a line."""
         return {"job": run.job, "task": run.task, "run_id": run.id, "attempt": len(run.attempts)}
 
     def log(
         self, action: str, message: str, *, level: str = "info", metrics: Mapping[str, float] | None = None, **keys: Any
     ) -> None:
+        """Writes one line, with `keys` and any `metrics`. `action` is its stable name, for queries and alarms."""
         extra = {"action": action, "stack": self._stack, **keys}
         if metrics:
             extra.update(embedded(self._stack, metrics))
         getattr(_logger(), level)(message, extra=extra)
 
-    def output_line(self, text: str, run: StoredRun) -> str:
-        """A line that a task wrote, as a log line of its run. Structured logs and metrics keep their own keys."""
-        own: dict[str, Any] = {}
-        if text.startswith("{"):
-            with suppress(ValueError, RecursionError):
-                found = json.loads(text)
-                own = found if "_aws" in found or {"level", "message", "timestamp"} <= found.keys() else {}
-        if "timestamp" not in own:
-            timestamp = _formatter().formatTime(logging.makeLogRecord({}))
-            own = {"level": "INFO", "message": "" if own else text, "timestamp": timestamp, **own}
-        keys = {"stack": self._stack, **self.keys(run)}
-        # A metric's dimension may share a key's name, and must keep its value.
-        line = {**keys, **own} if "_aws" in own else {**own, **keys}
-        return _to_json({**line, "action": "task.output", "run_id": run.id}) + "\n"
+    def output_lines(self, text: str, run: StoredRun | None = None) -> str:
+        """A record that a task process wrote, as a log line of `run`; or as several, if it is too long for one.
+
+        A JSON object keeps its fields. One whose name Tickwork needs gets the prefix `task_`.
+        """
+        invocation = _logger().get_current_keys()
+        ours = {
+            **{key: invocation[key] for key in _INVOCATION_KEYS if key in invocation},
+            "stack": self._stack,
+            **(self.keys(run) if run else {}),
+            "action": "task.output",
+        }
+        fields = _fields_of(text)
+        head = {
+            "level": _level_of(fields, "ERROR" if text.startswith(_TRACEBACK_STARTS) else "INFO"),
+            "message": next((fields[key] for key in _MESSAGE_KEYS if key in fields), "" if "_aws" in fields else text),
+            "timestamp": fields.get("timestamp") or _formatter().formatTime(logging.makeLogRecord({})),
+        }
+        needed = {"action", "run_id"} if "_aws" in fields else {"run_id", *ours}  # A metric's dimensions must stay.
+        line = {**head, **ours}
+        for key, value in fields.items():
+            if key not in head and not (key in ours and ours[key] == value):
+                line[f"task_{key}" if key in needed else key] = value
+        if len(whole := _to_json(line)) <= _LONGEST_LINE:
+            return whole + "\n"
+        pieces = (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
+        return "".join(_to_json({**head, "message": piece, **ours}) + "\n" for piece in pieces)
+
+
+def _fields_of(text: str) -> dict[str, Any]:
+    if text.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return dict(json.loads(text))
+    return {}
+
+
+def _level_of(fields: Mapping[str, Any], default: str) -> str:
+    level = next((fields[key] for key in _LEVEL_KEYS if key in fields), default)
+    name = logging.getLevelName(level) if isinstance(level, int) else str(level)[:40].strip().upper()
+    return _LEVEL_NAMES.get(name, name)

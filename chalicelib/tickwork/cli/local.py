@@ -42,6 +42,7 @@ def local(port: int, workers: int | None, duration: str | None) -> None:
 
 
 def say(label: str, text: str) -> None:
+    """Prints `text` after the time and the word `label`, with its control characters spelled out."""
     first, *rest = printable_lines(text)
     heading = styled(f"{printable(label):<10}", _STYLES.get(label, label))
     head = f"{styled(time.strftime('%H:%M:%S'), 'dim')}  {heading}"
@@ -64,7 +65,7 @@ def _show_entry(entry: dict[str, Any]) -> None:
     elif action == "task.output":
         text = "\n".join(str(entry[key]) for key in ("message", "exception") if entry.get(key))
         if text:
-            say("", f"{name} | {'' if level == 'info' else level.upper() + ': '}{text}")
+            say("", f"{name or 'between runs'} | {'' if level == 'info' else level.upper() + ': '}{text}")
     elif action not in _QUIET:
         routine = action.removeprefix("job.") if action.startswith("job.") else ""
         say(routine if level == "info" else level, f"{name}: {entry['message']}" if name else str(entry["message"]))

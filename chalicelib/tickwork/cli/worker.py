@@ -1,22 +1,13 @@
 """`tickwork worker`."""
 
-import os
-from contextlib import ExitStack
 from functools import partial
 
 import click
 
-from tickwork.aws.settings import Settings
-from tickwork.aws.shipping import Shipper
 from tickwork.cli.local import show
 from tickwork.cli.project import choose_stage, find_project, stage_option
-from tickwork.engine.worker.serving import serve_queue
-from tickwork.local.claims import claiming
-from tickwork.local.release import log_group_of
-from tickwork.local.sealing import SealedProject, seal_boto3, seal_environment
+from tickwork.local.queue_worker import QueueWorker
 from tickwork.model.names import DEFAULT_QUEUE
-from tickwork.process.pool import Member, Pool, Stop
-from tickwork.project import LOCAL_STAGE, ProjectError
 
 
 @click.command()
@@ -29,31 +20,13 @@ def worker(queue: str, concurrency: int, as_json: bool, stage: str | None) -> No
 
     On SIGTERM or Ctrl-C it finishes its runs and exits. Another Ctrl-C kills them.
     """
-    stage, project = choose_stage(stage), find_project()
-    endpoint = None
-    if stage == LOCAL_STAGE:
-        project = SealedProject(project.root)
-        os.environ.update(project.environment(stage))
-        endpoint = str(Settings.resolve().endpoint)
-        seal_environment(endpoint)
-        seal_boto3()
-    os.chdir(project.root)  # Where Lambda starts, and so where tasks' relative paths do.
-    engine = project.scheduler(stage).engine
-    if queue not in (queues := project.queues(stage)):
-        raise ProjectError(f"No task uses the queue {queue!r}. The project has: {', '.join(sorted(queues))}.")
-    # Missing credentials, a missing queue or a missing table end the command now, and not in each worker's retries.
-    engine.queues.url(queue)
-    engine.table.control()
-
-    group = log_group_of(project.handlers(stage), queue)
-    member = Member(f"worker of {queue!r}", partial(serve_queue, engine, queue), group)
-    shipper, stop = Shipper(engine.clients, click.echo if as_json else show), Stop()
-    with ExitStack() as stack:
-        if endpoint:
-            stack.enter_context(claiming(endpoint, queue))
-        click.echo(f"Stage: {stage}\nWorking the queue {queue!r}, {concurrency} at a time.", err=True)
-        stopping = partial(click.echo, "Finishing the runs that have begun. Ctrl-C kills them.", err=True)
-        finished = Pool([member] * concurrency, shipper, stop).run(stopping=stopping)
-    shipper.send()
+    stage = choose_stage(stage)
+    tell = partial(click.echo, err=True)
+    finished = QueueWorker(find_project(), stage, queue).run(
+        concurrency,
+        show=click.echo if as_json else show,
+        started=partial(tell, f"Stage: {stage}\nWorking the queue {queue!r}, {concurrency} at a time."),
+        stopping=partial(tell, "Finishing the runs that have begun. Ctrl-C kills them."),
+    )
     if not finished:
         raise click.ClickException("Stopped at once. A run that was cut short ends as crashed when its lease lapses.")

@@ -8,20 +8,23 @@ from typing import Protocol, TypeVar
 
 from tickwork.aws.settings import Settings
 from tickwork.model.instants import SECOND, Micros
-from tickwork.process.execution import Body, Deadline, Execution, Stamp
-from tickwork.process.forked import ForkedExecution
+from tickwork.process.execution import Body, Deadline, Execution, Program, Stamp
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 class Host(Protocol):
+    """What the engine asks of its machine."""
+
     # How long an item may be invisible in an index while its key changes.
     index_lag: Micros
 
-    def now(self) -> Micros: ...
+    def now(self) -> Micros:
+        """The time, in microseconds since 1970."""
 
-    def sleep(self, seconds: float) -> None: ...
+    def sleep(self, seconds: float) -> None:
+        """Lets that much time pass."""
 
     def map(self, function: Callable[[T], R], items: Iterable[T], width: int = 16) -> list[R]:
         """Calls `function` on each item, up to `width` at once."""
@@ -29,10 +32,16 @@ class Host(Protocol):
     def repeat(self, step: Callable[[], float | None], after: float) -> Callable[[], None]:
         """Calls `step` in the background, again after the seconds it returns. Returns the way to cancel."""
 
-    def start(self, body: Body, deadline: Deadline, stamp: Stamp) -> Execution: ...
+    def prepare(self, program: Program, isolate: bool) -> None:
+        """Waits until a run of `program` could start at once; with `isolate`, in a process that no run has used."""
+
+    def start(self, body: Body, deadline: Deadline, stamp: Stamp) -> Execution:
+        """Starts `body`, to be stopped at `deadline`. Its output is logged through `stamp`."""
 
 
 class RealHost:
+    """The `Host` of a real machine."""
+
     index_lag = SECOND // 2
 
     def now(self) -> Micros:
@@ -60,8 +69,17 @@ class RealHost:
         threading.Thread(target=loop, name="tickwork-renewal", daemon=True).start()
         return cancelled.set
 
+    # Only workers import what runs processes: other programs needn't pay for it, and may be on Windows.
+
+    def prepare(self, program: Program, isolate: bool) -> None:
+        from tickwork.process.keeper import KEEPER
+
+        KEEPER.prepare(program, isolate)
+
     def start(self, body: Body, deadline: Deadline, stamp: Stamp) -> Execution:
-        return ForkedExecution(body, deadline, stamp, self.now)
+        from tickwork.process.keeper import WarmExecution
+
+        return WarmExecution(body, deadline, stamp, self.now)
 
 
 _REAL = RealHost()
@@ -71,4 +89,5 @@ simulated: list[tuple[Settings, Host]] = []
 
 
 def surroundings(stack: str | None) -> tuple[Settings, Host]:
+    """The settings and the host that a scheduler of `stack` is to use now."""
     return simulated[-1] if simulated else (Settings.resolve(stack), _REAL)

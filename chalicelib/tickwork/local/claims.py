@@ -15,12 +15,14 @@ def _path(endpoint: str, queue: str) -> Path:
 
 @contextmanager
 def claiming(endpoint: str, queue: str) -> Iterator[None]:
+    """For the length of the block, the `tickwork local` at `endpoint` leaves `queue` to this process."""
     with _path(endpoint, queue).open("a") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         yield
 
 
 def is_unclaimed(endpoint: str, queue: str) -> bool:
+    """Whether no `tickwork worker` is working `queue` of the `tickwork local` at `endpoint`."""
     try:
         with _path(endpoint, queue).open() as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -32,6 +34,7 @@ def is_unclaimed(endpoint: str, queue: str) -> bool:
 
 
 def forget_claims(endpoint: str) -> None:
+    """Removes the lock files of the `tickwork local` at `endpoint`."""
     pattern = _path(endpoint, "*")
     for path in pattern.parent.glob(pattern.name):
         path.unlink(missing_ok=True)

@@ -17,6 +17,8 @@ ACCOUNT = "123456789012"
 
 
 class Context:
+    """The context object that Lambda would give to one invocation of `handler`."""
+
     function_version = "$LATEST"
     log_stream_name = "local"
     identity = client_context = None
@@ -30,12 +32,13 @@ class Context:
         self._ends = time.monotonic() + handler.timeout
 
     def get_remaining_time_in_millis(self) -> int:
+        """The time until the function's timeout."""
         return max(int((self._ends - time.monotonic()) * 1000), 0)
 
 
 def invoke(handler: Handler, event: dict[str, Any]) -> None:
-    """A handler that outlasts its timeout loses its process."""
-    os.environ.update(harmless(_own_variables(handler)))
+    """Calls the handler with `event`, and raises what it does. One that outlasts its timeout loses its process."""
+    set_environment(handler)
     function = resolve_name(":".join(handler.source.handler_string.rsplit(".", 1)))
     signal.alarm(handler.timeout)
     try:
@@ -44,13 +47,17 @@ def invoke(handler: Handler, event: dict[str, Any]) -> None:
         signal.alarm(0)
 
 
-def _own_variables(handler: Handler) -> dict[str, str]:
-    """The function's variables, but for those that say which stage this is."""
+def set_environment(handler: Handler) -> None:
+    """Gives this process the function's memory size and its variables, but for those that say which stage this is."""
     variables = handler.config.environment_variables
-    return {name: str(value) for name, value in variables.items() if not name.startswith("TICKWORK_")}
+    os.environ.update(
+        harmless({name: str(value) for name, value in variables.items() if not name.startswith("TICKWORK_")})
+    )
+    os.environ["AWS_LAMBDA_FUNCTION_MEMORY_SIZE"] = str(Context(handler).memory_limit_in_mb)
 
 
 def schedule_event() -> dict[str, Any]:
+    """The event that an EventBridge rule sends."""
     return {
         "version": "0",
         "id": str(uuid.uuid4()),
@@ -65,6 +72,7 @@ def schedule_event() -> dict[str, Any]:
 
 
 def queue_event(queue_name: str, message: Message) -> dict[str, Any]:
+    """The event in which Lambda delivers `message` from the queue named `queue_name`."""
     record = {
         "messageId": str(uuid.uuid4()),
         "receiptHandle": message.receipt,

@@ -5,7 +5,6 @@ Its output goes to `tickwork local`, with reports among the lines. It starts wor
 
 import json
 import os
-import select
 import signal
 import sys
 import time
@@ -23,7 +22,10 @@ from tickwork.errors import TickworkError
 from tickwork.local import lambdas
 from tickwork.local.claims import is_unclaimed
 from tickwork.local.sealing import SealedProject, seal_boto3
-from tickwork.process.guard import die_with_parent
+from tickwork.process.forking import die_with_parent
+from tickwork.process.keeper import PoolSettings
+from tickwork.process.links import readable
+from tickwork.process.pinning import imported_sources
 from tickwork.process.pool import Member, Pool, Stop
 from tickwork.project import LOCAL_STAGE, Handler, Project, ProjectError
 from tickwork.scaffold import load_template
@@ -33,13 +35,20 @@ REPORT = "\0"
 DEFAULT_WORKERS = 10
 _TICK_SECONDS = 60
 _PORT_HANDOVER_SECONDS = 3
+# Each worker's task process imports the app. They start one after another, so that the first is ready soon.
+_RAMP_SECONDS = 0.4
+# What a task process must call to be as sealed as the process that started it.
+SEAL_TASK_PROCESS = f"{seal_boto3.__module__}:{seal_boto3.__name__}"
 
 
 def report(kind: str, **details: object) -> None:
+    """Tells `tickwork local` something, on a line of this process's output."""
     print(REPORT + json.dumps({"kind": kind, **details}), flush=True)
 
 
 class Release:
+    """The project's code as it is now. Making one imports it, and raises TickworkError if that fails."""
+
     def __init__(self, project: Project, port: int, workers: int | None) -> None:
         self.port = port
         self.workers = workers
@@ -53,11 +62,13 @@ class Release:
         self.log_group = partial(log_group_of, list(self.handlers.values()))
 
     def members(self) -> Iterator[Member]:
+        """The processes that run it: the dispatcher, the dashboard and each queue's workers."""
         yield Member("dispatcher", self._dispatch, self.log_group(None))
         yield Member("dashboard", self._serve_dashboard)
         for queue in self.queues:
-            member = Member(f"worker of {queue!r}", partial(self._work, queue), self.log_group(queue))
-            yield from [member] * self._worker_count(queue)
+            for position in range(self._worker_count(queue)):
+                starts = time.monotonic() + position * _RAMP_SECONDS
+                yield Member(f"worker of {queue!r}", partial(self._work, queue, starts), self.log_group(queue))
 
     def _worker_count(self, queue: str) -> int:
         if self.workers is not None:
@@ -101,9 +112,11 @@ class Release:
             while not stop.asked and os.getppid() == parent:
                 stop.wait(1)
 
-    def _work(self, queue: str, stop: Stop) -> None:
+    def _work(self, queue: str, starts: float, stop: Stop) -> None:
+        stop.wait(starts - time.monotonic())
         engine = self.scheduler.engine
         if handler := self.handlers.get(queue):
+            lambdas.set_environment(handler)  # Before the task process imports the app, as in Lambda.
 
             def handle(message: Message) -> None:
                 lambdas.invoke(handler, lambdas.queue_event(self.scheduler.queue_name(queue), message))
@@ -138,10 +151,11 @@ def _noting_reads(root: Path, files: set[str]) -> Iterator[None]:
 
 
 def main(root: Path, port: int, workers: int | None) -> None:
+    """Imports the project in `root`, reports on it, and runs it once `tickwork local` says so."""
     die_with_parent()
     orders = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup(1)  # Every descendant inherits this one, so the pipe ends only when they are all gone.
+    witness = os.dup(1)  # Every descendant inherits this one, so the pipe ends only when they are all gone.
     seal_boto3()
     files: set[str] = set()
     try:
@@ -150,6 +164,7 @@ def main(root: Path, port: int, workers: int | None) -> None:
     except TickworkError as error:
         report("broken", error=str(error), files=list(files))
         return
+    settings = PoolSettings(sources=imported_sources(root), preamble=SEAL_TASK_PROCESS, inherited=(witness,))
     scheduler, stop = release.scheduler, Stop()
     jobs, tasks = len(scheduler.registry.jobs), len(scheduler.registry.tasks)
     report("loaded", stack=scheduler.stack, template=release.template, files=list(files), jobs=jobs, tasks=tasks)
@@ -161,7 +176,8 @@ def main(root: Path, port: int, workers: int | None) -> None:
     shipper = Shipper(clients, partial(print, flush=True))
     for group in release.log_groups:
         shipper.open(group)
-    if Pool(release.members(), _Reports(shipper), stop).run(lambda: bool(select.select([orders], [], [], 0)[0])):
+    pool = Pool(release.members(), _Reports(shipper), stop, settings)
+    if pool.run(abandoned=lambda: bool(readable([orders], 0))):
         shipper.send()
 
 

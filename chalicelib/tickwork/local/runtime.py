@@ -22,8 +22,9 @@ from tickwork.local.claims import forget_claims
 from tickwork.local.release import REPORT
 from tickwork.local.sealing import seal_environment
 from tickwork.local.watching import Watcher
-from tickwork.process.guard import signal_group
-from tickwork.process.pool import LineReader, Stop
+from tickwork.process.family import send_signal
+from tickwork.process.output import PipeReader
+from tickwork.process.pool import Stop
 
 _WATCH_SECONDS = 0.3
 _GRACE_SECONDS = 5
@@ -34,6 +35,8 @@ class LocalError(TickworkError):
 
 
 class ReleaseProcess:
+    """One running release (see `local/release.py`), and what it has reported, by kind."""
+
     def __init__(self, root: Path, port: int, workers: int | None) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "tickwork.local.release", str(root), json.dumps([port, workers])],
@@ -46,25 +49,30 @@ class ReleaseProcess:
             start_new_session=True,  # Ctrl-C is for this process, which passes it on in good order.
         )
         assert self.process.stdin and self.process.stdout
-        self.orders, self.output = self.process.stdin, LineReader(self.process.stdout.fileno())
+        self.orders, self.output = self.process.stdin, PipeReader(self.process.stdout.fileno())
         self.reports: dict[str, dict[str, Any]] = {}
 
     def signal(self, number: int) -> None:
+        """Signals the release, its dispatcher, its dashboard and its workers."""
         if self.process.returncode is None:
-            signal_group(self.process.pid, number)
+            send_signal(-self.process.pid, number)
 
     def read(self) -> list[str]:
+        """The lines that it has written since the last call."""
         if self.process.returncode is None and self.process.poll() is not None:
-            signal_group(self.process.pid, signal.SIGKILL)  # Whatever the import started would keep the pipe open.
+            send_signal(-self.process.pid, signal.SIGKILL)  # Whatever the import started would keep the pipe open.
         return self.output.read()
 
     def close(self) -> None:
+        """Kills it, and waits for that."""
         self.signal(signal.SIGKILL)
         with self.process:
             pass
 
 
 class Runtime:
+    """`tickwork local` for the project in `root`, with its dashboard on `port` and `workers` for each queue."""
+
     def __init__(
         self, root: Path, port: int, workers: int | None, say: Callable[[str, str], None], show: Callable[[str], None]
     ) -> None:
@@ -82,7 +90,7 @@ class Runtime:
         self._ready_at = math.inf
 
     def run(self, seconds: float = math.inf) -> None:
-        """Until a signal, or for `seconds` from when it is ready."""
+        """Runs until a signal, or for `seconds` from when it is ready. Raises LocalError if it can't start."""
         self._refuse_a_twin()
         _check_port(self._port)
         with self._exits as exits:

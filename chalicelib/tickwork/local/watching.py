@@ -18,6 +18,7 @@ class Watcher:
         self._seen = self._look()
 
     def watch(self, files: Iterable[str]) -> None:
+        """Adds `files`, by their full paths, to those that are watched."""
         self._also.update(files)
         self._seen = self._look() | self._seen
 

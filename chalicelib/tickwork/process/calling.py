@@ -3,32 +3,43 @@
 import copy
 import inspect
 import json
+import os
+import sys
 import traceback
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
 
 from tickwork.errors import DefinitionError
-from tickwork.model.policies import Retry, RetryAfter
+from tickwork.model.policies import GiveUp, Retry, RetryAfter
 from tickwork.model.runs import Ending
 from tickwork.model.values import MAX_RESULT, clip, dumps, json_size
+from tickwork.process.event_loop import SHARED_LOOP, await_on_shared_loop
 from tickwork.process.execution import Suspension
 
 _MAX_TEXT = 16_000
 
 
 def call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], retry: Retry | None = None) -> Ending:
+    """Calls `function` with copies of the arguments, awaits it if it is async, and says how that ended.
+
+    `retry` decides whether a failure may be tried again. Only `KeyboardInterrupt` is raised.
+    """
+    pid = os.getpid()
+    if loop := SHARED_LOOP.get():
+        loop.app_packages.add(str(getattr(function, "__module__", "")).partition(".")[0])
     try:
         result = function(*copy.deepcopy(args), **copy.deepcopy(kwargs))
         if inspect.isawaitable(result):
-            result = _finish(result)
-    except Suspension as suspension:
-        return suspension.ending
-    except KeyboardInterrupt:
-        raise
+            result = await_on_shared_loop(result)
     except BaseException as error:
-        if isinstance(error, SystemExit) and not error.code:
-            return Ending("succeeded")
-        return _failed(error, retry)
+        if os.getpid() != pid:
+            _end_forked_child(error)
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        return _ending_of(error, retry)
+    if os.getpid() != pid:
+        _end_forked_child(SystemExit())
     try:
         json_size(result, "the result", MAX_RESULT, tuples=True)
     except DefinitionError as error:
@@ -36,24 +47,46 @@ def call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], 
     return Ending("succeeded", result=json.loads(dumps(result)))
 
 
-def _finish(awaitable: Awaitable[Any]) -> Any:
-    import asyncio
+def _end_forked_child(error: BaseException) -> NoReturn:
+    """A child that the function forked has left the function. It ends as a program would, and speaks for no run."""
+    status = (error.code or 0) if isinstance(error, SystemExit) else "".join(traceback.format_exception(error))
+    with suppress(Exception):
+        if not isinstance(status, int):
+            print(status, file=sys.stderr)
+        sys.stdout.flush()
+    os._exit(status if isinstance(status, int) else 1)
 
-    async def main() -> Any:
-        return await awaitable
 
-    return asyncio.run(main())
+def _leaves(error: BaseException) -> list[BaseException]:
+    """An exception itself or, if it is a group, all that are inside it."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for member in error.exceptions for leaf in _leaves(member)]
+    return [error]
 
 
-def _failed(error: BaseException, retry: Retry | None) -> Ending:
+def _ending_of(error: BaseException, retry: Retry | None) -> Ending:
+    leaves = _leaves(error)
+    # A real error beside a suspension fails the attempt: otherwise nobody would hear of it.
+    failures = [each for each in leaves if not isinstance(each, Suspension)]
+    if not failures:
+        return next(each.ending for each in leaves if isinstance(each, Suspension))
+    if isinstance(error, SystemExit) and not error.code:
+        return Ending("succeeded")
     # From the task's own frame on: the one above it is this module's.
     frames = error.__traceback__ and error.__traceback__.tb_next
     described = traceback.TracebackException(type(error), error, frames)
-    chosen = error.delay if isinstance(error, RetryAfter) else None
+    # A group's own message is only a count, so the errors inside it are named instead.
+    summary = "; ".join(
+        f"{type(each).__name__}: {traceback.TracebackException(type(each), each, None)}".removesuffix(": ")
+        for each in failures[:10]
+    )
+    delay = max((each.delay for each in failures if isinstance(each, RetryAfter)), default=None)
+    covered = retry is not None and any(retry.covers(type(each)) for each in (error, *failures))
+    given_up = any(isinstance(each, GiveUp) for each in failures)
     return Ending(
         "failed",
-        error=clip(f"{type(error).__name__}: {described}".removesuffix(": "), _MAX_TEXT),
+        error=clip(summary, _MAX_TEXT),
         traceback=clip("".join(described.format()), _MAX_TEXT),
-        retryable=chosen is not None or (retry is not None and retry.covers(type(error))),
-        retry_after=chosen,
+        retryable=not given_up and (delay is not None or covered),
+        retry_after=None if given_up else delay,
     )

@@ -1,17 +1,20 @@
 """What a supervisor and the thing that runs a task say to each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from tickwork.model.instants import Micros
 from tickwork.model.runs import Ending, Progress
 
 Cause = Literal["timeout", "at_most_for", "lambda", "lease", "lost", "cancel"]
 
-# A body is given the way to report progress. A stamp makes a log line of a line of its output.
-Body = Callable[[Callable[[Progress], None]], Ending]
+# How a task reports its progress.
+Report = Callable[[Progress], None]
+# Makes log lines of one record of a task's output.
 Stamp = Callable[[str], str]
+# Carries out a request in a task process.
+Performer = Callable[[str, Report], Ending]
 
 
 class TaskStopped(BaseException):
@@ -36,7 +39,53 @@ class Deadline:
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """How a new interpreter gets a `Performer`: by calling `loader`, which is "module:function", with `arguments`.
+
+    The loader returns None if importing didn't bring back the program's tasks.
+    """
+
+    loader: str
+    arguments: tuple[Any, ...]
+
+
+class Program(Protocol):
+    """The app whose code a task process runs."""
+
+    @property
+    def version(self) -> Hashable:
+        """A process serves a program only while this stays the same."""
+
+    def perform(self, request: str, report: Report) -> Ending:
+        """The `Performer` for this process, or for a fork of it."""
+
+    def recipe(self) -> Recipe | None:
+        """How to import the app afresh, or None if that can't be done."""
+
+    def stamp(self, text: str) -> str:
+        """The `Stamp` for what its process writes between runs."""
+
+    def note(self, action: str, message: str) -> None:
+        """Logs something that happened to its process."""
+
+
+@dataclass(frozen=True)
+class Body:
+    """One run's work, as data. With `isolate`, it needs a process that no other run has used or will use."""
+
+    program: Program
+    request: str
+    isolate: bool = False
+
+    def __call__(self, report: Report) -> Ending:
+        """Does the work in this process."""
+        return self.program.perform(self.request, report)
+
+
+@dataclass(frozen=True)
 class Exit:
+    """How an execution ended."""
+
     # What the body returned, if it got that far.
     ending: Ending | None
     # The deadline that stopped it, if one did.
@@ -46,12 +95,16 @@ class Exit:
 
 
 class Execution(Protocol):
+    """A body that has been started."""
+
     def wait(self, seconds: float) -> Exit | None:
-        """Once this returns an exit, the task and everything it started is dead."""
+        """Waits up to `seconds`. Once this returns an exit, the task is over and every process it started is dead."""
 
-    def set_deadline(self, deadline: Deadline) -> None: ...
+    def set_deadline(self, deadline: Deadline) -> None:
+        """Moves the deadline. That can't reprieve a task that has been told to stop."""
 
-    def progress(self) -> Progress | None: ...
+    def progress(self) -> Progress | None:
+        """What the task last reported, if anything."""
 
     def close(self) -> None:
-        """Kills the task if it is still alive."""
+        """Kills the task if it is still running."""

@@ -1,149 +1,154 @@
-"""The guard: a small process between the supervisor and the task, which does nothing but stop the task in time.
+"""The guard: a small process between the supervisor and the task process, which stops a run in time.
 
-    supervisor --- socket --- guard (its own session) --- task (its own process group) --- subprocesses
+    supervisor --- guard (its own session) --- task process (its own group) --- subprocesses
 
-The supervisor may be stuck in a request, stopped or dead, and the task may hold the GIL or swallow every
-exception. The guard depends on neither: it kills the task when its deadline passes or the socket closes.
+The supervisor may be stuck in a request, stopped or dead, and a task may hold the GIL or swallow every exception.
+The guard depends on neither. It lives as long as its task process, and one run goes like this:
+
+    supervisor -> guard    "run", with the deadline; then "deadline" whenever that moves
+    guard -> task process  "run"
+    task process -> guard  "returned" when the function has, and "done" when its output is flushed
+    guard -> supervisor    "verdict". If the process can't serve another run, it and all that it started are dead
 """
 
-import ctypes
-import json
-import mmap
+import math
 import os
-import select
 import signal
 import socket
-import struct
-import sys
 import time
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-_HEADER = struct.Struct("II")
+from tickwork.process.family import Family, send_signal, wear_mark
+from tickwork.process.forking import STOP_SIGNALS, adopt_orphans, fork, redirect_streams
+from tickwork.process.links import Channel, Links, die_when_closed, readable
 
-# The soft and hard deadlines, on the monotonic clock, and their cause.
-Order = tuple[float, float, str]
-
-
-class Slot:
-    """The latest of some text, in memory shared across forks. Neither side ever waits for the other."""
-
-    def __init__(self, size: int) -> None:
-        self._memory = mmap.mmap(-1, _HEADER.size + size)
-
-    def write(self, text: str) -> None:
-        data = text.encode()
-        self._memory[: _HEADER.size + len(data)] = _HEADER.pack(len(data), zlib.crc32(data)) + data
-
-    def read(self) -> str | None:
-        """None if nothing is there, or a write is half done."""
-        size, checksum = _HEADER.unpack_from(self._memory)
-        data = self._memory[_HEADER.size : _HEADER.size + size]
-        return data.decode() if data and zlib.crc32(data) == checksum else None
+# How long a run's logs and traces may take to flush, once its function has returned.
+FLUSH_SECONDS = 3.0
+_GRACE_POLL_SECONDS = 0.02
 
 
-def fork(child: Callable[[], None]) -> int:
-    """The child never returns into its parent's code."""
-    if pid := os.fork():
-        return pid
-    try:
-        child()
-        os._exit(0)
-    finally:
-        os._exit(70)
-
-
-def die_with_parent() -> None:
-    """On Linux. Elsewhere, a process has to notice for itself."""
-    if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-
-
-def signal_group(group: int, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
-
-
-def guard(supervisor: socket.socket, order: Order, task: Callable[[], None], report: Slot) -> None:
-    """Runs `task` in a process group, and returns once all that it started is dead."""
+def guard(links: Links, mark: int, serve: Callable[[Channel], None]) -> None:
+    """Makes this process a guard, and calls `serve` in its task process. Returns once the whole family is dead."""
     os.setsid()
-    signal.set_wakeup_fd(-1)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
-    if time.monotonic() >= order[0]:
-        report.write(json.dumps({"cause": order[2]}))
-        return
-    if _prctl:
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
+    wear_mark(mark)
+    redirect_streams(links.output)
+    ours, theirs = (end.detach() for end in socket.socketpair())
+    lifeline, held = os.pipe()
 
-    def start_task() -> None:
+    def be_task_process() -> None:
         os.setpgid(0, 0)
-        supervisor.close()
-        die_with_parent()
-        task()
+        for descriptor in (links.supervisor, ours, held):
+            os.close(descriptor)
+        die_when_closed(lifeline)
+        die_when_closed(links.lifeline)
+        serve(Channel(theirs))
 
-    pid = fork(start_task)
-    with suppress(OSError):
-        os.setpgid(pid, pid)  # Both sides do it, so that it is done before either goes on.
-    report.write(json.dumps({"pid": pid}))
-    exits, alarm = socket.socketpair()
-    alarm.setblocking(False)
-    signal.set_wakeup_fd(alarm.fileno(), warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    try:
-        status, cause = _watch(supervisor, exits, pid, order)
-    finally:
-        _kill_everything(pid)
-    report.write(json.dumps({"status": status, "cause": cause}))
+    pid = fork(be_task_process)
+    os.close(theirs)
+    _Guard(Channel(links.supervisor), Channel(ours), pid, Family(os.getpid(), mark)).watch()
 
 
-def _watch(supervisor: socket.socket, exits: socket.socket, pid: int, order: Order) -> tuple[int | None, str | None]:
-    """Waits for the task's exit status, or for the moment to kill it. Also returns why it was told to stop."""
-    soft, hard, cause = order
-    told, unread = False, b""
-    while True:
-        exited, status = os.waitpid(-1, os.WNOHANG)
-        if exited == pid:
-            return os.waitstatus_to_exitcode(status), cause if told else None
-        now = time.monotonic()
-        if now >= hard:
-            return None, cause
-        if now >= soft and not told:
-            told = True
-            signal_group(pid, signal.SIGTERM)
-        ready = select.select([supervisor, exits], [], [], 0 if exited else (hard if told else soft) - now)[0]
+class _Guard:
+    def __init__(self, supervisor: Channel, task: Channel, pid: int, family: Family) -> None:
+        self._supervisor, self._task, self._pid, self._family = supervisor, task, pid, family
+        # The task process's exit status, once it has one.
+        self._status: int | None = None
+        # Why the task process must go, once it must.
+        self._spent: str | None = None
+        self._rest()
+
+    def _rest(self) -> None:
+        """Between runs there is no deadline, so Lambda may freeze everything for as long as it likes."""
+        self._soft = self._hard = self._flush_by = math.inf
+        self._cause: str | None = None
+        self._told = self._returned = False
+
+    def watch(self) -> None:
+        exits, bell = os.pipe()
+        os.set_blocking(bell, False)
+        signal.set_wakeup_fd(bell, warn_on_full_buffer=False)
+        for number in (*STOP_SIGNALS, signal.SIGCHLD):
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        try:
+            self._reap()
+            while not self._spent:
+                self._listen(exits, self._patience())
+                self._enforce()
+        finally:
+            self._family.kill()
+            self._reap()
+        self._give_verdict()
+
+    def _patience(self) -> float:
+        if self._status is not None:
+            return _GRACE_POLL_SECONDS
+        return min(self._hard, self._flush_by if self._told or self._returned else self._soft) - time.monotonic()
+
+    def _listen(self, exits: int, seconds: float) -> None:
+        channels = [channel for channel in (self._task, self._supervisor) if not channel.ended]
+        ready = readable([exits, *(channel.descriptor for channel in channels)], seconds)
+        for channel in channels:
+            for message in channel.receive() if channel.descriptor in ready else ():
+                self._hear(message)
         if exits in ready:
-            exits.recv(4096)
-        if supervisor in ready:
-            if not (received := supervisor.recv(4096)):
-                return None, "lost"
-            *orders, unread = (unread + received).split(b"\n")
-            for new_soft, new_hard, new_cause in map(json.loads, orders):
-                # A task that has been told to stop can't be reprieved.
-                soft, hard, cause = (soft, min(hard, new_hard), cause) if told else (new_soft, new_hard, new_cause)
+            os.read(exits, 4096)
+            self._reap()
 
+    def _hear(self, message: dict[str, Any]) -> None:
+        match message["kind"]:
+            case "ready":
+                self._family.newcomers(self._pid)  # What the app's import started may stay.
+                self._supervisor.send("ready")
+            case "run":
+                self._soft, self._hard, self._cause = message["deadline"]
+                if time.monotonic() < self._soft:
+                    send_signal(self._pid, signal.SIGCONT)
+                    self._task.send("run")
+            case "deadline" if self._told:  # A task that has been told to stop can't be reprieved.
+                self._hard = min(self._hard, message["deadline"][1])
+            case "deadline" if self._cause:
+                self._soft, self._hard, self._cause = message["deadline"]
+            case "returned" if not self._told:
+                self._returned, self._flush_by = True, time.monotonic() + FLUSH_SECONDS
+            case "done" if self._told:
+                send_signal(self._pid, signal.SIGKILL)
+            case "done":
+                self._spent = message["spent"]
+                if not self._spent and self._family.newcomers(self._pid):
+                    self._spent = "the run left a subprocess behind"
+                if not self._spent:
+                    self._give_verdict()
+                    self._rest()
 
-def _kill_everything(pid: int) -> None:
-    signal_group(pid, signal.SIGKILL)
-    with suppress(ChildProcessError):
-        while True:
-            if os.waitpid(-1, os.WNOHANG)[0]:
-                continue
-            # On Linux, a subprocess that left the group becomes the guard's child when its parent dies.
-            for child in _children():
-                with suppress(ProcessLookupError):
-                    os.kill(child, signal.SIGKILL)
-            time.sleep(0.001)
+    def _enforce(self) -> None:
+        now = time.monotonic()
+        if self._spent:
+            return
+        if self._supervisor.ended:
+            self._spent = "its supervisor has gone"
+        elif self._status is not None and not self._told:
+            self._spent = "it died"
+        elif self._returned:
+            if now >= min(self._flush_by, self._hard):
+                self._spent = "the run's logs or traces weren't flushed in time"
+        elif now >= self._hard or (self._status is not None and not self._family.members()):
+            # Until here, subprocesses that were told to stop had their grace even if the task itself had ended.
+            self._told, self._spent = True, "the run was stopped"
+        elif now >= self._soft and not self._told:
+            self._told = True
+            self._family.signal(signal.SIGTERM)
+            send_signal(self._pid, signal.SIGCONT)
 
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (exited := os.waitpid(-1, os.WNOHANG))[0]:
+                if exited[0] == self._pid:
+                    self._status = os.waitstatus_to_exitcode(exited[1])
 
-def _children() -> list[int]:
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(stat.parent.name))
-    return found
+    def _give_verdict(self) -> None:
+        cause = self._cause if self._told else None
+        self._supervisor.send("verdict", cause=cause, status=self._status, spent=self._spent)

@@ -1,51 +1,112 @@
-"""A task's `print` and `logging` output, on its way to the log."""
+"""Cutting a process's output into lines, and lines into the records of a log."""
 
-import logging
+import codecs
+import os
+import re
 import sys
 from typing import TextIO
 
-from tickwork.aws.telemetry import StdoutHandler
 from tickwork.process.execution import Stamp
 
-# Well inside the size of a CloudWatch log event, even if every character has to be escaped.
-_MAX_LINE = 16_000
+# The most that a pipe can be made to hold, so that one read empties it.
+PIPE_BYTES = 1 << 20
+# A record that is longer has to be cut anyway, to fit a CloudWatch log event.
+_LONGEST_RECORD = 200_000
+
+_TRACEBACK_START = re.compile(r"Traceback \(most recent call last\):|  \+ Exception Group Traceback ")
+_TRACEBACK_LINKS = ("During handling of the above exception", "The above exception was the direct cause")
 
 
-class Lines:
-    """Cuts output into lines and stamps each. Output with no newline doesn't pile up."""
+class LineSplitter:
+    """Makes lines of bytes that come in pieces. Lines over `longest` characters are cut, so nothing piles up."""
+
+    def __init__(self, longest: int) -> None:
+        self._longest = longest
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._rest = ""
+
+    def feed(self, data: bytes) -> list[str]:
+        """The lines that `data` completes."""
+        lines = (self._rest + self._decoder.decode(data)).split("\n")
+        *pieces, self._rest = (
+            line[at : at + self._longest] for line in lines for at in range(0, len(line) or 1, self._longest)
+        )
+        return pieces
+
+    def finish(self) -> list[str]:
+        """The last line, if it had no newline."""
+        rest, self._rest = self._rest + self._decoder.decode(b"", final=True), ""
+        return [rest] if rest else []
+
+
+class PipeReader:
+    """The lines that come through the pipe `source`. It never waits."""
+
+    def __init__(self, source: int) -> None:
+        self.source = source
+        self.ended = False
+        self._splitter = LineSplitter(sys.maxsize)
+        os.set_blocking(source, False)
+
+    def read(self) -> list[str]:
+        """The lines that have arrived, without the empty ones. It sets `ended` at the end of the pipe."""
+        try:
+            data = os.read(self.source, PIPE_BYTES)
+        except BlockingIOError:
+            return []
+        self.ended = not data
+        return list(filter(None, self._splitter.feed(data) if data else self._splitter.finish()))
+
+
+class OutputLog:
+    """Writes a task's output to `to` as stamped records: one for each line, or for a whole printed traceback."""
 
     def __init__(self, stamp: Stamp, to: TextIO) -> None:
         self._stamp = stamp
         self._to = to
-        self._rest = ""
+        self._splitter = LineSplitter(_LONGEST_RECORD)
+        self._traceback: list[str] = []
+        self._traceback_size = 0
+        # Whether the traceback has yet to name its exception.
+        self._in_frames = False
 
-    def feed(self, text: str) -> None:
-        *lines, self._rest = (self._rest + text).split("\n")
-        if len(self._rest) >= _MAX_LINE:
-            lines.append(self._rest)
-            self._rest = ""
-        for line in lines:
-            for start in range(0, len(line), _MAX_LINE):
-                self._to.write(self._stamp(line[start : start + _MAX_LINE].removesuffix("\r")))
-        if lines:
+    def feed(self, data: bytes) -> None:
+        """Logs the records that `data` completes."""
+        for line in self._splitter.feed(data):
+            self._take(line.removesuffix("\r"))
+        self._to.flush()
+
+    def pause(self) -> None:
+        """Called when the output has been quiet for a moment, so that a traceback isn't held back for its sequel."""
+        if self._traceback:
+            self._to.write(self._stamp("\n".join(self._traceback).rstrip()))
             self._to.flush()
+            self._traceback, self._traceback_size = [], 0
 
     def finish(self) -> None:
-        self.feed("\n")
+        """Logs all that is left."""
+        if rest := self._splitter.finish():
+            self._take(rest[0])
+            self._to.flush()
+        self.pause()
 
+    def _take(self, line: str) -> None:
+        if not (self._traceback and self._continues_traceback(line)):
+            self.pause()
+            if not _TRACEBACK_START.match(line):
+                self._to.write(self._stamp(line) if line else "")
+                return
+            self._in_frames = not line.startswith(" ")
+        self._traceback.append(line)
+        self._traceback_size += len(line) + 1
 
-def task_log_handlers() -> tuple[list[logging.Handler], int]:
-    """The root logger's handlers and level for a task: JSON to its output, in place of the console's and Lambda's."""
-    root = logging.getLogger()
-    consoles = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
-    kept = [
-        handler
-        for handler in root.handlers
-        if getattr(handler, "stream", None) not in consoles and not type(handler).__name__.startswith("LambdaLogger")
-    ]
-    ours = StdoutHandler()
-    if root.level != logging.WARNING:
-        return [*kept, ours], root.level
-    # Nobody has chosen a level. A task's own INFO lines are wanted, but not botocore's.
-    ours.addFilter(lambda record: record.levelno > logging.INFO or not record.name.startswith("botocore"))
-    return [*kept, ours], logging.INFO
+    def _continues_traceback(self, line: str) -> bool:
+        if self._traceback_size > _LONGEST_RECORD or line.startswith("{"):
+            return False
+        if _TRACEBACK_START.match(line):
+            self._in_frames = not line.startswith(" ")
+            return any(earlier.startswith(_TRACEBACK_LINKS) for earlier in self._traceback[-2:])
+        if self._in_frames:
+            self._in_frames = line.startswith(" ")
+            return True
+        return not line or line.startswith(_TRACEBACK_LINKS) or line.lstrip().startswith(("|", "+-"))

@@ -2,20 +2,19 @@
 
 import gc
 import os
-import select
 import signal
 import socket
-import sys
 import time
-import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tickwork.process.forked import drop_idle_connections
-from tickwork.process.guard import die_with_parent, fork
+from tickwork.process.forking import STOP_SIGNALS, die_with_parent, fork, redirect_streams
+from tickwork.process.keeper import KEEPER, PoolSettings
+from tickwork.process.links import readable
+from tickwork.process.output import PipeReader
+from tickwork.process.sharing import drop_idle_connections
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # A process that keeps dying is replaced no more often than this.
 _RESTART_SECONDS = 1.0
 _TURN_SECONDS = 1.0
@@ -35,6 +34,7 @@ class Stop:
 
     @property
     def asked(self) -> bool:
+        """Whether any signal to stop has come."""
         return bool(self.signals)
 
     @property
@@ -44,30 +44,11 @@ class Stop:
 
     def wait(self, seconds: float, sources: Iterable[int] = ()) -> list[int]:
         """Waits for a signal, or until some of `sources` can be read. Returns those."""
-        ready = select.select([self.alarm.fileno(), *sources], [], [], max(seconds, 0))[0]
+        ready = readable([self.alarm.fileno(), *sources], seconds)
         if self.alarm.fileno() in ready:
             ready.remove(self.alarm.fileno())
             self.alarm.recv(4096)
         return ready
-
-
-class LineReader:
-    """The whole lines that have come through a pipe."""
-
-    def __init__(self, source: int) -> None:
-        self.source = source
-        self.ended = False
-        self._rest = b""
-        os.set_blocking(source, False)
-
-    def read(self) -> list[str]:
-        try:
-            data = os.read(self.source, 1 << 20)
-        except BlockingIOError:
-            return []
-        self.ended = not data
-        *lines, self._rest = (self._rest + (data or b"\n")).split(b"\n")
-        return [line.decode(errors="replace") for line in lines if line]
 
 
 @dataclass(frozen=True)
@@ -82,7 +63,8 @@ class Member:
 class Outlet(Protocol):
     """Where the members' output goes."""
 
-    def line(self, group: str | None, text: str) -> None: ...
+    def line(self, group: str | None, text: str) -> None:
+        """Takes one line, with its member's log group."""
 
     def flush(self) -> float | None:
         """Called after each round of lines. Returns the seconds until it wants calling again, if it does."""
@@ -92,14 +74,15 @@ class Outlet(Protocol):
 class _Process:
     member: Member
     pid: int
-    output: LineReader
+    output: PipeReader
     started: float = field(default_factory=time.monotonic)
 
 
 class Pool:
     """Keeps a process running for each member. It forks, so the program must have no other threads."""
 
-    def __init__(self, members: Iterable[Member], outlet: Outlet, stop: Stop) -> None:
+    def __init__(self, members: Iterable[Member], outlet: Outlet, stop: Stop, settings: PoolSettings) -> None:
+        KEEPER.pool = settings
         self._outlet = outlet
         self._stop = stop
         self._vacant = [(0.0, member) for member in members]
@@ -137,14 +120,12 @@ class Pool:
 
     def _start(self, member: Member) -> None:
         source, sink = os.pipe()
-        sys.stdout.flush()
-        sys.stderr.flush()
         # Until the child has its own handlers, a signal to it would be lost.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         pid = fork(lambda: _be_member(member, sink))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         os.close(sink)
-        self._processes.append(_Process(member, pid, LineReader(source)))
+        self._processes.append(_Process(member, pid, PipeReader(source)))
 
     def _turn(self) -> None:
         sources = [process.output.source for process in self._processes if not process.output.ended]
@@ -173,16 +154,12 @@ class Pool:
 
 def _be_member(member: Member, output: int) -> None:
     die_with_parent()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
+    redirect_streams(output)
     os.close(output)
-    sys.stdout = sys.stderr = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     stop = Stop()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     try:
         member.body(stop)
-    except Exception:
-        traceback.print_exc()
-        raise
+    finally:
+        KEEPER.close()

@@ -1,23 +1,25 @@
 """Running a shell command as a task."""
 
-import codecs
+import math
 import os
 import selectors
-import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
 from tickwork.errors import CommandFailed
+from tickwork.process.execution import TaskStopped
+from tickwork.process.output import PIPE_BYTES, LineSplitter
 
 TAIL_BYTES = 4096
 LONGEST_LINE = 16_384
-# The most that a pipe can be made to hold, so that one read empties it.
-_READ_BYTES = 1 << 20
 _EXIT_CHECK_SECONDS = 0.05
+# How long a command has to clean up after SIGTERM. The guard usually kills it just before this is over.
+_GRACE_SECONDS = 2.0
 
 
 def run_command(command: str, *, cwd: Path, stdin: str | None = None, env: Mapping[str, str] | None = None) -> str:
@@ -30,9 +32,13 @@ def run_command(command: str, *, cwd: Path, stdin: str | None = None, env: Mappi
         try:
             tail = _relay(_output(process))
             status = process.wait()
-        except BaseException:
+        except BaseException as error:
+            from tickwork.process.family import kill_tree  # Not at the top: a program on Windows may declare jobs.
+
+            if isinstance(error, TaskStopped):  # The command has had SIGTERM too, and may be cleaning up.
+                _relay(_output(process, until=time.monotonic() + _GRACE_SECONDS))
             if process.poll() is None:
-                _kill_tree(process.pid)
+                kill_tree(process.pid)
                 process.wait()
             raise
     if status:
@@ -63,64 +69,36 @@ def _start(command: str, cwd: Path, stdin: str | None, env: Mapping[str, str]) -
             raise CommandFailed(f"the command couldn't be started with {shell} in {cwd}: {error}") from None
 
 
-def _output(process: subprocess.Popen[bytes]) -> Iterator[bytes]:
+def _output(process: subprocess.Popen[bytes], until: float = math.inf) -> Iterator[bytes]:
     """What the command writes until it exits. A child left in the background may keep the pipe open for longer."""
     assert process.stdout
     with selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ)
         exited = False
-        while not exited:
+        while not exited and time.monotonic() < until:
             exited = process.poll() is not None
             if selector.select(0 if exited else _EXIT_CHECK_SECONDS):
-                chunk = os.read(process.stdout.fileno(), _READ_BYTES)
-                if not chunk:
+                if chunk := os.read(process.stdout.fileno(), PIPE_BYTES):
+                    yield chunk
+                elif until == math.inf:
                     return
-                yield chunk
+                else:  # It has closed its output, but still has its time to finish.
+                    selector.unregister(process.stdout)
 
 
 def _relay(chunks: Iterator[bytes]) -> str:
     """Print whole lines as they come, breaking very long ones, and return the end of the output."""
-    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    tail, unfinished = b"", ""
+    splitter, tail = LineSplitter(LONGEST_LINE), b""
     try:
         for chunk in chunks:
             tail = (tail + chunk)[-TAIL_BYTES:]
-            *lines, unfinished = (unfinished + decoder.decode(chunk)).split("\n")
-            if len(unfinished) > LONGEST_LINE:
-                cut = (len(unfinished) - 1) // LONGEST_LINE * LONGEST_LINE
-                lines.append(unfinished[:cut])
-                unfinished = unfinished[cut:]
-            _print(lines)
+            _print(splitter.feed(chunk))
     finally:
-        if unfinished := unfinished + decoder.decode(b"", final=True):
-            _print([unfinished])
+        _print(splitter.finish())
     # The cut may have fallen inside a character.
     return tail.lstrip(bytes(range(0x80, 0xC0))).decode(errors="replace")
 
 
 def _print(lines: list[str]) -> None:
-    pieces = [line[at : at + LONGEST_LINE] for line in lines for at in range(0, len(line) or 1, LONGEST_LINE)]
-    if pieces:
-        print("\n".join(pieces), flush=True)
-
-
-def _kill_tree(pid: int) -> None:
-    """Kill a process and, where /proc lists them, its descendants. Its group can't be used: the caller is in it."""
-    with suppress(ProcessLookupError, PermissionError):
-        # Stopped first, so that it starts nothing new while its children are found.
-        os.kill(pid, signal.SIGSTOP)
-        try:
-            for child in _children(pid):
-                _kill_tree(child)
-        finally:
-            os.kill(pid, signal.SIGKILL)
-
-
-def _children(parent: int) -> list[int]:
-    children = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, IndexError):
-            # "pid (name) state parent ...", where the name can hold anything.
-            if int((process / "stat").read_bytes().rpartition(b")")[2].split()[1]) == parent:
-                children.append(int(process.name))
-    return children
+    if lines:
+        print("\n".join(lines), flush=True)

@@ -16,6 +16,8 @@ _killed: list[greenlet] = []
 
 
 class Timeline:
+    """A clock that starts at `now`, and events in their order. `on_move` is told of each new time."""
+
     def __init__(self, now: Micros, on_move: Callable[[Micros], None] = lambda _: None) -> None:
         self.now = now
         self.actors: dict[Actor, None] = {}
@@ -25,12 +27,15 @@ class Timeline:
 
     @property
     def next_event(self) -> Micros | None:
+        """When the earliest event is due, if there is one."""
         return self._events[0][0] if self._events else None
 
     def at(self, instant: Micros, event: Callable[[], object]) -> None:
+        """Has `event` called at `instant`, or as soon as possible if that is past."""
         heapq.heappush(self._events, (max(instant, self.now), next(self._order), event))
 
     def run_until(self, instant: Micros) -> None:
+        """Moves the clock to `instant`, calling each event on the way."""
         while self._events and self._events[0][0] <= instant:
             due, _, event = heapq.heappop(self._events)
             self._move(due)
@@ -64,15 +69,17 @@ class Actor:
 
     @staticmethod
     def current() -> "Actor | None":
+        """The actor that is running, or None in the test's own code."""
         actor: Actor | None = getattr(getcurrent(), "actor", None)
         return actor
 
     @property
     def alive(self) -> bool:
+        """Whether it has neither returned nor been killed."""
         return self in self._timeline.actors
 
     def sleep(self, span: Micros) -> None:
-        """Called by the actor itself."""
+        """Lets others run for `span`. Only the actor itself may call this."""
         self._wake_at(self._timeline.now + span, None)
         if error := self._greenlet.parent.switch():
             raise error
@@ -82,6 +89,7 @@ class Actor:
         self._wake_at(self._timeline.now, error)
 
     def kill(self) -> None:
+        """It never runs again, and none of its `finally` blocks do."""
         if self.alive and self._greenlet:
             _killed.append(self._greenlet)
         self._timeline.actors.pop(self, None)

@@ -1,10 +1,11 @@
 """A host on virtual time, where a task runs in this process and its guard is a pair of timers."""
 
+import asyncio
 import io
-import logging
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
@@ -12,8 +13,10 @@ from typing import TypeVar
 
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.runs import Ending, Progress
-from tickwork.process.execution import Body, Cause, Deadline, Execution, Exit, Stamp, TaskStopped
-from tickwork.process.output import Lines, task_log_handlers
+from tickwork.process.event_loop import SHARED_LOOP, SharedLoop
+from tickwork.process.execution import Body, Cause, Deadline, Execution, Exit, Program, Stamp, TaskStopped
+from tickwork.process.output import OutputLog
+from tickwork.process.task_logging import TaskLogging
 from tickwork.testing.timeline import Actor, Timeline
 
 T = TypeVar("T")
@@ -25,53 +28,73 @@ real_sleep = time.sleep
 class _Writer(io.TextIOBase):
     encoding = "utf-8"
 
-    def __init__(self, lines: Lines) -> None:
-        self._lines = lines
+    def __init__(self, log: OutputLog) -> None:
+        self._log = log
 
     def write(self, text: str) -> int:
-        self._lines.feed(text)
+        self._log.feed(text.encode(errors="backslashreplace"))
         return len(text)
 
 
 class InlineExecution:
+    """An `Execution` in a greenlet. It follows the rules of `process/guard.py`.
+
+    A task is told to stop at the soft deadline and killed at the hard one. Once told, it can't be reprieved, and
+    the cause outranks whatever it returns. A run that is stopped, killed or isolated takes its event loop with it.
+    """
+
     def __init__(self, host: "VirtualHost", body: Body, deadline: Deadline, stamp: Stamp) -> None:
         self._host = host
-        self._lines = Lines(stamp, sys.stdout)
-        self._logging = task_log_handlers()
+        self._log = OutputLog(stamp, sys.stdout)
+        self._logging = TaskLogging()
+        self._loop = SharedLoop(adopt=False) if body.isolate else host.loop
+        self._running_loop: asyncio.AbstractEventLoop | None = None
         self._progress: Progress | None = None
         self._told: Cause | None = None
         self._exit: Exit | None = None
         self._waiter: Actor | None = None
         self._deadline = deadline
-        self.actor = Actor(host.timeline, lambda: self._finish(body(self._report)), self._own_output)
+        self.actor = Actor(host.timeline, lambda: self._run(body), self._as_own_process)
         self.set_deadline(deadline)
         self._enforce()
 
-    @contextmanager
-    def _own_output(self) -> Iterator[None]:
-        root, writer = logging.getLogger(), _Writer(self._lines)
-        handlers, level = root.handlers, root.level
-        root.handlers = self._logging[0]
-        root.setLevel(self._logging[1])
+    def _run(self, body: Body) -> None:
+        SHARED_LOOP.set(self._loop)
         try:
-            with redirect_stdout(writer), redirect_stderr(writer):
+            ending = body(self._report)
+        except TaskStopped:
+            ending = None
+        if self._told or body.isolate or self._loop.has_strays():
+            self._loop.close()
+        self._finish(ending)
+
+    @contextmanager
+    def _as_own_process(self) -> Iterator[None]:
+        """While the task is the one running, the thread's output, logging and running event loop are its own."""
+        writer, outer_loop = _Writer(self._log), asyncio._get_running_loop()
+        asyncio._set_running_loop(self._running_loop)
+        try:
+            with self._logging.installed(), redirect_stdout(writer), redirect_stderr(writer):
                 yield
         finally:
-            root.handlers = handlers
-            root.setLevel(level)
+            self._running_loop = asyncio._get_running_loop()
+            asyncio._set_running_loop(outer_loop)
 
     def _report(self, progress: Progress) -> None:
         self._progress = progress
 
     def _finish(self, ending: Ending | None, death: str = "") -> None:
-        self._lines.finish()
+        self._log.finish()
         self._exit = Exit(ending, self._told, death)
         if self._waiter:
             self._waiter.wake()
 
     def kill(self, death: str = "") -> None:
+        """Ends the task at once, without unwinding it. `death` says how its process would have died."""
         if self._exit is None:
             self.actor.kill()
+            if self._running_loop and self._loop is self._host.loop:
+                self._host.loop = SharedLoop(adopt=False)  # The old one will look as if it were running for ever.
             self._finish(None, death)
 
     def set_deadline(self, deadline: Deadline) -> None:
@@ -108,6 +131,8 @@ class InlineExecution:
 
 
 class VirtualHost:
+    """The `Host` of the Sandbox and the simulation. Its async tasks share `loop`, as a task process's do."""
+
     index_lag = 0
 
     def __init__(self, timeline: Timeline, pass_time: Callable[[Micros], None]) -> None:
@@ -115,6 +140,8 @@ class VirtualHost:
         self.timeline = timeline
         self._pass_time = pass_time
         self._thread = threading.current_thread()
+        self.loop = SharedLoop(adopt=False)
+        weakref.finalize(self, self.loop.close)
 
     def now(self) -> Micros:
         return self.timeline.now
@@ -145,6 +172,9 @@ class VirtualHost:
 
         owner = Actor(self.timeline, loop).starter
         return cancel
+
+    def prepare(self, program: Program, isolate: bool) -> None:
+        """There is no process to wait for."""
 
     def start(self, body: Body, deadline: Deadline, stamp: Stamp) -> Execution:
         return InlineExecution(self, body, deadline, stamp)

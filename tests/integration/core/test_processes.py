@@ -1,11 +1,9 @@
 """The supervisor and the guard, with real processes."""
 
+import errno
 import os
 import signal
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import boto3
 import pytest
@@ -13,8 +11,9 @@ import pytest
 from tests.integration.core import unruly
 from tests.integration.core.contention import check_contention
 from tests.integration.core.emulator import emulator
+from tests.integration.processes.workers import Worker, event
+from tests.integration.running_local import eventually, still_alive
 from tickwork import Scheduler
-from tickwork.process.forked import drop_idle_connections
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
 
@@ -25,88 +24,115 @@ def stack():
         yield
 
 
-def worked(run):
-    unruly.scheduler.work(unruly.event(run.id))
-    return unruly.scheduler.get_run(run.id)
+@pytest.fixture(scope="module", params=[True, False], ids=["prctl", "prctl refused"])
+def prctl(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory):
+    return tmp_path_factory.mktemp("shell") / "done"
+
+
+@pytest.fixture(scope="module")
+def worker(stack, prctl, done):
+    with Worker(unruly.__name__, prctl=prctl, env={"DONE": str(done)}) as worker:
+        assert worker.run("prctl_error").result == (0 if prctl else errno.EPERM)
+        yield worker
 
 
 def alive(folder):
-    def is_alive(pid):
-        try:
-            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-        except OSError:
-            return False
-
-    return [pid for pid in (folder / "pids").read_text().split() if is_alive(pid)]
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    return still_alive(map(int, (folder / "pids").read_text().split()))
 
 
 @pytest.mark.parametrize("how", unruly.HANGS)
-def test_task_and_its_subprocesses_are_dead_within_five_seconds_of_the_timeout(tmp_path, how):
-    run = worked(unruly.hang.enqueue(how, str(tmp_path)))
-    assert alive(tmp_path) == []
+def test_task_and_its_subprocesses_are_dead_within_five_seconds_of_the_timeout(worker, tmp_path, how):
+    assert worker.run("healthy").result == "well"
+    run = worker.run("hang", how, str(tmp_path))
+    assert not alive(tmp_path)
     assert run.attempts[0].outcome == "timed_out"
     assert 1 <= (run.finished_at - run.started_at).total_seconds() < 1 + 5
-    assert (tmp_path / "finally").exists() or how not in ("sleeps", "spins in a regular expression")
-    assert worked(unruly.healthy.enqueue()).result == "well"
+    assert (tmp_path / "finally").exists() or how not in ("sleeps", "spins in a regular expression", "is stopped")
+    assert worker.run("healthy").result == "well"
 
 
 @pytest.mark.parametrize("how", unruly.CRASHES)
-def test_crash_is_recorded_as_such_and_the_worker_lives_on(how):
-    run = worked(unruly.crash.enqueue(how))
+def test_crash_is_recorded_as_such_and_the_worker_lives_on(worker, tmp_path, how):
+    run = worker.run("crash", how, str(tmp_path))
+    assert not alive(tmp_path)
     assert (run.state, run.attempts[0].outcome) == ("failed", "crashed")
     assert how in run.error
     assert ("memory" in run.error) == (how == "SIGKILL")
-    assert worked(unruly.healthy.enqueue()).result == "well"
+    assert worker.run("healthy").result == "well"
+
+
+def test_subprocesses_that_a_run_leaves_behind_are_dead_when_it_succeeds(worker, tmp_path):
+    assert worker.run("litter", str(tmp_path)).state == "succeeded"
+    assert not alive(tmp_path)
+
+
+def test_task_that_exits_with_0_when_told_to_stop_has_timed_out_and_is_retried(worker):
+    run = worker.run("exit_quietly")
+    assert (run.state, run.attempts[0].outcome) == ("queued", "timed_out")
+
+
+def test_shell_command_has_its_grace_to_clean_up(worker, done):
+    done.unlink(missing_ok=True)
+    run = worker.run("tidy")
+    assert run.attempts[0].outcome == "timed_out"
+    assert done.exists() and "tidied" in [line["message"] for line in worker.output_of(run)]
+
+
+def test_cancelling_works_although_the_guard_was_stopped(worker, tmp_path):
+    run = worker.begin("linger", str(tmp_path))
+    eventually((tmp_path / "pids").exists)
+    os.kill(os.getsid(int((tmp_path / "pids").read_text().split()[0])), signal.SIGSTOP)
+    unruly.scheduler.cancel(run.id)
+    assert worker.finish(run).state == "cancelled"
+    assert not alive(tmp_path)
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=lambda blow: blow.name)
-def test_task_is_dead_before_its_lease_lapses_when_the_supervisor_fails(tmp_path, blow):
-    run = unruly.linger.enqueue(str(tmp_path))
-    worker = subprocess.Popen([sys.executable, unruly.__file__, run.id], start_new_session=True)
-    try:
-        until((tmp_path / "pids").exists)
-        assert len(alive(tmp_path)) == 3
-        os.killpg(worker.pid, blow)
-        until(lambda: not alive(tmp_path))
-        table = unruly.scheduler.engine.table
-        assert time.time() * 1e6 < min(table.run(run.id).due, table.lock("shared")[0].until)
-        if blow == signal.SIGSTOP:
-            os.killpg(worker.pid, signal.SIGCONT)
-            assert worker.wait(30) == 0
-            assert "lease couldn't be renewed" in unruly.scheduler.get_run(run.id).error
-    finally:
-        worker.kill()
-        worker.wait()
-        unruly.scheduler.unlock("shared")
+def test_task_is_dead_before_its_lease_lapses_when_the_supervisor_fails(tmp_path, prctl, blow):
+    with Worker(unruly.__name__, prctl=prctl, lease=9) as worker:
+        try:
+            run = worker.begin("linger", str(tmp_path))
+            eventually((tmp_path / "pids").exists)
+            assert len(alive(tmp_path)) == 5
+            worker.process.send_signal(blow)
+            eventually(lambda: not alive(tmp_path))
+            table = unruly.scheduler.engine.table
+            assert time.time() * 1e6 < min(table.run(run.id).due, table.lock("shared")[0].until)
+            if blow == signal.SIGSTOP:
+                worker.process.send_signal(signal.SIGCONT)
+                assert "lease couldn't be renewed" in worker.finish(run).error
+        finally:
+            unruly.scheduler.unlock("shared")
 
 
-def test_forked_task_can_log_report_progress_and_use_the_scheduler(logged):
-    run = worked(unruly.chatter.enqueue())
+def test_task_can_log_report_progress_and_use_the_scheduler(worker):
+    run = worker.run("chatter")
     assert (run.state, run.progress.done) == ("succeeded", 50_000)
     assert unruly.scheduler.get_run(run.meta["child"]).state == "queued"
-    lines = logged("task.output")
+    lines = worker.output_of(run)
     assert [line["message"] for line in lines] == ["printed", "logged", "from a subprocess", run.id, "no newline"]
     assert {(line["run_id"], line["attempt"]) for line in lines} == {(run.id, 1)}
 
 
-def test_task_does_not_inherit_a_connection_that_was_opened_at_import():
+def test_task_that_cannot_be_imported_runs_in_a_fork_without_the_connections_of_its_import():
     dynamodb = boto3.client("dynamodb")
     dynamodb.list_tables()
     pools = dynamodb._endpoint.http_session._manager.pools
     scheduler = Scheduler()
     count = scheduler.task(name="count")(lambda: len(pools))
-    drop_idle_connections.cache_clear()  # As in a worker that has just imported its code.
     assert count() == 1
     run = count.enqueue()
-    scheduler.work(unruly.event(run.id))
+    scheduler.work(event(run.id))
     assert scheduler.get_run(run.id).result == 0
+
+    later = scheduler.task(name="later")(lambda: "declared since").enqueue()
+    scheduler.work(event(later.id))
+    assert scheduler.get_run(later.id).result == "declared since"
 
 
 def test_eight_processes_take_a_lock_in_turn(tmp_path):

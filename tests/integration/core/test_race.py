@@ -30,6 +30,9 @@ class ThreadedHost(RealHost):
     def now(self):
         return self.time
 
+    def prepare(self, program, isolate):
+        pass
+
     def start(self, body, deadline, stamp):
         ended = Exit(body(lambda progress: None))
         return SimpleNamespace(wait=lambda seconds: ended, progress=lambda: None, close=lambda: None)

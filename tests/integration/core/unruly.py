@@ -1,4 +1,4 @@
-"""Tasks that misbehave. Run as a program, this is one worker, with a short lease, that works one run."""
+"""Tasks that misbehave."""
 
 import ctypes
 import faulthandler
@@ -12,28 +12,28 @@ import threading
 import time
 from pathlib import Path
 
-SHORT_LEASE = 9
-
-if __name__ == "__main__":
-    from tickwork.model import instants
-
-    instants.LEASE, instants.RENEW_EVERY = SHORT_LEASE * instants.SECOND, instants.SECOND // 2
-
-from tickwork import Scheduler, current_run  # noqa: E402
-from tickwork.model.wakeups import Wakeup  # noqa: E402
+from tickwork import Scheduler, current_run
 
 scheduler = Scheduler()
 
 
-def event(run):
-    return {"Records": [{"body": Wakeup("run", run, 0, "default").to_json()}]}
-
-
 def spawn_family(folder):
-    """A child that ignores SIGTERM, and one that leaves the process group."""
+    """A child that ignores SIGTERM, one in a session of its own, and two orphans that also hide where they came from."""
     stubborn = subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 600"])
     escaped = subprocess.Popen(["sleep", "600"], start_new_session=True)
-    Path(folder, "new").write_text(f"{os.getpid()} {stubborn.pid} {escaped.pid}")
+    launcher = ["/bin/sh", "-c", "/bin/sleep 600 >/dev/null 2>&1 & echo $!"]
+    orphan = int(subprocess.check_output(launcher, start_new_session=True, env={}))
+    reading, writing = os.pipe()
+    if not (middle := os.fork()):
+        os.setsid()
+        if daemon := os.fork():
+            os.write(writing, str(daemon).encode())
+        else:
+            time.sleep(600)
+        os._exit(0)
+    os.waitpid(middle, 0)
+    pids = os.getpid(), stubborn.pid, escaped.pid, orphan, int(os.read(reading, 20))
+    Path(folder, "new").write_text(" ".join(map(str, pids)))
     Path(folder, "new").rename(Path(folder, "pids"))
 
 
@@ -45,16 +45,25 @@ def swallow_everything():
             continue
 
 
+def keep_stopping(pid):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    while True:
+        os.kill(pid, signal.SIGSTOP)
+
+
 HANGS = {
     "sleeps": lambda: time.sleep(600),
     "spins in a regular expression": lambda: re.fullmatch(r"(a*)*b", "a" * 60),
     "holds the GIL in C": lambda: sum(range(10**15)),
     "swallows every exception": swallow_everything,
+    "is stopped": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+    "stops its guard": lambda: keep_stopping(os.getppid()),
 }
 CRASHES = {
     "SIGKILL": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "SIGSEGV": lambda: ctypes.string_at(0),
     "status 3": lambda: os._exit(3),
+    "guard was killed": lambda: (os.kill(os.getppid(), signal.SIGKILL), time.sleep(600)),
 }
 
 
@@ -74,7 +83,8 @@ def linger(folder):
 
 
 @scheduler.task
-def crash(how):
+def crash(how, folder):
+    spawn_family(folder)
     faulthandler.disable()
     CRASHES[how]()
 
@@ -99,5 +109,21 @@ def chatter():
     print("no newline", end="")
 
 
-if __name__ == "__main__":
-    scheduler.work(event(sys.argv[1]))
+@scheduler.task
+def litter(folder):
+    spawn_family(folder)
+
+
+@scheduler.task(timeout=1, retry=2)
+def exit_quietly():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    time.sleep(600)
+
+
+@scheduler.task
+def prctl_error():
+    libc = ctypes.CDLL(None, use_errno=True)
+    return ctypes.get_errno() if libc.prctl(36, 0, 0, 0, 0) else 0
+
+
+scheduler.shell("tidy", "@yearly", "trap 'sleep 0.2; touch \"$DONE\"; echo tidied' TERM; sleep 30 & wait", timeout=1)

@@ -1,16 +1,94 @@
-"""Handing an assignment to the process that runs users' code."""
+"""Handing an assignment to the process that runs users' code, and finding the same app again in there."""
 
-from dataclasses import replace
+import sys
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from tickwork.engine import Engine
 from tickwork.engine.current_run import CHAIN
 from tickwork.engine.worker.perform import Assignment, perform
-from tickwork.process.execution import Deadline, Execution
+from tickwork.model.registry import Registry
+from tickwork.model.runs import Ending
+from tickwork.process.execution import Body, Deadline, Execution, Performer, Recipe, Report
+
+if TYPE_CHECKING:
+    from tickwork.process.locating import Script
+
+
+def prepare(engine: Engine, isolate: bool = False) -> None:
+    """Waits for a task process to be ready, so that its import uses none of a run's time. With `isolate`, a new one."""
+    engine.host.prepare(_App(engine), isolate)
 
 
 def launch(engine: Engine, assignment: Assignment, deadline: Deadline) -> Execution:
+    """Starts the assignment, to be stopped at `deadline`. The caller must close what this returns."""
     chain = CHAIN.get()
     assignment = replace(assignment, hops=chain.hops if chain else 0)
-    stamp = partial(engine.telemetry.output_line, run=assignment.run)
-    return engine.host.start(partial(perform, engine, assignment), deadline, stamp)
+    task = engine.task_of(assignment.run) if assignment.hook is None else None
+    body = Body(_App(engine), assignment.to_json(), isolate=bool(task and task.isolate))
+    return engine.host.start(body, deadline, partial(engine.telemetry.output_lines, run=assignment.run))
+
+
+@dataclass(frozen=True)
+class _App:
+    """An engine's app, as the `Program` that a task process runs."""
+
+    engine: Engine
+
+    @property
+    def version(self) -> Hashable:
+        registry = self.engine.registry
+        return self.engine, len(registry.tasks), len(registry.jobs), len(registry.hooks)
+
+    def perform(self, request: str, report: Report) -> Ending:
+        return perform(self.engine, Assignment.from_json(request), report)
+
+    def recipe(self) -> Recipe | None:
+        from tickwork.process.locating import globals_where, guarded_script, importable
+
+        registry = self.engine.registry
+        chalice = getattr(sys.modules.get("chalice.app"), "Chalice", ())
+        apps = [module for module, _ in globals_where(lambda value: issubclass(type(value), chalice))]
+        holders = globals_where(lambda value: _is_scheduler(value) and value.registry is registry)
+        functions = [*(task.function for task in registry.tasks.values()), *registry.hooks]
+        declarers = [getattr(function, "__module__", None) or "" for function in functions]
+        # app.py comes first, as in Lambda: it may set up what the tasks' modules only use, such as Sentry.
+        modules = importable([*apps, *(module for module, _ in holders), *declarers])
+        if not any(module in modules for module, _ in holders):
+            return None
+        return Recipe(f"{__name__}:load", (modules, guarded_script(), holders, _declared(registry)))
+
+    def stamp(self, text: str) -> str:
+        return self.engine.telemetry.output_lines(text)
+
+    def note(self, action: str, message: str) -> None:
+        self.engine.telemetry.log(action, message, level="warning")
+
+
+def _is_scheduler(value: Any) -> bool:
+    """Only its class is asked, since a lazy proxy would take any question as its cue to load."""
+    return any(kind.__module__ == "tickwork.scheduler" and kind.__name__ == "Scheduler" for kind in type(value).__mro__)
+
+
+def _declared(registry: Registry) -> set[tuple[str, object]]:
+    kinds: dict[str, Iterable[object]] = {"task": registry.tasks, "job": registry.jobs, "hook": range(len(registry.hooks))}
+    return {(kind, name) for kind, names in kinds.items() for name in names}
+
+
+def load(
+    modules: list[str], script: "Script | None", holders: list[tuple[str, str]], declared: set[tuple[str, object]]
+) -> Performer | None:
+    """In a new task process: imports `modules` until a global among `holders` is a scheduler with all of `declared`.
+
+    Returns None if none ever is, and raises whatever the app's import does.
+    """
+    from tickwork.process.locating import import_each
+
+    for _ in import_each(modules, script):
+        for module, name in holders:
+            scheduler: Any = getattr(sys.modules.get(module), name, None)
+            if _is_scheduler(scheduler) and declared <= _declared(scheduler.registry):
+                return _App(scheduler.engine).perform
+    return None

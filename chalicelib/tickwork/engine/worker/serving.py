@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from tickwork.aws.queues import Message
 from tickwork.engine import Engine
+from tickwork.engine.worker.launch import prepare
 from tickwork.engine.worker.main import work
 from tickwork.errors import TickworkError
 from tickwork.model.wakeups import Wakeup
@@ -23,13 +24,17 @@ def serve_queue(
     handle: Callable[[Message], object] | None = None,
     wanted: Callable[[], bool] = lambda: True,
 ) -> None:
-    """Takes one wake-up at a time, while `wanted`. With no `handle`, a run has no time limit but its own."""
+    """Takes one wake-up of `queue` at a time, while `wanted`, until `stop` is asked or the parent process has gone.
+
+    `handle` is given each message. Without it, the message is worked here, and a run has no time limit but its own.
+    """
     parent, backoff = os.getppid(), 0.5
     engine.clients.client("dynamodb")  # Now, and not while the first run is due.
     while not stop.asked and os.getppid() == parent:
         if not wanted():
             stop.wait(0.5)
             continue
+        prepare(engine)  # Before taking a wake-up, which a worker that is ready could have had.
         try:
             for message in engine.queues.receive(queue, wait=POLL_SECONDS):
                 # First, because a long run would outlast the visibility timeout and its wake-up end as a dead letter.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tickwork.aws.items import Key
 from tickwork.engine import Engine, reports
 from tickwork.engine.gates import leasing
-from tickwork.engine.worker.launch import launch
+from tickwork.engine.worker.launch import launch, prepare
 from tickwork.engine.worker.perform import Assignment
 from tickwork.errors import AwsError, LockLost
 from tickwork.model import deadlines
@@ -55,6 +55,7 @@ class Executed:
 
 def execute(engine: Engine, task: TaskSpec, run: StoredRun, lock: StoredLock | None, ends: Micros | None) -> Executed:
     reports.started(engine, run)
+    prepare(engine, task.isolate)  # Before the deadlines are set, so that an import uses none of the task's timeout.
     supervisor = Supervisor(engine, task, run, lock, ends)
     ending = supervisor.execute()
     return Executed(supervisor.run, ending, supervisor.progress, task.retry, supervisor.lock)

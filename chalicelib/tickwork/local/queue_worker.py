@@ -1,0 +1,59 @@
+"""What `tickwork worker` runs: a pool of workers for one queue, of a deployed stage or of the local one."""
+
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+
+from tickwork.aws.settings import Settings
+from tickwork.aws.shipping import Shipper
+from tickwork.engine.worker.serving import serve_queue
+from tickwork.local.claims import claiming
+from tickwork.local.release import SEAL_TASK_PROCESS, log_group_of
+from tickwork.local.sealing import SealedProject, seal_boto3, seal_environment
+from tickwork.process.keeper import PoolSettings
+from tickwork.process.pinning import imported_sources
+from tickwork.process.pool import Member, Pool, Stop
+from tickwork.project import LOCAL_STAGE, Project, ProjectError
+
+
+class QueueWorker:
+    """The workers of `queue`. Making one imports the project for `stage`, and moves this process into its folder.
+
+    Raises TickworkError if the project has no such queue, or if its queue or table can't be reached.
+    """
+
+    def __init__(self, project: Project, stage: str, queue: str) -> None:
+        self._queue = queue
+        self._emulator: str | None = None
+        if stage == LOCAL_STAGE:
+            project = SealedProject(project.root)
+            os.environ.update(project.environment(stage))
+            self._emulator = str(Settings.resolve().endpoint)
+            seal_environment(self._emulator)
+            seal_boto3()
+        os.chdir(project.root)  # Where Lambda starts, and so where tasks' relative paths do.
+        self._engine = project.scheduler(stage).engine
+        self._sources = imported_sources(project.root)
+        if queue not in (queues := project.queues(stage)):
+            raise ProjectError(f"No task uses the queue {queue!r}. The project has: {', '.join(sorted(queues))}.")
+        # Missing credentials, a missing queue or a missing table end the command now, not in each worker's retries.
+        self._engine.queues.url(queue)
+        self._engine.table.control()
+        self._log_group = log_group_of(project.handlers(stage), queue)
+
+    def run(
+        self, concurrency: int, show: Callable[[str], None], started: Callable[[], None], stopping: Callable[[], None]
+    ) -> bool:
+        """Works `concurrency` runs at a time until a signal. Returns False if runs had to be killed.
+
+        `show` is given each log line. `started` is called when the queue is this pool's, and `stopping` at the signal.
+        """
+        member = Member(f"worker of {self._queue!r}", partial(serve_queue, self._engine, self._queue), self._log_group)
+        settings = PoolSettings(concurrency, self._sources, SEAL_TASK_PROCESS if self._emulator else None)
+        shipper, stop = Shipper(self._engine.clients, show), Stop()
+        with claiming(self._emulator, self._queue) if self._emulator else nullcontext():
+            started()
+            finished = Pool([member] * concurrency, shipper, stop, settings).run(stopping=stopping)
+        shipper.send()
+        return finished

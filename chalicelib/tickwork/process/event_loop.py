@@ -1,0 +1,97 @@
+"""The event loop that async tasks share, so that a pool or client made in one run serves the next."""
+
+import warnings
+from collections.abc import Awaitable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+
+async def _awaited(awaitable: Awaitable[T]) -> T:
+    return await awaitable
+
+
+class SharedLoop:
+    """An event loop that is made on first use, since importing asyncio takes longer than a run.
+
+    With `adopt`, it is the thread's own loop, on which the app's import may already have made something.
+    """
+
+    def __init__(self, *, adopt: bool) -> None:
+        self._adopt = adopt
+        self._loop: asyncio.AbstractEventLoop | None = None
+        # The top-level packages that hold the app's own code, as opposed to its libraries'.
+        self.app_packages = {"app", "chalicelib"}
+
+    @property
+    def running(self) -> bool:
+        """Whether a task is on it now."""
+        return self._loop is not None and self._loop.is_running()
+
+    def _open(self) -> "asyncio.AbstractEventLoop":
+        import asyncio
+
+        if self._loop is None and self._adopt:
+            with warnings.catch_warnings(action="ignore"), suppress(RuntimeError):
+                self._loop = asyncio.get_event_loop()
+        if self._loop is None or self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
+        if self._adopt:
+            asyncio.set_event_loop(self._loop)
+        return self._loop
+
+    def run(self, awaitable: Awaitable[T]) -> T:
+        """Returns what `awaitable` does, or raises what it does."""
+        loop = self._open()
+        task = loop.create_task(_awaited(awaitable))
+        try:
+            return loop.run_until_complete(task)
+        finally:
+            # `TaskStopped` is usually raised in the loop's own code. The task's `finally` blocks must still run.
+            if task.cancel():
+                with suppress(BaseException):
+                    loop.run_until_complete(task)
+
+    def has_strays(self) -> bool:
+        """Whether the app's own code is still pending. It would go on during another run, outside its lock.
+
+        A library's pending tasks, such as a pool's housekeeping, don't count.
+        """
+        if self._loop is None:
+            return False
+        import asyncio
+
+        frames = (frame for task in asyncio.all_tasks(self._loop) for frame in task.get_stack(limit=1))
+        return any(frame.f_globals.get("__name__", "").partition(".")[0] in self.app_packages for frame in frames)
+
+    def close(self) -> None:
+        """Cancels what is pending. The next run gets a new loop."""
+        if self._loop and not self.running:
+            import asyncio
+
+            loop, self._loop = self._loop, None
+            pending = [task for task in asyncio.all_tasks(loop) if task.cancel()]
+            if pending and asyncio._get_running_loop() is None:
+                loop.run_until_complete(asyncio.wait(pending, timeout=1))
+            loop.close()
+
+
+# Set by whatever runs tasks: a task process, or the Sandbox.
+SHARED_LOOP: ContextVar[SharedLoop | None] = ContextVar("tickwork_loop", default=None)
+
+
+def await_on_shared_loop(awaitable: Awaitable[T]) -> T:
+    """Runs `awaitable` to its end on the loop that this process's async tasks share, and returns its result.
+
+    It raises whatever the awaitable does. Call it from code that isn't itself inside a running loop.
+    """
+    if (shared := SHARED_LOOP.get()) and not shared.running:
+        return shared.run(awaitable)
+    import asyncio
+
+    return asyncio.run(_awaited(awaitable))

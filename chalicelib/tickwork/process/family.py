@@ -1,0 +1,168 @@
+"""Finding and killing a process and everything that it started, without help from `prctl`."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+HAS_PROC = sys.platform == "linux"
+MARKER = "TICKWORK_TASK_PROCESS"
+
+# Linux no longer enforces this limit on file locks, but every child inherits it, even one with an empty environment.
+_RLIMIT_LOCKS = 10
+# A process that is stuck in the kernel can outlast SIGKILL, but it will run none of its own code again.
+_KILL_PATIENCE_SECONDS = 3
+
+
+class Process(NamedTuple):
+    """A row of the process table. `started` is in clock ticks since boot, or 0 where that isn't known."""
+
+    pid: int
+    parent: int
+    session: int
+    started: int
+    zombie: bool
+
+
+def _read(pid: int | str, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def _process(pid: int) -> Process | None:
+    # The line is "pid (name) state parent group session ...", and the name can hold anything.
+    fields = _read(pid, "stat").rpartition(b")")[2].split()
+    if not fields:
+        return None
+    # A process whose first thread has ended shows as a zombie while its other threads go on.
+    zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
+    return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]), zombie)
+
+
+def _table_from_ps() -> list[Process]:
+    command = ["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "stat="]
+    table = []
+    for pid, parent, state in map(bytes.split, subprocess.check_output(command).splitlines()):
+        with suppress(OSError):
+            table.append(Process(int(pid), int(parent), os.getsid(int(pid)), 0, state.startswith(b"Z")))
+    return table
+
+
+def process_table() -> list[Process]:
+    """Every process that can be seen from here."""
+    if not HAS_PROC:
+        return _table_from_ps()
+    return [found for name in os.listdir("/proc") if name.isdigit() and (found := _process(int(name)))]
+
+
+def with_descendants(pids: Iterable[int], table: list[Process]) -> set[int]:
+    """`pids`, their children in `table`, and so on down."""
+    found = set(pids)
+    while children := {process.pid for process in table if process.parent in found} - found:
+        found |= children
+    return found
+
+
+def resident_bytes() -> int:
+    """The memory that this process holds, or 0 where that isn't known."""
+    fields = _read("self", "statm").split()
+    return int(fields[1]) * resource.getpagesize() if fields else 0
+
+
+def send_signal(pid: int, number: int) -> bool:
+    """Signals a process, or a group if `pid` is negative. Returns False if it has gone or isn't this user's."""
+    try:
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def kill_tree(pid: int) -> None:
+    """Kills a process and its descendants. Each is stopped first, so that it starts nothing in the meantime."""
+    stopped: set[int] = set()
+    while running := with_descendants([pid], process_table()) - stopped:
+        for each in running:
+            send_signal(each, signal.SIGSTOP)
+        stopped |= running
+    for each in stopped:
+        send_signal(each, signal.SIGKILL)
+
+
+def new_mark() -> int:
+    """A number that tells one family from every other."""
+    return 2**48 + int.from_bytes(os.urandom(6))
+
+
+def wear_mark(mark: int) -> None:
+    """Marks this process, and all that it starts from now on."""
+    os.environ[MARKER] = str(mark)
+    if HAS_PROC:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+class Family:
+    """A session's leader and all that it started: whatever is in the session, wears the mark, or descends from those.
+
+    The process that asks is never counted.
+    """
+
+    def __init__(self, leader: int, mark: int) -> None:
+        self._leader = leader
+        self._mark = str(mark).encode()
+        self._started = found.started if (found := _process(leader)) else 0
+        self._listed: set[tuple[str, int]] = set()
+
+    def _belongs(self, process: Process) -> bool:
+        if self._leader in (process.pid, process.session):
+            return True
+        return process.started >= self._started and (
+            self._mark in _read(process.pid, "limits")
+            or b"%s=%s" % (MARKER.encode(), self._mark) in _read(process.pid, "environ")
+        )
+
+    def members(self) -> set[int]:
+        """The ids of those that are alive."""
+        table = process_table()
+        found = with_descendants((process.pid for process in table if self._belongs(process)), table)
+        return found - {process.pid for process in table if process.zombie} - {os.getpid()}
+
+    def newcomers(self, parent: int) -> set[int]:
+        """The members that have appeared since the last call, and the new zombies that `parent` hasn't waited for.
+
+        This is called after every run, so it reads only the processes that it hasn't seen before.
+        """
+        if not HAS_PROC:
+            before, self._listed = self._listed, {(str(pid), 0) for pid in self.members()}
+            return {int(name) for name, _ in self._listed - before}
+        found = set()
+        while True:
+            # A process id that is used again has another inode.
+            with os.scandir("/proc") as entries:
+                before, self._listed = self._listed, {(entry.name, entry.inode()) for entry in entries}
+            new = [_process(int(name)) for name, _ in self._listed - before if name.isdigit()]
+            for process in filter(None, new):
+                if process.parent == parent or (not process.zombie and self._belongs(process)):
+                    found.add(process.pid)
+            # One that ended just now may have started another, which the listing was too early to show.
+            if all(process and not process.zombie for process in new):
+                return found - {os.getpid()}
+
+    def signal(self, number: int) -> bool:
+        """Signals every member. Returns whether there was any."""
+        return sum(send_signal(pid, number) for pid in self.members()) > 0
+
+    def kill(self) -> None:
+        """Returns once every member is dead."""
+        give_up = time.monotonic() + _KILL_PATIENCE_SECONDS
+        while self.signal(signal.SIGKILL) and time.monotonic() < give_up:
+            time.sleep(0.002)

@@ -1,0 +1,61 @@
+"""What every process that Tickwork forks has in common."""
+
+import ctypes
+import io
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_LIBC = ctypes.CDLL(None)
+
+
+def flush_streams() -> None:
+    """Writes out what Python and C libraries have buffered for standard output and standard error."""
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with suppress(Exception):  # A task may have closed or replaced it.
+            stream.flush()  # type: ignore[union-attr]
+    _LIBC.fflush(None)
+
+
+def fork(child: Callable[[], None]) -> int:
+    """Calls `child` in a new process, which never returns into its parent's code. Returns the process's id."""
+    flush_streams()
+    if pid := os.fork():
+        return pid
+    try:
+        child()
+        os._exit(0)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(70)
+
+
+def redirect_streams(output: int) -> None:
+    """Sends standard output and standard error to the descriptor `output`, and empties standard input."""
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    os.close(nothing)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    sys.stdout = sys.stderr = io.TextIOWrapper(
+        io.BufferedWriter(io.FileIO(1, "w", closefd=False)), "utf-8", "backslashreplace", line_buffering=True
+    )
+
+
+def die_with_parent() -> None:
+    """Asks Linux to kill this process when its parent dies. Lambda refuses, so no promise rests on it."""
+    if sys.platform == "linux":
+        _LIBC.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Asks Linux to make this process the parent of its orphaned descendants. Lambda refuses this too."""
+    if sys.platform == "linux":
+        _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -1,0 +1,157 @@
+"""The life of a task process: it gets the app, and then carries out one request after another."""
+
+import contextvars
+import os
+import pickle
+import pkgutil
+import signal
+import sys
+import threading
+import traceback
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tickwork.model.runs import Ending, Progress
+from tickwork.process.ambient import begin_run
+from tickwork.process.event_loop import SHARED_LOOP, SharedLoop
+from tickwork.process.execution import Performer, Recipe, TaskStopped
+from tickwork.process.flushing import flush_everything
+from tickwork.process.links import Channel, Links, read_slot, write_slot
+from tickwork.process.pinning import Sources, import_from
+from tickwork.process.task_logging import TaskLogging
+from tickwork.process.tidying import Baseline, change_environment
+
+
+@dataclass(frozen=True)
+class Import:
+    """The first request to a process that has yet to import the app."""
+
+    recipe: Recipe
+    argv: list[str]
+    # A function, as "module:function", to call first.
+    preamble: str | None = None
+    sources: Sources = field(default_factory=dict)
+
+
+class Request(NamedTuple):
+    """One run."""
+
+    text: str
+    # How the supervisor's variables have changed since it started the process. Lambda sets some for each invocation.
+    environment: dict[str, str | None]
+    # The bytes of memory that the process may hold.
+    memory: int
+
+
+class Reply(NamedTuple):
+    """What came of a run or of a failed import. `death` says why an ending isn't the function's own choice."""
+
+    ending: Ending | None
+    death: str = ""
+
+
+def import_and_serve(links: Links, guard: Channel) -> None:
+    """Imports the app as the request slot says, and serves it. If that fails, it replies with the cause and returns."""
+    wanted: Import = pickle.loads(read_slot(links.request))
+    sys.argv = wanted.argv
+    import_from(wanted.sources)
+    logging = TaskLogging()
+    try:
+        if wanted.preamble:
+            pkgutil.resolve_name(wanted.preamble)()
+        perform = pkgutil.resolve_name(wanted.recipe.loader)(*wanted.recipe.arguments)
+    except BaseException as error:
+        ending = Ending("crashed", traceback=traceback.format_exc()[-16_000:])
+        reply = Reply(ending, f"its process couldn't import the app: {type(error).__name__}: {error!s:.1000}")
+        write_slot(links.reply, pickle.dumps(reply))
+        return
+    if perform is None:
+        write_slot(links.reply, pickle.dumps(Reply(None)))
+    else:
+        serve(links, guard, perform, logging)
+
+
+def serve(links: Links, guard: Channel, perform: Performer, logging: TaskLogging) -> None:
+    """Carries out a request each time that the guard says so, until it has gone."""
+    with logging.installed():
+        loop = _TaskLoop(links, guard, perform)
+        flush_everything()
+        guard.send("ready")
+        while not guard.ended:
+            for _ in guard.receive():
+                loop.run(pickle.loads(read_slot(links.request)))
+
+
+class _TaskLoop:
+    def __init__(self, links: Links, guard: Channel, perform: Performer) -> None:
+        self._links, self._guard, self._perform = links, guard, perform
+        self._pid = os.getpid()
+        self._told = self._running = False
+        self._event_loop = SharedLoop(adopt=True)
+        SHARED_LOOP.set(self._event_loop)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        self._keep_handler_from_children()
+        self._baseline = Baseline(links.output)
+
+    def _stop(self, *_: object) -> None:
+        self._told = True
+        if self._running:
+            raise TaskStopped
+
+    def _keep_handler_from_children(self) -> None:
+        """A forked child must die of SIGTERM, as `multiprocessing` expects, even if that comes as it is born."""
+        forking = threading.local()
+
+        def block() -> None:
+            forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+        def unblock() -> None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, forking.mask)
+
+        def forget_handler() -> None:
+            if signal.getsignal(signal.SIGTERM) == self._stop:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            unblock()
+
+        os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=forget_handler)
+
+    def _report(self, progress: Progress) -> None:
+        write_slot(self._links.progress, pickle.dumps(progress))
+
+    def run(self, request: Request) -> None:
+        begin_run()
+        change_environment(request.environment)
+        ending = self._call(request.text)
+        if os.getpid() != self._pid:
+            os._exit(0)
+        # A task that swallowed the exception was still cut short.
+        reply = Reply(ending, "its process was killed by SIGTERM" if self._told else "")
+        write_slot(self._links.reply, pickle.dumps(reply))
+        self._guard.send("returned")
+        flush_everything()
+        self._guard.send("done", spent=self._tidy(request))
+
+    def _call(self, text: str) -> Ending | None:
+        try:
+            self._running = True
+            signal.signal(signal.SIGTERM, self._stop)
+            # In a copy, so that what one run binds for its logs or traces isn't there for the next.
+            return contextvars.copy_context().run(self._perform, text, self._report)
+        except TaskStopped:
+            return None
+        finally:
+            self._running = False
+            signal.alarm(0)
+
+    def _tidy(self, request: Request) -> str | None:
+        """Gets ready for another run, or returns the reason why this process can't serve one."""
+        if self._told:
+            return "the run was stopped"
+        if self._baseline.has_stray_threads():
+            return "the run left a thread at work"
+        if self._event_loop.has_strays():
+            return "the run left an asyncio task pending"
+        if self._baseline.is_short_of_memory(request.memory):
+            return "its memory is near the limit"
+        self._baseline.restore()
+        return None

@@ -1,0 +1,230 @@
+"""A supervisor's hold on one task process and its guard."""
+
+import gc
+import json
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tickwork.model.runs import Progress
+from tickwork.process import boot
+from tickwork.process.execution import Exit, Performer
+from tickwork.process.family import Family, new_mark, send_signal
+from tickwork.process.forking import fork
+from tickwork.process.guard import guard
+from tickwork.process.links import Channel, Links, new_slot, read_slot, readable, write_slot
+from tickwork.process.output import PIPE_BYTES, OutputLog
+from tickwork.process.task_logging import TaskLogging
+from tickwork.process.task_loop import Import, Reply, Request, serve
+from tickwork.process.tidying import EnvironmentSnapshot
+
+# The soft and hard deadlines, on the monotonic clock, and their cause.
+Limits = tuple[float, float, str]
+
+# How long the guard has to do its job before the supervisor does it instead.
+_GUARD_PATIENCE_SECONDS = 0.5
+_WAKE_GUARD_SECONDS = 0.2
+
+# The supervisor's descriptors, for every task process. A fork that kept them would hide the supervisor's death.
+_held: set[int] = set()
+
+
+def _close_held() -> None:
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_close_held)
+
+
+class TaskProcess:
+    """A task process. Make one with `forked` or `importing`, and `close` it. Both raise OSError if it can't start."""
+
+    def __init__(self, start_guard: Callable[[Links, int], int]) -> None:
+        # Whether it has the app, whether it has been given a run, and why it can serve no more.
+        self.ready = self.used = False
+        self.spent: str | None = None
+        self._verdict: dict[str, Any] | None = None
+        self._limits: Limits | None = None
+        self._environment = EnvironmentSnapshot()
+        self._popen: subprocess.Popen[bytes] | None = None
+        ours, theirs = (end.detach() for end in socket.socketpair())
+        self._output, output = os.pipe()
+        lifeline, held_lifeline = os.pipe()
+        self._links = Links(theirs, output, lifeline, new_slot(), new_slot(), new_slot())
+        self._ends = {ours, self._output, held_lifeline}
+        _held.update(self._ends)
+        self._guard = Channel(ours)
+        self._sources = [ours, self._output]
+        os.set_blocking(self._output, False)
+        mark = new_mark()
+        try:
+            self._pid = start_guard(self._links, mark)
+        except BaseException:
+            self._close_descriptors()
+            raise
+        finally:
+            for descriptor in (theirs, output, lifeline):
+                os.close(descriptor)
+        self._family = Family(self._pid, mark)
+
+    @classmethod
+    def forked(cls, perform: Performer) -> "TaskProcess":
+        """A copy of this process, which has the app already."""
+        logging = TaskLogging()
+
+        def be_guard(links: Links, mark: int) -> None:
+            gc.freeze()  # Otherwise the first full collection would copy every page that is shared.
+            signal.set_wakeup_fd(-1)
+            guard(links, mark, lambda channel: serve(links, channel, perform, logging))
+
+        return cls(lambda links, mark: fork(lambda: be_guard(links, mark)))
+
+    @classmethod
+    def importing(cls, wanted: Import, inherited: Sequence[int] = ()) -> "TaskProcess":
+        """A new interpreter, which imports the app itself. Of this one's descriptors, it gets only `inherited`."""
+        started = []
+
+        def start_guard(links: Links, mark: int) -> int:
+            write_slot(links.request, pickle.dumps(wanted))
+            flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+            command = [sys.executable, *flags, "-P", boot.__file__, json.dumps([links, mark, sys.path], default=str)]
+            started.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[*links, *inherited]))
+            return started[0].pid
+
+        process = cls(start_guard)
+        process._popen = started[0]
+        return process
+
+    @property
+    def lacks_tasks(self) -> bool:
+        """Whether its import worked, but didn't declare what the supervisor's did."""
+        return not self.ready and self._reply() == Reply(None)
+
+    def await_import(self, seconds: float, log: OutputLog) -> None:
+        """Waits until it is ready or spent, for at most `seconds`. What it has written since then goes to `log`."""
+        until = time.monotonic() + seconds
+        self._listen(0, log)
+        while not self.ready and not self.spent and (left := until - time.monotonic()) > 0:
+            self._listen(left, log)
+        log.finish()
+
+    def begin(self, text: str, limits: Limits, memory: int) -> None:
+        """Hands it a run. It must be ready. `memory` is the bytes that it may hold afterwards."""
+        self.used, self._verdict, self._limits = True, None, limits
+        write_slot(self._links.progress, b"")
+        write_slot(self._links.reply, b"")
+        write_slot(self._links.request, pickle.dumps(Request(text, self._environment.changes(), memory)))
+        self._guard.send("run", deadline=limits)
+
+    def move_deadline(self, limits: Limits) -> None:
+        """Tells the guard the run's new deadline."""
+        if self._limits and time.monotonic() >= self._limits[0]:
+            limits = self._limits[0], min(self._limits[1], limits[1]), self._limits[2]
+        self._limits = limits
+        self._guard.send("deadline", deadline=limits)
+
+    def progress(self) -> Progress | None:
+        """What the run last reported."""
+        data = read_slot(self._links.progress)
+        return pickle.loads(data) if data else None
+
+    def await_exit(self, seconds: float, log: OutputLog) -> Exit | None:
+        """Waits up to `seconds` for the run to end, and relays its output to `log`."""
+        until = time.monotonic() + seconds
+        while self._verdict is None and not self.spent:
+            now = time.monotonic()
+            overdue = self._limits[1] + _GUARD_PATIENCE_SECONDS if self._limits else until + 1
+            if now >= overdue:
+                self._listen(0, log)
+                self.spent = self.spent or (None if self._verdict else "its guard didn't stop the run")
+            elif now >= until:
+                send_signal(self._pid, signal.SIGCONT)  # In case somebody has stopped the guard.
+                return None
+            else:
+                self._listen(min(until, overdue) - now, log)
+        if self.spent:
+            self._kill()
+        self._relay(log)
+        log.finish()
+        return self._exit()
+
+    def _listen(self, seconds: float, log: OutputLog) -> None:
+        ready = readable(self._sources, min(seconds, _WAKE_GUARD_SECONDS))
+        if self._output in ready:
+            self._relay(log)
+        elif not ready and seconds:
+            log.pause()
+            send_signal(self._pid, signal.SIGCONT)
+        if self._guard.descriptor in ready:
+            for message in self._guard.receive():
+                if message["kind"] == "ready":
+                    self._relay(log)
+                    self.ready = True
+                else:
+                    self._verdict, self.spent = message, message["spent"]
+            if self._guard.ended:
+                self.spent = self.spent or "its guard was killed"
+
+    def _relay(self, log: OutputLog) -> None:
+        with suppress(BlockingIOError):
+            data = os.read(self._output, PIPE_BYTES)
+            if not data:
+                self._sources = [self._guard.descriptor]
+            elif self.ready:  # What an import prints, the supervisor's own import has printed already.
+                log.feed(data)
+
+    def _reply(self) -> Reply | None:
+        data = read_slot(self._links.reply)
+        return pickle.loads(data) if data else None
+
+    def _exit(self) -> Exit:
+        """What the guard says outranks what the task process says: a run that was told to stop didn't succeed."""
+        reply, limits, self._limits = self._reply(), self._limits, None
+        if self._verdict:
+            cause, death = self._verdict["cause"], _death(self._verdict["status"])
+        else:
+            cause, death = limits[2] if limits and time.monotonic() >= limits[0] else None, str(self.spent)
+        return Exit(reply.ending, cause, reply.death) if reply else Exit(None, cause, death)
+
+    def _kill(self) -> None:
+        """The guard gets the first chance, since it can also collect the dead. Nothing depends on its taking it."""
+        if not self._pid:
+            return
+        with socket.socket(fileno=os.dup(self._guard.descriptor)) as ours, suppress(OSError):
+            ours.shutdown(socket.SHUT_WR)
+        os.set_blocking(self._guard.descriptor, True)
+        send_signal(self._pid, signal.SIGCONT)
+        while not self._guard.ended and readable([self._guard.descriptor], _GUARD_PATIENCE_SECONDS):
+            self._guard.receive()
+        self._family.kill()
+        with suppress(ChildProcessError):
+            _ = self._popen.wait() if self._popen else os.waitpid(self._pid, 0)
+        self._pid = 0
+
+    def _close_descriptors(self) -> None:
+        _held.difference_update(self._ends)
+        for descriptor in (*self._ends, self._links.request, self._links.progress, self._links.reply):
+            os.close(descriptor)
+
+    def close(self) -> None:
+        """Kills it and all that it started, and returns once they are dead."""
+        self.spent = self.spent or "it was closed"
+        self._kill()
+        self._close_descriptors()
+
+
+def _death(status: int | None) -> str:
+    if status is None or status == -signal.SIGKILL:
+        return "its process was killed (SIGKILL), most likely for running out of memory"
+    if status < 0:
+        name = signal.Signals(-status).name if -status in list(signal.Signals) else f"signal {-status}"
+        return f"its process was killed by {name}"
+    return f"its process exited with status {status} before the task returned"

@@ -1,0 +1,107 @@
+"""Putting a task process back as its import left it, and noticing what a run left that can't be put back."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import thread as executors
+
+from tickwork.process.family import resident_bytes
+from tickwork.process.forking import redirect_streams
+
+# A thread that has just handed over its result needs a moment to end, or to go back to its queue.
+_THREAD_PATIENCE_SECONDS = 0.25
+# A process is replaced once it has used this share of the memory that was free after its import.
+_MEMORY_SHARE = 0.7
+
+
+def change_environment(changes: Mapping[str, str | None]) -> None:
+    """Sets each variable, or removes it if its value is None."""
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    if "TZ" in changes:
+        time.tzset()
+
+
+class EnvironmentSnapshot:
+    """The environment variables as they are now."""
+
+    def __init__(self) -> None:
+        self._variables = dict(os.environ)
+        # Comparing the undecoded variables takes a fiftieth of the time, and it is done for every run.
+        self._undecoded = dict(os.environ._data)  # type: ignore[attr-defined]
+
+    def changes(self) -> dict[str, str | None]:
+        """The variables that differ by now, with None for those that have gone."""
+        if os.environ._data == self._undecoded:  # type: ignore[attr-defined]
+            return {}
+        now = dict(os.environ)
+        return {name: now.get(name) for name in now | self._variables if now.get(name) != self._variables.get(name)}
+
+    def restore(self) -> None:
+        """Undoes the changes."""
+        change_environment({name: self._variables.get(name) for name in self.changes()})
+
+
+class Baseline:
+    """This process as it is before its first run. `output` is the descriptor that its standard streams write to."""
+
+    def __init__(self, output: int) -> None:
+        self._output = output
+        self._streams = sys.stdout, sys.stderr
+        self._directory = os.getcwd()
+        self._environment = EnvironmentSnapshot()
+        self._handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+        self._blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        self._umask = os.umask(0o077)
+        os.umask(self._umask)
+        self._threads = _working_threads()
+        self._memory = resident_bytes()
+
+    def restore(self) -> None:
+        """Puts back the directory, environment, signals, umask and streams. Raises OSError if that fails."""
+        signal.alarm(0)
+        for number, handler in self._handlers.items():
+            if handler is not None and signal.getsignal(number) is not handler:
+                signal.signal(number, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
+        os.umask(self._umask)
+        self._environment.restore()
+        os.dup2(self._output, 1)
+        os.dup2(self._output, 2)
+        sys.stdout, sys.stderr = self._streams
+        if getattr(sys.stdout, "closed", False):
+            redirect_streams(self._output)
+            self._streams = sys.stdout, sys.stderr
+        os.chdir(self._directory)
+
+    def has_stray_threads(self) -> bool:
+        """Whether a thread that would keep a program from exiting is at work, and wasn't before the first run."""
+        give_up = time.monotonic() + _THREAD_PATIENCE_SECONDS
+        while (strays := _working_threads() - self._threads) and time.monotonic() < give_up:
+            time.sleep(0.001)
+        return bool(strays)
+
+    def is_short_of_memory(self, allowance: int) -> bool:
+        """Whether this process has grown through most of its room, when it may have `allowance` bytes in all."""
+        # An app whose import alone fills its allowance is still given a little room, or no process would last.
+        room = max(allowance - self._memory, self._memory // 10)
+        return resident_bytes() - self._memory > room * _MEMORY_SHARE
+
+
+def _working_threads() -> set[threading.Thread]:
+    return {thread for thread in threading.enumerate() if not thread.daemon and not _is_idle_in_executor(thread)}
+
+
+def _is_idle_in_executor(thread: threading.Thread) -> bool:
+    """An executor starts its threads on demand and keeps them, which is no reason to replace the process."""
+    queue = executors._threads_queues.get(thread)
+    if queue is None or not queue.empty():
+        return False
+    frame = sys._current_frames().get(thread.ident or 0)
+    return frame is not None and frame.f_code is executors._worker.__code__ and "work_item" not in frame.f_locals
