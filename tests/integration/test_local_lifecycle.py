@@ -62,7 +62,7 @@ def test_dead_processes_are_replaced_and_sigkill_leaves_none_behind(folder):
         local.wait_for("reloaded")
         hold(local)
         family = local.descendants()
-        assert len(family) == 7  # The release and its three, a guard, a task and the task's subprocess.
+        assert len(family) == 7  # The release and its three, a guard, a task process and the task's subprocess.
         local.process.kill()
         eventually(lambda: not still_alive(family))
 

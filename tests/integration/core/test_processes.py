@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
@@ -45,15 +46,20 @@ def alive(folder):
     return still_alive(map(int, (folder / "pids").read_text().split()))
 
 
-@pytest.mark.parametrize("how", unruly.HANGS)
-def test_task_and_its_subprocesses_are_dead_within_five_seconds_of_the_timeout(worker, tmp_path, how):
-    assert worker.run("healthy").result == "well"
-    run = worker.run("hang", how, str(tmp_path))
-    assert not alive(tmp_path)
-    assert run.attempts[0].outcome == "timed_out"
-    assert 1 <= (run.finished_at - run.started_at).total_seconds() < 1 + 5
-    assert (tmp_path / "finally").exists() or how not in ("sleeps", "spins in a regular expression", "is stopped")
-    assert worker.run("healthy").result == "well"
+def test_task_and_its_subprocesses_are_dead_within_five_seconds_of_the_timeout(tmp_path, prctl):
+    def check(how):
+        (folder := tmp_path / how).mkdir()
+        with Worker(unruly.__name__, prctl=prctl) as worker:
+            run = worker.run("hang", how, str(folder))
+            assert not alive(folder), how
+            assert run.attempts[0].outcome == "timed_out", how
+            assert 1 <= (run.finished_at - run.started_at).total_seconds() < 1 + 5, how
+            assert (folder / "finally").exists() or how not in ("sleeps", "spins in a regular expression", "is stopped")
+            assert worker.run("healthy").result == "well", how
+
+    # Side by side, because most of each one's time is spent waiting for its deadline.
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(check, unruly.HANGS))
 
 
 @pytest.mark.parametrize("how", unruly.CRASHES)

@@ -18,7 +18,7 @@ scheduler = Scheduler()
 
 
 def spawn_family(folder):
-    """A child that ignores SIGTERM, one in a session of its own, and two orphans that also hide where they came from."""
+    """A child that ignores SIGTERM, one in a session of its own, and two orphans that hide where they came from."""
     stubborn = subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 600"])
     escaped = subprocess.Popen(["sleep", "600"], start_new_session=True)
     launcher = ["/bin/sh", "-c", "/bin/sleep 600 >/dev/null 2>&1 & echo $!"]

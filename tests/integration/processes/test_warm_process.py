@@ -1,5 +1,7 @@
 """What a task process keeps from run to run, what it puts back, and when it is replaced."""
 
+import os
+import signal
 import socketserver
 import subprocess
 import sys
@@ -9,7 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.integration.processes.workers import ROOT, Worker
-from tests.integration.running_local import descendants, eventually, still_alive
+from tests.integration.running_local import eventually, still_alive
 
 pytestmark = pytest.mark.usefixtures("stack")
 SHOP = "tests.integration.processes.shop"
@@ -146,8 +148,9 @@ def test_process_stays_after_a_run_that_leaves(worker, what):
 
 def test_process_that_dies_between_runs_costs_no_run(worker):
     pid = worker.result("identify")["pid"]
-    subprocess.run(["kill", "-9", str(pid)], check=True)
-    eventually(lambda: not descendants(worker.process.pid))
+    guard = os.getsid(pid)
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not still_alive([guard]))
     assert worker.result("identify")["pid"] != pid
 
 
@@ -190,7 +193,11 @@ def test_lines_have_their_invocations_request_id_and_cold_start(new_worker):
     runs = [worker.run("log_to", "shop") for _ in range(2)]
     first, second = ([line for line in worker.lines if line.get("run_id") == run.id] for run in runs)
     assert [line["cold_start"] for line in first + second] == [True] * 3 + [False] * 3
-    assert [len({line["function_request_id"] for line in lines}) for lines in (first, second, first + second)] == [1, 1, 2]
+    assert [len({line["function_request_id"] for line in lines}) for lines in (first, second, first + second)] == [
+        1,
+        1,
+        2,
+    ]
 
 
 SCRIPT = """

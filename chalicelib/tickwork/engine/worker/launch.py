@@ -73,7 +73,11 @@ def _is_scheduler(value: Any) -> bool:
 
 
 def _declared(registry: Registry) -> set[tuple[str, object]]:
-    kinds: dict[str, Iterable[object]] = {"task": registry.tasks, "job": registry.jobs, "hook": range(len(registry.hooks))}
+    kinds: dict[str, Iterable[object]] = {
+        "task": registry.tasks,
+        "job": registry.jobs,
+        "hook": range(len(registry.hooks)),
+    }
     return {(kind, name) for kind, names in kinds.items() for name in names}
 
 
