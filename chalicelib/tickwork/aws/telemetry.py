@@ -22,10 +22,15 @@ _LONGEST_LINE, _PIECE = 200_000, 16_000
 _CONTEXT_FIELDS = ("aws_request_id", "function_name", "invoked_function_arn", "memory_limit_in_mb")
 _INVOCATION_KEYS = ("function_request_id", "cold_start")
 _IMPLIED_KEYS = ("function_name", "function_memory_size", "function_arn")
-# What logging libraries call a line's level and its text, and their other names for Python's levels.
+# What logging libraries call a line's level and its text, and Python's name for each of their levels.
 _LEVEL_KEYS = ("level", "levelname", "severity", "log.level")
 _MESSAGE_KEYS = ("message", "msg", "event")
-_LEVEL_NAMES = {"WARN": "WARNING", "FATAL": "CRITICAL", "EXCEPTION": "ERROR", "ERR": "ERROR"}
+_LEVELS = {name: name for name in ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")} | {
+    "TRACE": "DEBUG",
+    "WARN": "WARNING",
+    "EXCEPTION": "ERROR",
+    "FATAL": "CRITICAL",
+}
 _TRACEBACK_STARTS = ("Traceback (most recent call last):", "  + Exception Group Traceback ")
 
 
@@ -107,16 +112,17 @@ class Telemetry:
             "action": "task.output",
         }
         fields = _fields_of(text)
+        level = _level_of(fields)
         head = {
-            "level": _level_of(fields, "ERROR" if text.startswith(_TRACEBACK_STARTS) else "INFO"),
+            "level": level or ("ERROR" if text.startswith(_TRACEBACK_STARTS) else "INFO"),
             "message": next((fields[key] for key in _MESSAGE_KEYS if key in fields), "" if "_aws" in fields else text),
             "timestamp": fields.get("timestamp") or _formatter().formatTime(logging.makeLogRecord({})),
         }
         needed = {"action", "run_id"} if "_aws" in fields else {"run_id", *ours}  # A metric's dimensions must stay.
         line = {**head, **ours}
         for key, value in fields.items():
-            if key not in head and not (key in ours and ours[key] == value):
-                line[f"task_{key}" if key in needed else key] = value
+            if (key not in line or line[key] != value) and not (key == "level" and level):
+                line[f"task_{key}" if key in needed or key in head else key] = value
         if len(whole := _to_json(line)) <= _LONGEST_LINE:
             return whole + "\n"
         pieces = (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
@@ -130,7 +136,7 @@ def _fields_of(text: str) -> dict[str, Any]:
     return {}
 
 
-def _level_of(fields: Mapping[str, Any], default: str) -> str:
-    level = next((fields[key] for key in _LEVEL_KEYS if key in fields), default)
-    name = logging.getLevelName(level) if isinstance(level, int) else str(level)[:40].strip().upper()
-    return _LEVEL_NAMES.get(name, name)
+def _level_of(fields: Mapping[str, Any]) -> str | None:
+    """The level that a JSON line gives to the rest of itself. In data, `level` may mean something else."""
+    level = next((fields[key] for key in _LEVEL_KEYS if key in fields), None) if len(fields) > 1 else None
+    return _LEVELS.get(logging.getLevelName(level) if isinstance(level, int) else str(level).strip().upper())

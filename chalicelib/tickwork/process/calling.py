@@ -65,13 +65,17 @@ def _leaves(error: BaseException) -> list[BaseException]:
 
 
 def _ending_of(error: BaseException, retry: Retry | None) -> Ending:
-    leaves = _leaves(error)
+    suspensions = [each for each in _leaves(error) if isinstance(each, Suspension)]
     # A real error beside a suspension fails the attempt: otherwise nobody would hear of it.
-    failures = [each for each in leaves if not isinstance(each, Suspension)]
-    if not failures:
-        return next(each.ending for each in leaves if isinstance(each, Suspension))
+    if suspensions == _leaves(error):
+        return suspensions[0].ending
     if isinstance(error, SystemExit) and not error.code:
         return Ending("succeeded")
+    return _failed(error, retry)
+
+
+def _failed(error: BaseException, retry: Retry | None) -> Ending:
+    failures = [each for each in _leaves(error) if not isinstance(each, Suspension)]
     # From the task's own frame on: the one above it is this module's.
     frames = error.__traceback__ and error.__traceback__.tb_next
     described = traceback.TracebackException(type(error), error, frames)
