@@ -14,7 +14,7 @@ from contextlib import redirect_stdout
 from functools import partial
 
 import tests.conftest  # noqa: F401  It replaces the shell's AWS settings, before anything imports boto3.
-from tests.benchmarks.parts import completion, cost, declaring, dispatch, history, lag, locks, startup, writing
+from tests.benchmarks.parts import completion, cost, declaring, dispatch, history, lag, locks, process, startup, writing
 from tests.benchmarks.rig.report import Report, seconds
 from tests.benchmarks.rig.tools import Unavailable
 
@@ -26,6 +26,8 @@ PARTS = {
     "lag-deployed": lag.deployed,
     "lag-local": lag.local,
     "cost": cost.cost,
+    "process": process.process,
+    "endurance": process.endurance,
     "import": startup.importing,
     "writing": writing.writing,
     "declaring": declaring.declaring,

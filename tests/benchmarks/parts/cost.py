@@ -98,9 +98,7 @@ def cost(report):
     report.figure("Read units", run["read_units"])
     report.figure("Messages", run["messages"], most=1.1)
     report.figure(f"Log lines, of {worker['log_bytes']:.0f} bytes together", worker["log_lines"], most=2)
-    report.figure("Processor time: worker, guard and task", 1000 * worker["cpu"], "ms", most=15, key="run_cpu_ms")
-    report.figure("  the worker's own", 1000 * worker["own"], "ms")
-    report.figure("The worker's peak memory", worker["megabytes"], "MB")
+    report.figure("Processor time, in all of the worker's processes", 1000 * worker["cpu"], "ms")
 
     memory, price = _function("worker")
     columns = {}

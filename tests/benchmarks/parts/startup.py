@@ -3,11 +3,9 @@
 import statistics
 import sys
 import time
-import zipfile
-from pathlib import Path
 
 from tests.benchmarks.rig.processes import output, scratch
-from tests.benchmarks.rig.project import tickwork
+from tests.benchmarks.rig.project import tickwork, unzipped
 from tests.integration.running_local import RunningLocal, new_project
 from tickwork import Scheduler
 from tickwork.testing import Sandbox
@@ -25,12 +23,9 @@ def _import_time(folder, statement):
 def importing(report):
     """Importing app.py from the zip of a new project"""
     with scratch() as folder:
-        root = new_project(folder / "demo")
-        output([Path(sys.executable).with_name("chalice"), "package", "out"], root)
-        with zipfile.ZipFile(root / "out/deployment.zip") as archive:
-            archive.extractall(folder / "task")
+        task = unzipped(new_project(folder / "demo"))
         statements = (LIBRARIES, "import app", _CLIENTS)
-        rounds = [[_import_time(folder / "task", each) for each in statements] for _ in range(3 * report.repeats)]
+        rounds = [[_import_time(task, each) for each in statements] for _ in range(3 * report.repeats)]
     libraries, app, clients = map(statistics.median, zip(*rounds, strict=True))
     report.figure("The five libraries alone", libraries, "ms")
     report.figure("app.py", app, "ms")

@@ -21,3 +21,8 @@ def marks():
 def clear():
     with open(os.environ[VARIABLE], "w"):
         pass
+
+
+def processor_time(pid):
+    """Of any live process, on Linux. The number is the clock that `clock_getcpuclockid` would give."""
+    return time.clock_gettime(~pid << 3 | 2)

@@ -4,39 +4,67 @@ import os
 import resource
 import sys
 import time
+from pathlib import Path
 
 from tests.benchmarks.programs import ledger, measuring
 from tests.benchmarks.programs.clock import SetClock
 from tickwork.model.instants import SECOND
 from tickwork.model.wakeups import Wakeup
+from tickwork.process.family import process_table, with_descendants
+
+
+def _family():
+    """This process, its guard and its task process, in that order. A zombie would be among them."""
+    table = process_table()
+    found = with_descendants([os.getpid()], table)
+    return [process.pid for process in sorted(table, key=lambda process: process.started) if process.pid in found]
 
 
 def _processor_time():
-    """Of this process, and of the guards and tasks that it has waited for."""
-    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+    """Of this process and of all that it has started, alive or not."""
+    dead = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return dead.ru_utime + dead.ru_stime + sum(map(ledger.processor_time, _family()))
 
 
-def runs(project, count):
+def _megabytes(pid):
+    """A page that several processes share is divided between them, so that their sizes can be added up."""
+    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()[0]) / 1024
+
+
+def _holdings():
+    family = _family()
+    return {
+        "megabytes": sum(map(_megabytes, family)),
+        "own_megabytes": _megabytes(os.getpid()),
+        "descriptors": sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in family),
+        "processes": len(family),
+    }
+
+
+def runs(project, count, warm_up=1, task="mark"):
+    """The time for each run, and what the worker holds after the warm-up and at the end."""
     clock = SetClock()
     sys.path.insert(0, project)
     import app
 
-    first = int(app.scheduler.add_job(f"job-{os.getpid()}", "mark", "0 * * * *", args=["run"]).next_run_at.timestamp())
+    job = f"job-{os.getpid()}"
+    first = int(app.scheduler.add_job(job, task, "0 * * * *", args=["run"]).next_run_at.timestamp())
 
     def run(number):
         clock.set(instant := first + 3600 * number)
-        body = Wakeup("job", f"job-{os.getpid()}", instant * SECOND, "default").to_json()
-        app.worker({"Records": [{"body": body}]}, None)
+        app.worker({"Records": [{"body": Wakeup("job", job, instant * SECOND, "default").to_json()}]}, None)
 
     ledger.clear()
-    run(0)
-    began, cpu, own = time.perf_counter(), _processor_time(), time.process_time()
-    for number in range(1, count + 1):
+    for number in range(warm_up):
         run(number)
-    spent = {"seconds": time.perf_counter() - began, "cpu": _processor_time() - cpu, "own": time.process_time() - own}
-    assert len(ledger.marks()) == count + 1
-    return {**{name: value / count for name, value in spent.items()}, "megabytes": measuring.peak_megabytes()}
+    before = {f"{name}_before": value for name, value in _holdings().items()}
+    began, cpu, own = time.perf_counter(), _processor_time(), time.process_time()
+    for number in range(warm_up, warm_up + count):
+        run(number)
+    spent = {"seconds": time.perf_counter() - began, "own": time.process_time() - own, "cpu": _processor_time() - cpu}
+    after = _holdings()
+    assert len(ledger.marks()) == warm_up + count
+    return {**{name: value / count for name, value in spent.items()}, **before, **after}
 
 
 if __name__ == "__main__":

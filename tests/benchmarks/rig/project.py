@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import sys
+import zipfile
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 from tests.benchmarks.programs import ledger
@@ -30,6 +33,14 @@ def project(declarations=""):
         root = new_project(folder / "tickwork", _JOBS.format(path=str(folder / "ledger")) + declarations)
         shutil.copy(ledger.__file__, root / "chalicelib")
         yield root
+
+
+def unzipped(root):
+    """The folder that Lambda would have, from the project's zip."""
+    output([Path(sys.executable).with_name("chalice"), "package", "out"], root)
+    with zipfile.ZipFile(root / "out/deployment.zip") as archive:
+        archive.extractall(root.with_name("task"))
+    return root.with_name("task")
 
 
 def tickwork(root, *arguments):

@@ -1,0 +1,118 @@
+"""The task process: what a run, a cold start and a replacement cost, and whether a worker lasts."""
+
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import time
+from pathlib import Path
+from unittest.mock import patch
+
+from tests.benchmarks.rig.processes import output, program, result
+from tests.benchmarks.rig.project import project, unzipped
+from tests.benchmarks.rig.report import medians
+from tests.benchmarks.rig.stack import stack
+from tests.benchmarks.rig.tools import ROOT, Unavailable
+from tickwork.model.wakeups import Wakeup
+
+RELEASED = "a2ff930"  # 0.1.0, which forked for every run.
+
+_TASKS = """
+import threading, time
+
+if os.environ.get("BENCH_THREAD"):
+    threading.Thread(target=time.sleep, args=[3600], daemon=True).start()
+
+@scheduler.task
+def first_line():
+    now, family = time.time(), (int(os.environ["BENCH_WORKER"]), os.getppid(), os.getpid())
+    return now, sum(map(ledger.processor_time, family))
+
+@scheduler.task
+def crash(name):
+    ledger.mark(name)
+    os._exit(1)
+"""
+_COLD_WORKER = """
+import json, os, sys
+os.environ["BENCH_WORKER"] = str(os.getpid())
+import app
+app.worker(json.loads(sys.argv[1]), None)
+"""
+
+
+def _with_released_tickwork(folder):
+    """A copy of an unzipped project, with 0.1.0 in place of its Tickwork."""
+    archive = subprocess.run(["git", "archive", f"{RELEASED}:chalicelib/tickwork"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        raise Unavailable(f"The comparison with 0.1.0 needs the commit {RELEASED} in this repository's history.")
+    copy = Path(shutil.copytree(folder, folder.with_name("released"), copy_function=os.link))
+    shutil.rmtree(copy / "tickwork")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(copy / "tickwork", [member for member in files if not member.issym()], filter="data")
+    return copy
+
+
+def _cold_start(aws, folder, **env):
+    """From the start of the interpreter. As in Lambda, it has only the zip, and writes no bytecode."""
+    run = aws.scheduler.enqueue("first_line")
+    event = {"Records": [{"body": Wakeup("run", run.id, 0, "default").to_json()}]}
+    with patch.dict(os.environ, env):
+        began = time.time()
+        output([sys.executable, "-S", "-B", "-c", _COLD_WORKER, json.dumps(event)], folder)
+    reached, cpu = aws.scheduler.get_run(run.id).result
+    return {"wall": 1000 * (reached - began), "cpu": 1000 * cpu}
+
+
+def _cold_starts(report, aws, folder):
+    cases = {
+        "0.1.0": (_with_released_tickwork(folder), {}),
+        "now": (folder, {}),
+        "now, if the import starts a thread": (folder, {"BENCH_THREAD": "yes"}),
+    }
+    rounds = [[_cold_start(aws, where, **env) for where, env in cases.values()] for _ in range(2 * report.repeats + 1)]
+    released, now, threaded = times = [medians(each) for each in zip(*rounds, strict=True)]
+    for case, spent in zip(cases, times, strict=True):
+        report.figure(f"Cold start to the first line: {case}", spent["wall"], "ms")
+        report.figure("  its processor time", spent["cpu"], "ms")
+    report.figure("Cold start over 0.1.0's", now["wall"] / released["wall"], "x", most=1.3, key="ratio_cold_start")
+    report.figure("  in processor time", now["cpu"] / released["cpu"], "x", most=1.3)
+    report.figure("  if the import starts a thread", threaded["wall"] / released["wall"], "x", most=1.3)
+
+
+def process(report):
+    """A worker's processes: an ordinary run, a cold start, a replacement, and memory"""
+    with stack(transactions=True) as aws, project(_TASKS) as root:
+
+        def worked(count, **options):
+            command = program("worker", project=str(root), count=report.size(count), **options)
+            return medians([result(command) for _ in range(report.repeats)])
+
+        warm = worked(300, warm_up=20)
+        report.figure("Processor time of a run, in all processes", 1000 * warm["cpu"], "ms", most=6, key="run_cpu_ms")
+        report.figure("  in the guard and the task process", 1000 * (warm["cpu"] - warm["own"]), "ms")
+        report.figure("Memory of all processes, when the task process is a fork", warm["megabytes"], "MB", most=256)
+        with patch.dict(os.environ, BENCH_THREAD="yes"):
+            imported = worked(20)
+        report.figure("  when it has imported the app itself", imported["megabytes"], "MB", most=256)
+        report.figure("  the supervisor's part of that", imported["own_megabytes"], "MB")
+        crashing = worked(4, task="crash")
+        report.figure("Replacing a task process", 1000 * (crashing["seconds"] - warm["seconds"]), "ms")
+        report.figure("  its processor time", 1000 * (crashing["cpu"] - warm["cpu"]), "ms")
+        _cold_starts(report, aws, unzipped(root))
+
+
+def endurance(report):
+    """One worker's memory, descriptors and processes over 10,000 runs"""
+    with stack(transactions=True), project() as root:
+        count = report.size(10_000)
+        held = result(program("worker", project=str(root), count=count, warm_up=report.size(200)))
+    report.figure(f"Memory of all processes, before {count:,} runs", held["megabytes_before"], "MB")
+    report.figure("  its growth", held["megabytes"] - held["megabytes_before"], "MB", most=2, key="growth_mb")
+    for name in ("descriptors", "processes"):
+        report.figure(
+            f"More {name} than the {held[f'{name}_before']} before", held[name] - held[f"{name}_before"], most=0
+        )
