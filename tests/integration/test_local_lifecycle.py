@@ -27,12 +27,14 @@ def hold(local):
 def test_a_reload_is_a_deploy_and_a_broken_edit_changes_nothing(folder):
     folder.write("chalicelib/crontab", "# name: sweep\n0 3 1 1 * true\n")
     folder.append(JOBS, 'scheduler.crontab("chalicelib/crontab")\n')
+    folder.append(JOBS, 'scheduler.task(name="isolated", isolate=True)(version)\n')
     with RunningLocal(folder.root, "--workers", "2") as local:
         scheduler, held = local.scheduler(), hold(local)
 
         folder.replace(JOBS, 'VERSION = "one"', 'VERSION = "two" + oops')
         local.wait_for(r"error +chalicelib/jobs.py, line \d+: NameError")
         assert local.finish("version").result == "one"
+        assert local.finish("isolated").result == "one"  # A new task process imports the code that is running.
 
         folder.replace(JOBS, " + oops", '\nscheduler.shell("fresh", "@yearly", "true")')
         local.wait_for("reloaded +Jobs: 2")

@@ -29,9 +29,9 @@ class Process(NamedTuple):
     zombie: bool
 
 
-def _read(pid: int | str, name: str) -> bytes:
+def _read(folder: int | str, name: str) -> bytes:
     try:
-        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        with open(f"/proc/{folder}/{name}", "rb", buffering=0) as file:
             return file.readall()
     except OSError:
         return b""
@@ -121,6 +121,7 @@ class Family:
         self._mark = str(mark).encode()
         self._started = found.started if (found := _process(leader)) else 0
         self._listed: set[tuple[str, int]] = set()
+        self._last_pid = b""
 
     def _belongs(self, process: Process) -> bool:
         if self._leader in (process.pid, process.session):
@@ -144,6 +145,9 @@ class Family:
         if not HAS_PROC:
             before, self._listed = self._listed, {(str(pid), 0) for pid in self.members()}
             return {int(name) for name, _ in self._listed - before}
+        last_pid, self._last_pid = self._last_pid, _read("sys/kernel", "ns_last_pid")
+        if last_pid and last_pid == self._last_pid:  # Nothing at all has been started.
+            return set()
         found = set()
         while True:
             # A process id that is used again has another inode.

@@ -30,8 +30,7 @@ _GRACE_POLL_SECONDS = 0.02
 
 
 def guard(links: Links, mark: int, serve: Callable[[Channel], None]) -> None:
-    """Makes this process a guard, and calls `serve` in its task process. Returns once the whole family is dead."""
-    os.setsid()
+    """Makes this session's leader a guard, and calls `serve` in its task process. Returns once the family is dead."""
     adopt_orphans()
     wear_mark(mark)
     redirect_streams(links.output)

@@ -10,10 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.runs import Progress
-from tickwork.process.execution import Body, Deadline, Exit, Program, Stamp
+from tickwork.process.execution import Body, Deadline, Exit, Program, Recipe, Stamp
 from tickwork.process.family import resident_bytes
 from tickwork.process.output import OutputLog
 from tickwork.process.pinning import Sources
@@ -23,6 +24,10 @@ from tickwork.process.task_process import Limits, TaskProcess
 
 # Well inside a lease, since nobody renews one meanwhile. A slower import goes on under supervision.
 _IMPORT_PATIENCE_SECONDS = 20
+# An import that has been waited for this long is taken to hang, and is started again.
+_LONGEST_IMPORT_SECONDS = 120
+# A run that comes this soon after an import has failed gets that error, and doesn't wait for another try.
+_FAILURE_LASTS_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,8 @@ class Keeper:
         self._lock = threading.Lock()
         self._idle: list[TaskProcess] = []
         self._version: Hashable = None
-        self._importable = True
+        # How to import the program, once that has been asked. None means that it can't be done.
+        self._recipe: Recipe | Literal["unknown"] | None = "unknown"
         self._may_fork = False
 
     def prepare(self, program: Program, isolate: bool = False) -> None:
@@ -63,21 +69,24 @@ class Keeper:
             process = self.take(program, isolate)
             try:
                 process.await_import(_IMPORT_PATIENCE_SECONDS, OutputLog(program.stamp, sys.stdout))
+                lacked_tasks = process.lacks_tasks
             finally:
                 self.put_back(process, program)
-            if not self._importable and not process.ready and process.spent:
-                self.put_back(self.take(program, isolate), program)
+            if lacked_tasks:
+                self.prepare(program, isolate)
 
     def take(self, program: Program, isolate: bool) -> TaskProcess:
         """A process for one run, which may still be importing. Raises OSError if none can be started."""
         with self._lock:
             if self._version != program.version:
                 self.close()
-                self._version, self._importable = program.version, True
+                self._version, self._recipe = program.version, "unknown"
             for process in [process for process in self._idle if not (isolate and process.used)]:
                 self._idle.remove(process)
                 process.await_import(0, OutputLog(program.stamp, sys.stdout))
-                if not process.spent:
+                if not process.ready and process.waited > _LONGEST_IMPORT_SECONDS:
+                    process.spent = "its import hasn't finished"
+                if not process.spent or _has_just_failed(process):
                     return process
                 self._retire(process, program)
             return self._start(program)
@@ -86,7 +95,9 @@ class Keeper:
         may_fork, self._may_fork = self._may_fork and not self.pool, False
         if may_fork and is_safe_to_fork():
             return TaskProcess.forked(program.perform)
-        if self._importable and (recipe := program.recipe()):
+        if self._recipe == "unknown":
+            self._recipe = program.recipe()
+        if isinstance(recipe := self._recipe, Recipe):
             pool = self.pool or PoolSettings()
             return TaskProcess.importing(Import(recipe, sys.argv, pool.preamble, pool.sources), pool.inherited)
         program.note(
@@ -100,15 +111,16 @@ class Keeper:
     def put_back(self, process: TaskProcess, program: Program) -> None:
         """Keeps a process for another run, unless it is spent."""
         with self._lock:
-            if process.spent or self._version != program.version:
+            if (process.spent and not _has_just_failed(process)) or self._version != program.version:
                 self._retire(process, program)
             else:
                 self._idle.append(process)
 
     def _retire(self, process: TaskProcess, program: Program) -> None:
-        self._importable = self._importable and not process.lacks_tasks
-        if process.ready and process.spent:
-            program.note("process.replaced", f"The task process is being replaced: {process.spent}.")
+        if process.lacks_tasks:
+            self._recipe = None
+        elif reason := process.import_error or process.spent:
+            program.note("process.replaced", f"The task process is being replaced: {reason}.")
         process.close()
 
     def memory_allowance(self) -> int:
@@ -123,6 +135,10 @@ class Keeper:
         """Kills the processes that have no run."""
         while self._idle:
             self._idle.pop().close()
+
+
+def _has_just_failed(process: TaskProcess) -> bool:
+    return bool(process.import_error) and time.monotonic() < process.waited_until + _FAILURE_LASTS_SECONDS
 
 
 @cache
@@ -167,7 +183,6 @@ class WarmExecution:
         if not process.ready:
             process.await_import(seconds, self._log)
         if process.lacks_tasks:
-            process.await_import(_IMPORT_PATIENCE_SECONDS, self._log)
             KEEPER.put_back(process, self._body.program)
             self._take()
         elif process.spent:
@@ -199,7 +214,7 @@ class WarmExecution:
     def close(self) -> None:
         """See `Execution.close`."""
         process, self._process = self._process, None
-        if process and self._begun and (self._exit is None or self._body.isolate):
+        if process and (process.import_error or (self._begun and (self._exit is None or self._body.isolate))):
             process.close()
         elif process:
             KEEPER.put_back(process, self._body.program)

@@ -94,7 +94,7 @@ class OutputLog:
         if not (self._traceback and self._continues_traceback(line)):
             self.pause()
             if not _TRACEBACK_START.match(line):
-                self._to.write(self._stamp(line) if line else "")
+                self._to.write(self._stamp(line))
                 return
             self._in_frames = not line.startswith(" ")
         self._traceback.append(line)

@@ -57,7 +57,8 @@ def _is_connection(descriptor: int) -> bool:
                 peer = found.getpeername()
                 # Lambda's own connection, through which the invocation came, is never used by a task.
                 lambdas = isinstance(peer, tuple) and f"{peer[0]}:{peer[1]}" == os.environ.get("AWS_LAMBDA_RUNTIME_API")
-                return found.type == socket.SOCK_STREAM and not lambdas
+                # A peer with no name is the other half of a pair, with which a library wakes itself.
+                return found.type == socket.SOCK_STREAM and bool(peer) and not lambdas
             finally:
                 os.set_blocking(found.detach(), blocking)
     return False

@@ -51,6 +51,8 @@ class TaskProcess:
         # Whether it has the app, whether it has been given a run, and why it can serve no more.
         self.ready = self.used = False
         self.spent: str | None = None
+        # The seconds for which its import has been waited for, and when that last ended.
+        self.waited, self.waited_until = 0.0, time.monotonic()
         self._verdict: dict[str, Any] | None = None
         self._limits: Limits | None = None
         self._environment = EnvironmentSnapshot()
@@ -81,6 +83,7 @@ class TaskProcess:
         logging = TaskLogging()
 
         def be_guard(links: Links, mark: int) -> None:
+            os.setsid()
             gc.freeze()  # Otherwise the first full collection would copy every page that is shared.
             signal.set_wakeup_fd(-1)
             guard(links, mark, lambda channel: serve(links, channel, perform, logging))
@@ -96,7 +99,8 @@ class TaskProcess:
             write_slot(links.request, pickle.dumps(wanted))
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
             command = [sys.executable, *flags, "-P", boot.__file__, json.dumps([links, mark, sys.path], default=str)]
-            started.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[*links, *inherited]))
+            kept = [*links, *inherited]
+            started.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=kept, start_new_session=True))
             return started[0].pid
 
         process = cls(start_guard)
@@ -106,7 +110,13 @@ class TaskProcess:
     @property
     def lacks_tasks(self) -> bool:
         """Whether its import worked, but didn't declare what the supervisor's did."""
-        return not self.ready and self._reply() == Reply(None)
+        return bool(self.spent) and not self.ready and self._reply() == Reply(None)
+
+    @property
+    def import_error(self) -> str | None:
+        """Why its import failed, if that raised an exception."""
+        reply = self._reply() if self.spent and not self.ready else None
+        return reply.death if reply and reply.ending else None
 
     def await_import(self, seconds: float, log: OutputLog) -> None:
         """Waits until it is ready or spent, for at most `seconds`. What it has written since then goes to `log`."""
@@ -114,6 +124,8 @@ class TaskProcess:
         self._listen(0, log)
         while not self.ready and not self.spent and (left := until - time.monotonic()) > 0:
             self._listen(left, log)
+            self.waited_until = time.monotonic()
+            self.waited += self.waited_until - (until - left)
         log.finish()
 
     def begin(self, text: str, limits: Limits, memory: int) -> None:

@@ -1,5 +1,6 @@
 """Putting a task process back as its import left it, and noticing what a run left that can't be put back."""
 
+import _signal  # type: ignore[import-not-found]
 import os
 import signal
 import sys
@@ -56,7 +57,8 @@ class Baseline:
         self._streams = sys.stdout, sys.stderr
         self._directory = os.getcwd()
         self._environment = EnvironmentSnapshot()
-        self._handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+        # The public `getsignal` makes an enum of each answer, which would be a third of a run's time in this process.
+        self._handlers = {number: _signal.getsignal(number) for number in signal.valid_signals()}
         self._blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         self._umask = os.umask(0o077)
         os.umask(self._umask)
@@ -67,8 +69,8 @@ class Baseline:
         """Puts back the directory, environment, signals, umask and streams. Raises OSError if that fails."""
         signal.alarm(0)
         for number, handler in self._handlers.items():
-            if handler is not None and signal.getsignal(number) is not handler:
-                signal.signal(number, handler)
+            if handler is not None and _signal.getsignal(number) is not handler:
+                _signal.signal(number, handler)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
         os.umask(self._umask)
         self._environment.restore()

@@ -53,6 +53,8 @@ if os.environ.get("THREADS"):
 if port := os.environ.get("CONNECT"):
     CONNECTION = socket.create_connection(("127.0.0.1", int(port))).makefile("rw", 1)
 if (FOLDER / "broken").exists():
+    with (FOLDER / "broken").open("a") as tries:
+        tries.write("x")
     raise ConnectionError("the database is down")
 if (FOLDER / "slow").exists():
     time.sleep(1.5)
@@ -64,6 +66,15 @@ def identify():
 
 
 scheduler.task(name="isolated", isolate=True, timeout=1)(identify.function)
+
+
+if not (FOLDER / "undeclared").exists():
+    scheduler.task(name="sometimes")(identify.function)
+
+
+@scheduler.task
+def echo(text):
+    return text
 
 
 @scheduler.task

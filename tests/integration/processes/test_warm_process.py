@@ -12,6 +12,7 @@ import pytest
 
 from tests.integration.processes.workers import ROOT, Worker
 from tests.integration.running_local import eventually, still_alive
+from tickwork.model.values import MAX_ARGUMENTS, MAX_RESULT
 
 pytestmark = pytest.mark.usefixtures("stack")
 SHOP = "tests.integration.processes.shop"
@@ -85,8 +86,23 @@ def test_import_uses_none_of_a_timeout_and_one_that_fails_is_the_runs_error(new_
     run = worker.run("identify")
     assert "couldn't import the app: ConnectionError: the database is down" in run.error
     assert "shop.py" in run.attempts[0].traceback
+    assert (tmp_path / "broken").read_text() == "x"  # It was tried once.
     (tmp_path / "broken").rename(tmp_path / "slow")
     assert worker.result("identify")["imported_here"]
+
+
+def test_task_that_a_new_import_does_not_declare_runs_in_a_fork_with_a_warning(new_worker, tmp_path):
+    worker = new_worker()
+    worker.run("die")
+    (tmp_path / "undeclared").touch()
+    assert not worker.result("sometimes")["imported_here"]
+    assert len(worker.logged("process.forked")) == 1
+
+
+def test_largest_arguments_cross_to_the_process_and_come_back(worker):
+    text = "x" * (min(MAX_ARGUMENTS, MAX_RESULT) - 100)
+    assert worker.result("echo", text) == text
+    assert worker.result("echo", "short") == "short"
 
 
 def test_isolated_runs_each_get_a_new_process_and_leave_the_warm_one(worker):

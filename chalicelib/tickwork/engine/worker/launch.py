@@ -10,7 +10,7 @@ from tickwork.engine import Engine
 from tickwork.engine.current_run import CHAIN
 from tickwork.engine.worker.perform import Assignment, perform
 from tickwork.model.registry import Registry
-from tickwork.model.runs import Ending
+from tickwork.model.runs import Ending, StoredRun
 from tickwork.process.execution import Body, Deadline, Execution, Performer, Recipe, Report
 
 if TYPE_CHECKING:
@@ -27,15 +27,16 @@ def launch(engine: Engine, assignment: Assignment, deadline: Deadline) -> Execut
     chain = CHAIN.get()
     assignment = replace(assignment, hops=chain.hops if chain else 0)
     task = engine.task_of(assignment.run) if assignment.hook is None else None
-    body = Body(_App(engine), assignment.to_json(), isolate=bool(task and task.isolate))
+    body = Body(_App(engine, assignment.run), assignment.to_json(), isolate=bool(task and task.isolate))
     return engine.host.start(body, deadline, partial(engine.telemetry.output_lines, run=assignment.run))
 
 
 @dataclass(frozen=True)
 class _App:
-    """An engine's app, as the `Program` that a task process runs."""
+    """An engine's app, as the `Program` that a task process runs. Its notes name `run`, if there is one."""
 
     engine: Engine
+    run: StoredRun | None = None
 
     @property
     def version(self) -> Hashable:
@@ -64,7 +65,8 @@ class _App:
         return self.engine.telemetry.output_lines(text)
 
     def note(self, action: str, message: str) -> None:
-        self.engine.telemetry.log(action, message, level="warning")
+        telemetry = self.engine.telemetry
+        telemetry.log(action, message, level="warning", **(telemetry.keys(self.run) if self.run else {}))
 
 
 def _is_scheduler(value: Any) -> bool:
