@@ -23,6 +23,7 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p tickwork -m app -m chalicelib.jobs
+	$(BIN)/lint-imports
 	$(BIN)/cfn-lint infra/template.json
 
 test-deployed: $(VENV)/.dev-installed ministack

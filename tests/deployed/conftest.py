@@ -1,12 +1,17 @@
 import pytest
 
-from tests.deployed.ministack import ministack
+from tests.deployed.ministack import pointed_at_ministack
 
 
 @pytest.fixture
-def aws(monkeypatch):
+def aws():
     """A MiniStack that enforces IAM, which this process and its children talk to."""
-    with ministack(enforce_iam=True) as server:
-        for name, value in server.environment.items():
-            monkeypatch.setenv(name, value)
+    with pointed_at_ministack() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def shared_aws():
+    """The same, for a module whose tests share one deployment. Such a module doesn't use `aws`."""
+    with pointed_at_ministack() as server:
         yield server

@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import boto3
 
@@ -79,6 +80,13 @@ def ministack(*, enforce_iam=False):
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+@contextmanager
+def pointed_at_ministack():
+    """Start one that enforces IAM, and point this process and its children at it."""
+    with ministack(enforce_iam=True) as server, patch.dict(os.environ, server.environment):
+        yield server
 
 
 def _wait_until_listening(process, port, log):

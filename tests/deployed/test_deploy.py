@@ -1,8 +1,6 @@
 """This repository's own project, through the real `chalice deploy`, with IAM enforced."""
 
-import json
 import shutil
-import sys
 from collections import Counter
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -11,11 +9,10 @@ from pathlib import Path
 import pytest
 from cfnlint.api import lint
 
-from tests.deployed.support import allow_batch_sends, eventually, log_lines, run
+from tests.deployed.support import allow_batch_sends, eventually, log_lines, read
 from tests.integration.projects import Folder
 
 REPOSITORY = Path(__file__).parents[2]
-CHALICE = Path(sys.executable).with_name("chalice")
 
 JOBS = """\
 from tickwork import Scheduler, current_run
@@ -48,10 +45,6 @@ def project(tmp_path):
     return Folder(tmp_path)
 
 
-def read(project, *verb):
-    return json.loads(project.tickwork(*verb, "--stage", "dev", "--json").stdout)
-
-
 def executions(aws, job):
     """How many times the task's own code ran for each instant, by what it printed."""
     said = (line["message"] for line in log_lines(aws, "tickwork-dev-worker") if line.get("job") == job)
@@ -70,7 +63,7 @@ def test_deployed_zip_runs_each_occurrence_once_and_follows_a_second_deploy(aws,
     project.replace(".chalice/config.json", '"TICKWORK_MAX_WORKERS": "5"', '"TICKWORK_MAX_WORKERS": "2"')
     allow_batch_sends(project.root)
     assert project.tickwork("deploy", "--infra-only").exit_code == 0
-    run(CHALICE, "deploy", cwd=project.root)
+    project.chalice("deploy")
 
     # Nothing here invokes the dispatcher, so a tick is the rule firing.
     eventually(lambda: read(project, "status")["last_tick"], 150)
@@ -106,6 +99,6 @@ def test_deployed_zip_runs_each_occurrence_once_and_follows_a_second_deploy(aws,
 
 
 def test_chalice_package_gives_a_template_that_passes_cfn_lint(project):
-    run(CHALICE, "package", "--stage", "prod", "out", cwd=project.root)
+    project.chalice("package", "--stage", "prod", "out")
 
     assert lint(project.read("out/sam.json")) == []

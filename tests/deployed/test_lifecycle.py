@@ -6,7 +6,7 @@ import shutil
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.deployed.support import allow_batch_sends
+from tests.deployed.support import allow_batch_sends, fail, succeed
 from tests.integration.projects import Folder
 from tickwork import Scheduler
 from tickwork.errors import AwsError
@@ -18,18 +18,6 @@ ITEM = {"pk": {"S": "mine"}, "sk": {"S": "mine"}}
 @pytest.fixture
 def project(aws, tmp_path):
     return Folder.new_project(tmp_path / "demo")
-
-
-def succeed(project, *arguments):
-    result = project.tickwork(*arguments)
-    assert result.exit_code == 0, result.output
-    return result.output
-
-
-def fail(project, *arguments, answer=None):
-    result = project.tickwork(*arguments, answer=answer)
-    assert result.exit_code == 1, result.output
-    return result.stderr.splitlines()[-1]
 
 
 def queues(aws):

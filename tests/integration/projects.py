@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
@@ -92,6 +93,12 @@ class Folder:
         # What `check` says of Python's retirement depends on the day, so only its own test has the dates.
         with _as_if_in_a_new_process(self.root), patch.object(zip_checks, "RETIREMENTS", {}):
             return CliRunner().invoke(tickwork, arguments, input=answer, catch_exceptions=False)
+
+    def chalice(self, *arguments):
+        """Run plain Chalice in a process of its own. If it fails, so does the test."""
+        command = [Path(sys.executable).with_name("chalice"), *arguments]
+        done = subprocess.run(command, cwd=self.root, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
 
     def findings(self, level, stage="dev"):
         """The messages of `check` at one level, a line each."""

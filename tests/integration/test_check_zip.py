@@ -170,6 +170,13 @@ def test_import_that_cannot_be_judged_here_is_only_a_warning(project):
     assert "unless it comes with an-imaging-library" in project.findings("warning")
 
 
+def test_task_that_never_runs_in_lambda_may_import_what_its_own_machine_has(project):
+    project.append(JOBS, '@scheduler.task(queue="gpu")' + lazily("import torch"))
+    project.set_options(external_queues=["gpu"])
+
+    assert project.findings("error") == ""
+
+
 def test_layer_may_hold_a_library(project):
     project.configure("worker", layers=["arn:aws:lambda:us-east-1:123456789012:layer:logs:1"])
     project.append(JOBS, "import structlog\n")

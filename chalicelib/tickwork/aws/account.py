@@ -11,11 +11,14 @@ from tickwork.aws.clients import Clients, error_code
 from tickwork.aws.settings import Settings
 
 _Found = TypeVar("_Found")
-_ABSENT = ("ResourceNotFoundException", "NoSuchEntity")
+_ABSENT = ("ResourceNotFoundException", "NoSuchEntity", "NotFound")
+POLL_SECONDS = 1
 
 
 @dataclass(frozen=True)
 class Account:
+    """An account and one of its regions, with the clients that reach it."""
+
     clients: Clients
     id: str
     region: str
@@ -23,6 +26,7 @@ class Account:
 
     @classmethod
     def of_caller(cls, settings: Settings) -> "Account":
+        """The account that the caller's credentials belong to. Raises botocore's errors if there are none."""
         clients = Clients(settings)
         region = clients.client("cloudformation").meta.region_name
         quick = Config(connect_timeout=10, retries={"total_max_attempts": 2})
@@ -30,10 +34,17 @@ class Account:
         return cls(clients, identity["Account"], region, identity["Arn"].split(":")[1])
 
     def client(self, service: str, read_timeout: int = 60) -> Any:
+        """A new client for a service, which waits `read_timeout` seconds for an answer."""
         return self.clients.client(service, Config(read_timeout=read_timeout, retries={"mode": "standard"}))
 
 
+def patience() -> dict[str, int]:
+    """A waiter's settings: it looks often, for ten minutes."""
+    return {"Delay": POLL_SECONDS, "MaxAttempts": 600}
+
+
 def message_of(error: ClientError) -> str:
+    """AWS's own words for an error."""
     return error.response.get("Error", {}).get("Message", "")
 
 

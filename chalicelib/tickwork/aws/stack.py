@@ -1,5 +1,6 @@
 """The CloudFormation stack of one stage. Every method can be called again after a failure or an interruption."""
 
+import copy
 import json
 import time
 from collections.abc import Callable
@@ -7,12 +8,11 @@ from typing import Any
 
 from botocore.exceptions import ClientError, WaiterError
 
-from tickwork.aws.account import Account, message_of, unless_absent
+from tickwork.aws.account import POLL_SECONDS, Account, message_of, patience, unless_absent
 from tickwork.errors import AwsError
 
 Template = dict[str, Any]
 
-_POLL_SECONDS = 1
 # A stack in one of these states never came into being, and can only be deleted.
 _STILLBORN = ("CREATE_FAILED", "ROLLBACK_COMPLETE", "ROLLBACK_FAILED", "REVIEW_IN_PROGRESS", "DELETE_FAILED")
 _SUCCESS = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "IMPORT_COMPLETE")
@@ -20,6 +20,8 @@ _SAVED_QUERY = "AWS::Logs::QueryDefinition"
 
 
 class Stack:
+    """The stack called `name`. Its progress goes to `say`, a line at a time."""
+
     def __init__(self, account: Account, name: str, say: Callable[[str], None]) -> None:
         self.name = name
         self._say = say
@@ -33,28 +35,43 @@ class Stack:
             return None
         body = self._api.get_template(StackName=self.name)["TemplateBody"]
         table = body.get("Resources", {}).get("Table", {}) if isinstance(body, dict) else {}
-        if not _is_our_table(table.get("Properties", {})):
+        if not is_our_table(table.get("Properties", {})):
             raise AwsError(f"The stack {self.name} exists, but isn't Tickwork's. Choose another TICKWORK_STACK.")
         return None if described["StackStatus"] in _STILLBORN else dict(body)
 
     def parameters(self) -> dict[str, str]:
+        """The values that the stack was last given."""
         given = (self._describe() or {}).get("Parameters", [])
         return {parameter["ParameterKey"]: parameter.get("ParameterValue", "") for parameter in given}
 
     def outputs(self) -> dict[str, str]:
+        """The stack's outputs, by name."""
         return {output["OutputKey"]: output["OutputValue"] for output in (self._describe() or {}).get("Outputs", [])}
+
+    def alarm_names(self) -> list[str]:
+        """The alarms that the stack has made, whether or not they still exist."""
+        pages = self._api.get_paginator("list_stack_resources").paginate(StackName=self.name)
+        resources = unless_absent(lambda: [each for page in pages for each in page["StackResourceSummaries"]]) or []
+        return [each["PhysicalResourceId"] for each in resources if each["ResourceType"] == "AWS::CloudWatch::Alarm"]
+
+    def is_table_protected(self) -> bool:
+        """Whether the table exists and has deletion protection."""
+        found = unless_absent(lambda: self._dynamodb.describe_table(TableName=self.name))
+        return bool(found and found["Table"].get("DeletionProtectionEnabled"))
 
     def has_table(self) -> bool:
         """Whether the table exists, in the stack or left by one. Raises if a table of that name is someone else's."""
         found = unless_absent(lambda: self._dynamodb.describe_table(TableName=self.name))
-        if found and not _is_our_table(found["Table"]):
+        if found and not is_our_table(found["Table"]):
             raise AwsError(f"The table {self.name} exists, but isn't Tickwork's. Choose another TICKWORK_STACK.")
         return found is not None
 
     def apply(self, template: Template, parameters: dict[str, str]) -> None:
-        """Create or update the stack, and wait for it."""
-        self._settle()
+        """Create or update the stack, and wait for it. Raises AwsError with CloudFormation's reason if that fails."""
+        described = self._settle()
         exists = self.template() is not None
+        if described and described["StackStatus"] in ("UPDATE_ROLLBACK_FAILED", "UPDATE_FAILED"):
+            self._finish_rollback(described["StackStatus"])
         if not exists:
             self.delete()
             if exists := self.has_table():
@@ -74,9 +91,22 @@ class Stack:
             self._watch(described["StackId"], lambda: self._api.delete_stack(StackName=self.name), ("DELETE_COMPLETE",))
 
     def delete_table(self) -> None:
+        """Delete the table, with every job and all history, and wait for that."""
         if self.has_table():
             self._dynamodb.delete_table(TableName=self.name)
-            self._dynamodb.get_waiter("table_not_exists").wait(TableName=self.name, WaiterConfig=_patience())
+            self._dynamodb.get_waiter("table_not_exists").wait(TableName=self.name, WaiterConfig=patience())
+
+    def _finish_rollback(self, status: str) -> None:
+        """CloudFormation refuses to update a stack until the rollback of its last failed update is complete."""
+        self._say(f"The stack is in {status}, so its rollback is finished first")
+        resume = self._api.rollback_stack if status == "UPDATE_FAILED" else self._api.continue_update_rollback
+        try:
+            self._watch(self.name, lambda: resume(StackName=self.name), ("UPDATE_ROLLBACK_COMPLETE",))
+        except AwsError as error:
+            raise AwsError(
+                f"{error} Put that right and deploy again, or have CloudFormation leave the resource as it is: "
+                f"aws cloudformation continue-update-rollback --stack-name {self.name} --resources-to-skip ITS_ID"
+            ) from error
 
     def _submit(self, operation: Callable[..., Any], template: Template, parameters: dict[str, str]) -> None:
         def start() -> None:
@@ -100,7 +130,9 @@ class Stack:
         """Start the stack from the table that `destroy` kept. An import may create nothing, so the rest follows."""
         self._say(f"Taking over the existing table {self.name}")
         change_set = {"StackName": self.name, "ChangeSetName": "adopt-table"}
-        table = template["Resources"]["Table"]
+        table = copy.deepcopy(template["Resources"]["Table"])
+        # An import changes nothing, so it must describe the table as it is. The update that follows sets this anew.
+        table["Properties"]["DeletionProtectionEnabled"] = self.is_table_protected()
         self._api.create_change_set(
             **change_set,
             ChangeSetType="IMPORT",
@@ -114,7 +146,7 @@ class Stack:
             ],
         )
         try:
-            self._api.get_waiter("change_set_create_complete").wait(**change_set, WaiterConfig=_patience())
+            self._api.get_waiter("change_set_create_complete").wait(**change_set, WaiterConfig=patience())
         except WaiterError as error:
             reason = (error.last_response or {}).get("StatusReason", error)
             raise AwsError(
@@ -134,7 +166,7 @@ class Stack:
         if described and _is_busy(described["StackStatus"]):
             self._say(f"Waiting for the stack, which is in {described['StackStatus']}")
         while described and _is_busy(described["StackStatus"]):
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
             described = self._describe()
         return described
 
@@ -154,7 +186,7 @@ class Stack:
                 seen.add(event["EventId"])
             if not described["StackStatus"].endswith("IN_PROGRESS"):
                 break
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
         if described["StackStatus"] not in success:
             reason = failures[0] if failures else described.get("StackStatusReason", "CloudFormation gave no reason.")
             raise AwsError(f"The stack {self.name} ended in {described['StackStatus']}. {reason}")
@@ -169,9 +201,6 @@ def _is_busy(status: str) -> bool:
     return status.endswith("IN_PROGRESS") and status != "REVIEW_IN_PROGRESS"
 
 
-def _is_our_table(table: dict[str, Any]) -> bool:
+def is_our_table(table: dict[str, Any]) -> bool:
+    """Whether a table, as DynamoDB or a template describes it, has Tickwork's indexes."""
     return {"due", "listing"} <= {index.get("IndexName") for index in table.get("GlobalSecondaryIndexes", [])}
-
-
-def _patience() -> dict[str, int]:
-    return {"Delay": _POLL_SECONDS, "MaxAttempts": 600}

@@ -13,6 +13,8 @@ from tickwork.model.records import Change
 from tickwork.project import LOCAL_STAGE, Project, ProjectError
 from tickwork.project.checks import check_stage
 from tickwork.project.deployment import Deployment, StackChange
+from tickwork.project.findings import warning
+from tickwork.project.rollout import Rollout
 
 _MARKS = {"add": ("+", "green"), "change": ("~", "yellow"), "remove": ("-", "red"), "blocked": ("!", "red")}
 
@@ -60,9 +62,10 @@ def diff(stage: str | None, as_json: bool) -> None:
 @click.option("--yes", "-y", is_flag=True, help="Remove jobs without asking.")
 @click.option("--infra-only", is_flag=True, help="Stop after the stack. `chalice deploy` does the rest.")
 def deploy(stage: str | None, yes: bool, infra_only: bool) -> None:
-    """Deploy the stack, then the functions, and see the first tick. The stage is dev unless given.
+    """Deploy the stack and the functions, and try them. The stage is dev unless given.
 
-    If it fails or is interrupted, run it again.
+    If the new dispatcher or a worker fails, it restores the previous code and exits with 1. If it is interrupted,
+    run it again.
     """
     project, stage = find_project(), choose_stage(stage, "dev")
     if stage != LOCAL_STAGE:
@@ -71,26 +74,29 @@ def deploy(stage: str | None, yes: bool, infra_only: bool) -> None:
         refuse_errors(findings, "Nothing was deployed.")
     deployment = _open(project, stage)
     _print_changes("Stack", deployment.stack_changes())
+    print_findings(list(map(warning, deployment.passed_quotas())))
     if not infra_only:
         changes = deployment.job_changes()
         _print_changes("Jobs", changes)
         if not yes and (removed := sum(change.action == "remove" for change in changes)):
             confirm(f"Stop {'that job' if removed == 1 else f'those {removed} jobs'} in {stage}?")
 
+    deployment.precompile()
+    if not infra_only:
+        _step("Building the zip")
+        deployment.build_and_prove_zip()
     _step("Applying the stack")
     has_old_queues = deployment.apply_stack(keep_old_queues=True)
-    deployment.precompile()
     if infra_only:
+        deployment.finish_functions()
         click.echo(f"The stack is ready. Next: chalice deploy --stage {stage}")
         return
-    _step("Deploying the functions")
-    deployment.deploy_functions()
-    _step("Invoking the dispatcher")
-    deployment.tick()
+    Rollout(deployment, _step).run()
+    deployment.finish_functions()
     if has_old_queues:
         _step("Removing the queues that nothing names any more")
         deployment.apply_stack(keep_old_queues=False)
-    click.echo(f"Deployed {stage}, and the dispatcher ticked. Next: tickwork jobs --stage {stage}")
+    click.echo(f"Deployed {stage}, and the dispatcher ticked. Next: tickwork verify --stage {stage}")
 
 
 @click.command()
@@ -109,6 +115,12 @@ def destroy(stage: str | None, yes: bool, delete_table: bool) -> None:
     stack = deployment.stack
     stack.template()  # Refuses a stack that isn't Tickwork's, before anything is deleted.
     has_table = stack.has_table()
+    if delete_table and stack.is_table_protected():
+        raise ProjectError(
+            f"The table {stack.name} has deletion protection, so nothing was deleted. To lift it, set "
+            f'"deletion_protection": false under stages.{stage}.tickwork in .chalice/config.json, '
+            f"and run `tickwork deploy --stage {stage} --infra-only`."
+        )
     if not yes:
         others = deployment.other_functions()
         things = "functions" + (f" (also {', '.join(others)})" if others else "") + ", queues and alarms"

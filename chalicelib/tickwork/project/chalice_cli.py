@@ -6,21 +6,24 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tickwork.aws.account import Account
 from tickwork.aws.functions import Functions
-from tickwork.project.config import Handler, ProjectError
+from tickwork.project.config import CONFIG_PATH, Handler, ProjectError
 from tickwork.scaffold.packaged import read_json
 from tickwork.scaffold.starter import as_json
 
-Record = dict[str, Any]
+# One entry of .chalice/deployed/<stage>.json.
+Resource = dict[str, Any]
 
 _MAIN = "import sys; from chalice.cli import main; sys.exit(main())"
 
 
 def run_chalice(root: Path, arguments: list[str], region: str, say: Callable[[str], None]) -> None:
+    """Runs a verb of Chalice's in `root`, and passes its lines to `say`. Raises ProjectError if it fails."""
     command = [sys.executable, "-u", "-c", _MAIN, *arguments]
     # Chalice doesn't read AWS_REGION, and the functions must go where the stack went.
     environment = {**os.environ, "AWS_DEFAULT_REGION": region}
@@ -50,13 +53,20 @@ class DeployedRecord:
     """
 
     def __init__(self, root: Path, stage: str) -> None:
+        self._stage = stage
         self._name = f".chalice/deployed/{stage}.json"
         self._path = root / self._name
 
-    def resources(self) -> list[Record]:
+    def resources(self) -> list[Resource]:
+        """The recorded resources, in the order in which Chalice made them."""
         return list(read_json(self._path).get("resources", [])) if self._path.exists() else []
 
+    def layer_arn(self) -> str | None:
+        """The version of the layer that Chalice manages, if the stage has `automatic_layer`."""
+        return next((each["layer_version_arn"] for each in self.resources() if "layer_version_arn" in each), None)
+
     def check_account(self, account: Account) -> None:
+        """Raises ProjectError if the stage is recorded as being in another account or region."""
         for arn in (record["lambda_arn"] for record in self.resources() if "lambda_arn" in record):
             region, number = arn.split(":")[3:5]
             if (region, number) != (account.region, account.id):
@@ -75,13 +85,44 @@ class DeployedRecord:
         """Chalice "deletes" a log group by removing its retention, which would keep its lines for ever."""
         self._write([record for record in self.resources() if record["resource_type"] != "log_group"])
 
-    def _write(self, resources: list[Record]) -> None:
+    @contextmanager
+    def keeping(self, wanted: set[str]) -> Iterator[None]:
+        """Hides all but the `wanted` resources, so that a `chalice deploy` in the block doesn't delete the others."""
+        hidden = [record for record in self.resources() if record["name"] not in wanted]
+        self._write([record for record in self.resources() if record not in hidden])
+        try:
+            yield
+        finally:
+            self._write(hidden + self.resources())
+
+    def delete(self, names: set[str], region: str, say: Callable[[str], None]) -> None:
+        """Has Chalice delete only these resources, by showing it an empty app that has no others.
+
+        Log groups keep their retention.
+        """
+        doomed = [each for each in self.resources() if each["name"] in names and each["resource_type"] != "log_group"]
+        if doomed:
+            with tempfile.TemporaryDirectory(prefix="tickwork-") as scratch:
+                root = Path(scratch)
+                (root / CONFIG_PATH).parent.mkdir()
+                (root / CONFIG_PATH).write_text(as_json({"version": "2.0", "app_name": "empty"}))
+                (root / "app.py").write_text("import chalice\napp = chalice.Chalice('empty')\n")
+                DeployedRecord(root, self._stage)._write(doomed)
+                run_chalice(root, ["delete", "--stage", self._stage], region, say)
+        self._write([record for record in self.resources() if record["name"] not in names])
+
+    def _write(self, resources: list[Resource]) -> None:
         if resources or self._path.exists():
             self._path.parent.mkdir(exist_ok=True)
             self._path.write_text(as_json({"resources": resources, "schema_version": "2.0", "backend": "api"}))
 
 
-def _look_up(functions: Functions, handler: Handler) -> Iterator[tuple[str, Record | None]]:
+def resource_names(functions: Functions, handler: Handler) -> set[str]:
+    """The names under which Chalice records a handler's role, function, and rule or mapping."""
+    return {name for name, _ in _look_up(functions, handler)}
+
+
+def _look_up(functions: Functions, handler: Handler) -> Iterator[tuple[str, Resource | None]]:
     """Chalice's name for each of a handler's resources, in the order it makes them, and its record if it exists."""
     function = handler.function_name
     if handler.config.manage_iam_role and not handler.config.autogen_policy:
@@ -94,9 +135,9 @@ def _look_up(functions: Functions, handler: Handler) -> Iterator[tuple[str, Reco
         values = {"event_uuid": mapping, "queue": queue, "queue_arn": functions.queue_arn(queue), "lambda_arn": arn}
         yield f"{handler.name}-sqs-event-source", _record("sqs_event", **values)
     else:
-        rule = f"{function}-event"
+        rule = handler.rule_name
         yield f"{handler.name}-event", _record("cloudwatch_event", rule_name=rule if functions.has_rule(rule) else None)
 
 
-def _record(kind: str, **values: str | None) -> Record | None:
+def _record(kind: str, **values: str | None) -> Resource | None:
     return {"resource_type": kind, **values} if all(values.values()) else None

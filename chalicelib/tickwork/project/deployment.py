@@ -1,8 +1,8 @@
 """One stage in one AWS account: what a deploy would change, and the steps of deploying and destroying."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -10,44 +10,67 @@ from tickwork.aws.account import Account
 from tickwork.aws.functions import Functions
 from tickwork.aws.settings import LOCAL_STAGE, Settings
 from tickwork.aws.stack import Stack, Template
-from tickwork.errors import AwsError
+from tickwork.engine.commands.chains import allow_loops
 from tickwork.model.records import Change
 from tickwork.project.chalice_cli import DeployedRecord, run_chalice
+from tickwork.project.chalice_plan import ChalicePlan
 from tickwork.project.config import Project, ProjectError
+from tickwork.project.imports import ImportGraph
+from tickwork.project.quotas import passed_quotas
+from tickwork.project.zip_proof import prove_zips
 from tickwork.scaffold import load_template
+from tickwork.scaffold.template import queue_resource_id
 from tickwork.scaffold.vendoring import VENDOR_PATH, precompile
 
-# A role's new permissions take some seconds to apply, and so the first tick is tried after each of these waits.
-TICK_WAITS = (0, 2, 4, 8, 16)
+# The parameters that come from a stage's own settings. The others follow from app.py.
+_SETTINGS = ("AlarmEmail", "DeletionProtection", "Monitoring")
 
 
 @dataclass(frozen=True)
 class StackChange:
+    """One difference between the deployed stack and the template: a resource or a setting."""
+
     action: Literal["add", "change", "remove"]
     name: str
     detail: str
 
 
 class Deployment:
+    """A `stage` of a `project`, in the caller's account. Its progress goes to `say`, a line at a time.
+
+    Raises ProjectError for the local stage, and for one that is recorded as being in another account or region.
+    """
+
     def __init__(self, project: Project, stage: str, say: Callable[[str], None]) -> None:
         if stage == LOCAL_STAGE:
             raise ProjectError(f"The stage local is `tickwork local`. Pass --stage {' or '.join(project.stages)}.")
-        self._project, self._stage, self._say = project, stage, say
-        self._scheduler = project.scheduler(stage)
-        self._handlers = project.handlers(stage)
-        self._record = DeployedRecord(project.root, stage)
+        self._project, self._stage, self.say = project, stage, say
+        self.scheduler = project.scheduler(stage)
+        self.handlers = project.handlers(stage)
+        self.record = DeployedRecord(project.root, stage)
         self.account = Account.of_caller(Settings.resolve(project.stack(stage)))
-        self._record.check_account(self.account)
-        self._functions = Functions(self.account)
+        self.record.check_account(self.account)
+        self.functions = Functions(self.account)
         self.stack = Stack(self.account, project.stack(stage), say)
 
+    @cached_property
+    def plan(self) -> ChalicePlan:
+        """What Chalice would deploy."""
+        return ChalicePlan(self._project, self._stage)
+
+    def passed_quotas(self) -> list[str]:
+        """A sentence for each of the account's quotas that the stage's settings pass."""
+        return passed_quotas(self.handlers, self.functions.concurrency_quota())
+
     def job_changes(self) -> list[Change]:
+        """What the first tick of this code would do to the table's jobs."""
         if self.stack.has_table():
-            return self._scheduler.diff()
-        declared = self._scheduler.registry.definitions(self._stage)
+            return self.scheduler.diff()
+        declared = self.scheduler.registry.definitions(self._stage)
         return [Change("add", name, job.timing.schedule) for name, job in declared.items()]
 
     def stack_changes(self) -> list[StackChange]:
+        """What applying the template would change. Raises AwsError if the stack or table is someone else's."""
         deployed, wanted = self.stack.template(), self._template()
         if deployed is None:
             kept = ", around the table that is there" if self.stack.has_table() else ""
@@ -58,57 +81,67 @@ class Deployment:
             for name, resource in (old | new).items()
             if old.get(name) != new.get(name)
         ]
-        was, email = self.stack.parameters().get("AlarmEmail", ""), self._parameters(wanted).get("AlarmEmail", "")
-        if was != email:
-            changes.append(StackChange("change", "AlarmEmail", f"{was or 'none'} -> {email or 'none'}"))
+        before, after = self.stack.parameters(), self._parameters(wanted)
+        for name in _SETTINGS:
+            if (was := before.get(name, "")) != (value := after.get(name, "")):
+                changes.append(StackChange("change", name, f"{was or 'none'} -> {value or 'none'}"))
         return changes
 
     def apply_stack(self, *, keep_old_queues: bool) -> bool:
-        """Returns whether a queue was kept only because the functions that are still deployed may use it."""
+        """Creates or updates the stack and the log groups.
+
+        Returns whether a queue was kept only because the functions that are still deployed may use it.
+        """
         queues = self._project.queues(self._stage)
         old = _named_queues(self.stack.template()) - queues if keep_old_queues else set()
         template = load_template(self._project.root, queues | old)
-        self.stack.apply(template, self._parameters(template))
+        watching_old = {f"{queue_resource_id(queue)}Function" for queue in old} & template.get("Parameters", {}).keys()
+        kept = {name: value for name, value in self.stack.parameters().items() if name in watching_old}
+        self.stack.apply(template, self._parameters(template) | kept)
+        for group, days in self.plan.log_retention.items():
+            self.functions.keep_logs_for(group, days)
         return bool(old)
 
     def precompile(self) -> None:
-        for folder in (Path("chalicelib"), VENDOR_PATH):
+        """Writes the bytecode that goes in the zip."""
+        for folder in (Path("chalicelib"), VENDOR_PATH, *self._project.bundle(self._stage).listed):
             precompile(self._project.root, folder)
 
-    def deploy_functions(self) -> None:
-        self._record.refresh(self._functions, self._handlers)
-        self._chalice("deploy")
+    def build_and_prove_zip(self) -> None:
+        """Builds the zip and imports the app from it. Raises ProjectError if either fails. Nothing in AWS changes."""
+        required = ImportGraph(self._project, self._stage).required_modules()
+        zips = self.plan.build_zips(self.say)
+        self.say(prove_zips(self._project, self._stage, zips, self.plan.handler_modules, required))
 
-    def tick(self) -> None:
-        """Have the deployed dispatcher tick, and make sure that it stored this code's jobs."""
-        dispatcher = next(handler for handler in self._handlers if handler.role == "dispatcher")
-        for wait in TICK_WAITS:
-            time.sleep(wait)
-            failure = self._functions.tick(dispatcher.function_name)
-            if failure is None and self._scheduler.status().up_to_date:
-                return
-            if failure is not None and "not authorized" not in failure and "AccessDenied" not in failure:
-                break
-            self._say("Not yet; trying again")
-        raise AwsError(
-            f"The functions are deployed, but the first tick failed: {failure or 'it left the jobs as they were'} "
-            f"(see `chalice logs --stage {self._stage} --name {dispatcher.name}`)."
-        )
+    def finish_functions(self) -> None:
+        """Sets what Chalice can't, on those of Tickwork's functions that exist, and lets the workers know."""
+        looping = []
+        for handler in self.handlers:
+            if not self.functions.function_arn(handler.function_name):
+                continue
+            if handler.queue is None:
+                self.functions.drop_stale_ticks(handler.function_name)
+            else:
+                self.functions.allow_loops(handler.function_name)
+                looping.append(handler.queue)
+        allow_loops(self.scheduler.engine, sorted(set(looping)))
 
     def other_functions(self) -> list[str]:
         """The deployed functions of the app that aren't Tickwork's."""
         deployed = {
-            record["name"] for record in self._record.resources() if record["resource_type"] == "lambda_function"
+            record["name"] for record in self.record.resources() if record["resource_type"] == "lambda_function"
         }
-        return sorted(deployed - {handler.name for handler in self._handlers})
+        return sorted(deployed - {handler.name for handler in self.handlers})
 
     def delete_functions(self) -> None:
-        self._record.refresh(self._functions, self._handlers)
-        self._record.forget_log_groups()
-        self._chalice("delete")
+        """Deletes all that Chalice has deployed for the stage, but for the log groups."""
+        self.record.refresh(self.functions, self.handlers)
+        self.record.forget_log_groups()
+        self.run_chalice("delete")
 
-    def _chalice(self, verb: str) -> None:
-        run_chalice(self._project.root, [verb, "--stage", self._stage], self.account.region, self._say)
+    def run_chalice(self, verb: str) -> None:
+        """Runs a verb of Chalice's on the stage. Raises ProjectError if it fails."""
+        run_chalice(self._project.root, [verb, "--stage", self._stage], self.account.region, self.say)
 
     def _template(self) -> Template:
         return load_template(self._project.root, self._project.queues(self._stage))
@@ -116,8 +149,13 @@ class Deployment:
     def _parameters(self, template: Template) -> dict[str, str]:
         values = {
             "AlarmEmail": self._project.options(self._stage).get("alarm_email", ""),
-            "LogGroups": ",".join(handler.log_group for handler in self._handlers),
+            "LogGroups": ",".join(handler.log_group for handler in self.handlers),
+            "DeletionProtection": str(self._project.is_protected(self._stage)).lower(),
+            "Monitoring": self._project.monitoring(self._stage),
         }
+        for handler in self.handlers:
+            owner = queue_resource_id(handler.queue) if handler.queue else "Dispatcher"
+            values[f"{owner}Function"] = handler.function_name
         return {name: value for name, value in values.items() if name in template.get("Parameters", {})}
 
 

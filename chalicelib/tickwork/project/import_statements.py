@@ -3,7 +3,7 @@
 import ast
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from importlib.util import resolve_name
@@ -44,14 +44,18 @@ class Import:
     fallback_for: tuple[str, ...] = ()
 
 
-def imports_in(source: bytes, package: str) -> list[Import]:
-    """The imports of a module in `package`, also those inside functions. Raises SyntaxError if it isn't Python."""
-    return list(_Reader(package).statements(ast.parse(source).body))
+def imports_in(source: bytes, package: str, external_queues: Collection[str] = ()) -> list[Import]:
+    """The imports of a module in `package`, also those inside functions. Raises SyntaxError if it isn't Python.
+
+    A task on one of `external_queues` never runs in Lambda, so the imports in its body are left out.
+    """
+    return list(_Reader(package, external_queues).statements(ast.parse(source).body))
 
 
 @dataclass(frozen=True)
 class _Reader:
     package: str
+    external_queues: Collection[str]
     need: Need = Need.REQUIRED
     in_function: bool = False
     fallback_for: tuple[str, ...] = ()
@@ -70,8 +74,9 @@ class _Reader:
             case ast.Call(func=function, args=[ast.Constant(str(name))]) if _last_name(function) in _IMPORTERS:
                 yield from [self._found(name, (), node.lineno)] if name[:1].isidentifier() else []
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                # A `try` around a definition doesn't guard the calls.
-                yield from _Reader(self.package, in_function=True).statements(node.body)
+                if _queue_of(node) not in self.external_queues:
+                    # A `try` around a definition doesn't guard the calls.
+                    yield from _Reader(self.package, self.external_queues, in_function=True).statements(node.body)
             case ast.If():
                 yield from self._branches(node)
             case ast.Try() | ast.TryStar():
@@ -108,6 +113,15 @@ class _Reader:
 
 def _last_name(node: ast.AST) -> str:
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def _queue_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> str:
+    """The queue that a function's decorator names, or nothing."""
+    for node in (node for decorator in function.decorator_list for node in ast.walk(decorator)):
+        match node:
+            case ast.keyword(arg="queue", value=ast.Constant(str(queue))):
+                return queue
+    return ""
 
 
 def _catches(caught: ast.AST) -> bool:

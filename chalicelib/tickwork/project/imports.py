@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tickwork.bundle.contents import Bundle
-from tickwork.project.config import CONFIG_PATH
+from tickwork.project.config import CONFIG_PATH, Project
 from tickwork.project.findings import Finding, error, warning
 from tickwork.project.import_statements import Import, Need, imports_in
 from tickwork.project.libraries import Libraries, ModuleNames, installed_package_with
@@ -24,13 +23,15 @@ class Use:
 
 
 class ImportGraph:
-    """The imports that can be reached from app.py, which must have been imported in this process already."""
+    """The imports that can be reached from app.py in a stage. Raises a TickworkError if the project can't be read."""
 
-    def __init__(self, bundle: Bundle, requirements: Requirements) -> None:
-        self._root = bundle.root
-        self._bundle = bundle
+    def __init__(self, project: Project, stage: str) -> None:
+        self._root = project.root
+        self._bundle = bundle = project.bundle(stage)
+        self._has_layers = project.has_layers(stage)
+        self._external_queues = project.external_queues(stage)
         self._shipped = ModuleNames(name for name in bundle.files if not name.startswith("chalicelib/tickwork/"))
-        self._libraries = Libraries(requirements)
+        self._libraries = Libraries(Requirements.read(project.root))
         self._followed: dict[Path, Need] = {}
         self._broken: list[Finding] = []
         self._uses: list[Use] = []
@@ -42,15 +43,16 @@ class ImportGraph:
 
     def required_modules(self) -> list[str]:
         """The top-level modules that the app can't do without, including those that only a task's body imports."""
-        return sorted({use.module.partition(".")[0] for use in self._uses if use.need is Need.REQUIRED})
+        required = {use.module.partition(".")[0] for use in self._uses if use.need is Need.REQUIRED}
+        return sorted(required - sys.stdlib_module_names)
 
-    def findings(self, *, has_layers: bool) -> Iterator[Finding]:
-        """One for each package or file that the zip lacks. With `has_layers`, a library may come from a layer."""
+    def findings(self) -> Iterator[Finding]:
+        """One for each package or file that the zip lacks."""
         yield from self._broken
         seen = set()
         for use in sorted(self._uses, key=lambda use: -use.need):
             if use.need is not Need.OPTIONAL and not self._in_zip(use.module):
-                advice, certain = self._advice(use.module, has_layers)
+                advice, certain = self._advice(use.module)
                 was_reached = use.need is Need.REQUIRED or use.module in sys.modules
                 if advice not in seen:
                     seen.add(advice)
@@ -70,7 +72,7 @@ class ImportGraph:
     def _read(self, source: Path, package: str, need: Need) -> None:
         path = source.relative_to(self._root)
         try:
-            imports = imports_in(source.read_bytes(), package)
+            imports = imports_in(source.read_bytes(), package, self._external_queues)
         except SyntaxError as fault:
             self._broken.append(error(f"{path}, line {fault.lineno}: SyntaxError: {fault.msg}"))
             return
@@ -128,7 +130,7 @@ class ImportGraph:
             return any(name.startswith((f"{stem}/", f"{stem}.")) for name in self._bundle.files)
         return top in sys.stdlib_module_names or self._shipped.has(module) or self._libraries.has(module)
 
-    def _advice(self, module: str, has_layers: bool) -> tuple[str, bool]:
+    def _advice(self, module: str) -> tuple[str, bool]:
         """The rest of a sentence about a module that the zip lacks, and whether it is certain to be missing."""
         top = module.partition(".")[0]
         if top in ("tickwork", "chalice"):
@@ -147,7 +149,7 @@ class ImportGraph:
         advice = (
             f"which the zip won't have (No module named {top!r}). Add {package or 'its package'} to {REQUIREMENTS_PATH}"
         )
-        if has_layers:
+        if self._has_layers:
             return f"{advice}, unless one of the function's layers has it.", False
         if package is None and self._libraries.unseen:
             return (

@@ -36,7 +36,7 @@ def missing_requirements(requirements: Requirements) -> list[str]:
 
 
 def check_zip(project: Project, stage: str) -> Iterator[Finding]:
-    """What a stage's zip would lack, and what it would have that it shouldn't. The app must have been imported."""
+    """What a stage's zip would lack, and what it would have that it shouldn't."""
     requirements = Requirements.read(project.root)
     yield from _framework(project.root, requirements)
     yield from _requirements(requirements)
@@ -46,7 +46,7 @@ def check_zip(project: Project, stage: str) -> Iterator[Finding]:
         yield error(str(fault))
         return
     yield from map(error, bundle.leaks())
-    yield from ImportGraph(bundle, requirements).findings(has_layers=project.has_layers(stage))
+    yield from ImportGraph(project, stage).findings()
 
 
 def check_runtime(runtime: str, today: date) -> Iterator[Finding]:

@@ -5,10 +5,11 @@ from itertools import chain, islice
 from tickwork.aws.items import SHARDS, Key
 from tickwork.engine import Engine
 from tickwork.engine.tick.reconcile import fingerprint
+from tickwork.engine.tick.worker_check import worker_problems
 from tickwork.errors import NotDeployed
 from tickwork.model.instants import MINUTE, SECOND, Micros, show_span, to_datetime
 from tickwork.model.jobs import StoredJob
-from tickwork.model.names import DEAD_LETTERS
+from tickwork.model.names import DEAD_LETTERS, PROBE_PREFIX
 from tickwork.model.records import Overdue, QueueDepth, Status
 from tickwork.model.runs import StoredRun
 from tickwork.model.wakeups import OVERDUE_AFTER, TICK_HORIZON, Entry
@@ -30,7 +31,7 @@ def _overdue(engine: Engine, now: Micros) -> list[Overdue]:
     holders = engine.listings.runs_by_id(item.turn for item in items if isinstance(item, StoredJob))
     found = []
     for item in items:
-        if item.due is None or item.due > now - OVERDUE_AFTER:
+        if item.due is None or item.due > now - OVERDUE_AFTER or _is_probe(item):
             continue
         if isinstance(item, StoredJob):
             holder = holders.get(item.turn)
@@ -44,6 +45,10 @@ def _overdue(engine: Engine, now: Micros) -> list[Overdue]:
 def _held_up_by(run: StoredRun) -> str | None:
     wait = run.waiting_for
     return wait.in_english().removeprefix("waiting for ") if wait and wait.kind in ("lock", "turn") else None
+
+
+def _is_probe(item: StoredJob | StoredRun) -> bool:
+    return isinstance(item, StoredRun) and item.task.startswith(PROBE_PREFIX)
 
 
 def _some(names: list[str]) -> str:
@@ -71,6 +76,8 @@ def status(engine: Engine) -> Status:
         problems.append(f"The dispatcher hasn't completed a tick for {show_span((now - last) // SECOND * SECOND)}.")
     if halted is not None:
         problems.append("Everything is halted. `tickwork unhalt` starts it again.")
+    else:
+        problems += worker_problems(engine, queues)
     long_ago = to_datetime(now if stalled else now - _STUCK_AFTER)
     if stuck := [item.name for item in overdue if item.waiting_for is None and item.due_at <= long_ago]:
         problems.append(f"Overdue: {_some(stuck)}.")

@@ -7,6 +7,7 @@ from functools import cache
 from tickwork.aws.items import JOB_SHARDS, SHARDS
 from tickwork.engine import Engine
 from tickwork.engine.tick.reconcile import reconcile
+from tickwork.engine.tick.worker_check import send_canaries
 from tickwork.errors import AwsError, TickworkError
 from tickwork.model.control import Sweep, Ticks
 from tickwork.model.instants import SECOND, Micros
@@ -135,6 +136,8 @@ def tick(engine: Engine, ends: Micros | None) -> dict[str, int]:
     if errors:
         engine.telemetry.log("tick.failed", str(errors[0]), level="error")
         raise errors[0]
+    if not halted:
+        send_canaries(engine)
 
     counts = {"wakeups": sum(shard.sent for shard in shards), "overdue": sum(shard.overdue for shard in shards)}
     metrics = {"Ticks": 1, "OverdueItems": counts["overdue"]}

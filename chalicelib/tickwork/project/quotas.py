@@ -1,0 +1,41 @@
+"""A stage's settings, against the quotas of the account that it is deployed to."""
+
+from collections.abc import Sequence
+
+from tickwork.project.config import Handler
+
+# What a queue's mapping scales to when it has no maximum_concurrency, and an established account's quota.
+_USUAL_CONCURRENCY = 1000
+# AWS doesn't report an account's cap on memory. One whose concurrency is this low is new, and has the low cap too.
+_NEW_ACCOUNT_CONCURRENCY = 50
+_NEW_ACCOUNT_MEMORY = 3008
+
+
+def concurrency_wanted(handlers: Sequence[Handler]) -> int:
+    """How many invocations the handlers may have at once, out of the quota that all functions share."""
+    return sum(
+        1
+        if handler.role == "dispatcher"
+        else getattr(handler.source, "maximum_concurrency", None) or _USUAL_CONCURRENCY
+        for handler in handlers
+        if handler.config.reserved_concurrency is None
+    )
+
+
+def passed_quotas(handlers: Sequence[Handler], quota: int) -> list[str]:
+    """A sentence for each quota that the handlers pass, in an account whose unreserved concurrency is `quota`."""
+    sentences = []
+    if (wanted := concurrency_wanted(handlers)) > quota:
+        sentences.append(
+            f"The workers and the dispatcher may run {wanted:,} at once, but this account's Lambda quota "
+            f'"Concurrent executions" leaves them {quota:,}, so busy workers would keep the dispatcher from ticking. '
+            "Lower TICKWORK_MAX_WORKERS or another maximum_concurrency, or ask for more in Service Quotas."
+        )
+    sentences += [
+        f"{handler.name} has {memory:,} MB, but Lambda's memory quota in a new account, as this one seems to be, is "
+        f"{_NEW_ACCOUNT_MEMORY:,} MB. Lower its lambda_memory_size, or ask AWS Support for more."
+        for handler in handlers
+        if quota <= _NEW_ACCOUNT_CONCURRENCY
+        and (memory := handler.config.lambda_memory_size or 0) > _NEW_ACCOUNT_MEMORY
+    ]
+    return sentences
