@@ -32,6 +32,8 @@ class MiniStack:
             "AWS_SECRET_ACCESS_KEY": ROOT_KEY,
             "AWS_DEFAULT_REGION": REGION,
             "AWS_EC2_METADATA_DISABLED": "true",
+            # Chalice would look at a changing function every 5 s, but here it is ready in half of one.
+            "AWS_DATA_PATH": str(Path(__file__).with_name("botocore-data")),
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         }

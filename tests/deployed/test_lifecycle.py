@@ -2,11 +2,12 @@
 
 import json
 import shutil
+from collections import Counter
 
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.deployed.support import allow_batch_sends, fail, succeed
+from tests.deployed.support import allow_batch_sends, fail, read, succeed
 from tests.integration.projects import Folder
 from tickwork import Scheduler
 from tickwork.errors import AwsError
@@ -48,11 +49,64 @@ def test_wiring_error_stops_a_deploy_before_it_starts(aws, project):
 
 def test_failed_stack_gives_its_reason_and_the_next_deploy_recovers(aws, project):
     project.replace(TEMPLATE, '"VisibilityTimeout": 960', '"VisibilityTimeout": 96000')
-    assert "DefaultQueue: Invalid value for the parameter VisibilityTimeout" in fail(project, "deploy")
+    assert "DefaultQueue: Invalid value for the parameter VisibilityTimeout" in fail(project, "deploy", "--infra-only")
 
     project.replace(TEMPLATE, "96000", "960")
     succeed(project, "deploy", "--infra-only")
     assert "demo-dev_default" in queues(aws)
+
+
+def test_stack_whose_rollback_failed_says_why_and_deploys_once_that_is_put_right(aws, project):
+    succeed(project, "deploy", "--infra-only")
+    template = project.read(TEMPLATE)
+    with project.editing(TEMPLATE) as edited:
+        # The queue fails the update, and then the table can't be deleted.
+        table = {**edited["Resources"]["Table"]["Properties"], "TableName": "stuck", "DeletionProtectionEnabled": True}
+        edited["Resources"]["Stuck"] = {"Type": "AWS::DynamoDB::Table", "Properties": table}
+        queue = {"Type": "AWS::SQS::Queue", "DependsOn": "Stuck", "Properties": {"VisibilityTimeout": 96000}}
+        edited["Resources"]["Invalid"] = queue
+    assert "UPDATE_ROLLBACK_FAILED" in fail(project, "deploy", "--infra-only")
+
+    project.write(TEMPLATE, template)
+    assert "--resources-to-skip" in fail(project, "deploy", "--infra-only")
+
+    aws.client("dynamodb").update_table(TableName="stuck", DeletionProtectionEnabled=False)
+    succeed(project, "deploy", "--infra-only")
+    assert tables(aws) == ["demo-dev"]
+
+
+def test_dev_is_watched_for_less_than_prod_and_is_not_protected(aws, project):
+    for stage in ("dev", "prod"):
+        succeed(project, "deploy", "--infra-only", "--stage", stage)
+
+    cloudwatch, describe = aws.client("cloudwatch"), aws.client("dynamodb").describe_table
+    alarms = Counter(alarm["AlarmName"].partition("_")[0] for alarm in cloudwatch.describe_alarms()["MetricAlarms"])
+    assert alarms == {"demo-dev": 7, "demo-prod": 9}
+    assert [each["DashboardName"] for each in cloudwatch.list_dashboards()["DashboardEntries"]] == [
+        "demo-prod_us-east-1"
+    ]
+    assert [name for name in tables(aws) if describe(TableName=name)["Table"]["DeletionProtectionEnabled"]] == [
+        "demo-prod"
+    ]
+    assert read(project, "verify", "--only", "alarms")["checks"][0]["outcome"] == "warning", "it has no subscriber"
+
+
+def test_first_releases_stack_is_upgraded_in_place_with_its_edits(aws, tmp_path):
+    project, cloudformation = Folder.first_release_project(tmp_path / "old"), aws.client("cloudformation")
+    project.replace(TEMPLATE, '"EvaluationPeriods": 5', '"EvaluationPeriods": 7')
+    cloudformation.create_stack(
+        StackName="demo-prod", TemplateBody=project.read(TEMPLATE), Capabilities=["CAPABILITY_IAM"]
+    )
+    cloudformation.get_waiter("stack_create_complete").wait(StackName="demo-prod", WaiterConfig={"Delay": 1})
+    aws.client("dynamodb").put_item(TableName="demo-prod", Item=ITEM)
+
+    succeed(project, "upgrade")
+    succeed(project, "deploy", "--infra-only", "--stage", "prod")
+
+    [alarm] = aws.client("cloudwatch").describe_alarms(AlarmNames=["demo-prod_no-tick"])["MetricAlarms"]
+    assert (alarm["EvaluationPeriods"], alarm["OKActions"]) == (7, alarm["AlarmActions"])
+    assert aws.client("dynamodb").describe_table(TableName="demo-prod")["Table"]["DeletionProtectionEnabled"]
+    assert aws.client("dynamodb").get_item(TableName="demo-prod", Key=ITEM)["Item"] == ITEM
 
 
 def test_failure_inside_chalice_is_reported_without_its_traceback(aws, project):
@@ -158,13 +212,14 @@ def test_deploy_and_destroy_finish_what_a_failed_deploy_left(aws, project):
     allow_batch_sends(project.root)
     jobs, app = project.read("chalicelib/jobs.py"), project.read("app.py")
     project.add_reports_queue()
-    # It is installed here but isn't in requirements.txt, so only the deployed function fails to import it.
-    project.append("chalicelib/jobs.py", "import time_machine\n")
-    assert "No module named 'time_machine'" in fail(project, "deploy")
+    # Only the deployed function fails to import it.
+    breaks = "import os\nif 'LAMBDA_TASK_ROOT' in os.environ:\n    __import__('time' + '_machine')\n"
+    project.append("chalicelib/jobs.py", breaks)
+    assert "No module named 'time_machine'. There was no previous code" in fail(project, "deploy")
 
     # As after a `chalice deploy` that failed at its last step, or on a colleague's machine.
     shutil.rmtree(project.root / ".chalice/deployed")
-    project.replace("chalicelib/jobs.py", "import time_machine\n", "")
+    project.replace("chalicelib/jobs.py", breaks, "")
     succeed(project, "deploy")
     assert len(aws.client("lambda").list_event_source_mappings()["EventSourceMappings"]) == 2
     succeed(project, "enqueue", "build_report", "--stage", "dev", "--wait")
@@ -175,6 +230,7 @@ def test_deploy_and_destroy_finish_what_a_failed_deploy_left(aws, project):
     assert "demo-dev_reports" in queues(aws), "the deployed code still uses it"
     succeed(project, "deploy")
     assert "demo-dev_reports" not in queues(aws)
+    assert len(aws.client("lambda").list_functions()["Functions"]) == 2
 
     shutil.rmtree(project.root / ".chalice/deployed")
     succeed(project, "destroy", "--stage", "dev", "--yes")

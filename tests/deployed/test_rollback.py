@@ -155,6 +155,14 @@ def instants(runs):
     return sorted(datetime.fromisoformat(run["scheduled_at"]) for run in runs)
 
 
+def test_forgotten_requirement_is_refused_before_anything_changes(shared_aws, project):
+    before = functions(shared_aws)
+    project.append("chalicelib/jobs.py", "import sqlalchemy\n")
+
+    assert "Nothing was deployed" in fail(project, "deploy")
+    assert functions(shared_aws) == before
+
+
 def test_dispatcher_that_its_new_policy_stops_gets_the_old_one_back(shared_aws, project, monkeypatch):
     monkeypatch.setattr(canaries, "RETRY_WAITS", (0,))
     # `check` can't know whether a condition holds.
@@ -171,7 +179,7 @@ def test_dispatcher_that_its_new_policy_stops_gets_the_old_one_back(shared_aws, 
 
 
 def test_halted_stage_can_be_deployed_to(project):
-    succeed(project, "halt", "--stage", "dev", "--yes")
+    succeed(project, "halt", "--stage", "dev")
     try:
         assert "The stage is halted, so it ran no canary" in succeed(project, "deploy")
     finally:

@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +57,24 @@ def _as_if_in_a_new_process(folder):
     finally:
         take_project_modules()
         sys.modules.update(saved)
+
+
+@contextmanager
+def repeatedly(action):
+    """Call `action` every two seconds while the block lasts. Tests tick with it, rather than wait for a minute."""
+    ended = threading.Event()
+
+    def repeat():
+        while not ended.wait(2):
+            action()
+
+    with ThreadPoolExecutor(1) as pool:
+        repeating = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            ended.set()
+        repeating.result()
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ SECTIONS = {
     "Deploy": {
         "diff": ("deploy", "Show what a deploy would change."),
         "deploy": ("deploy", "Deploy the table, queues, alarms and functions."),
+        "verify": ("verify", "Try Tickwork's promises on a running stage."),
+        "restore": ("restore", "Put back what the table has lost, from a backup."),
         "destroy": ("deploy", "Delete a stage, keeping its table unless told."),
         "worker": ("worker", "Work a queue from this machine."),
     },

@@ -35,11 +35,11 @@ def run_chalice(root: Path, arguments: list[str], region: str, say: Callable[[st
                 say(line.rstrip())
         errors.seek(0)
         if process.returncode:
-            raise ProjectError(f"chalice {arguments[0]} failed: {_last_exception(errors.read())}")
+            raise ProjectError(f"chalice {arguments[0]} failed: {last_exception(errors.read())}")
 
 
-def _last_exception(stderr: str) -> str:
-    """Chalice reports every failure as a traceback. This is the message at its end, on one line."""
+def last_exception(stderr: str) -> str:
+    """Chalice reports every failure as a traceback, and pip some. This is the message at its end, on one line."""
     after_frames = re.split(r'(?m)^  File ".*\n(?:    .*\n)*', stderr)[-1]
     message = re.sub(r"^[\w.]*ChaliceDeploymentError: ERROR - ", "", after_frames.strip())
     return " ".join(message.split())

@@ -17,6 +17,7 @@ from chalice.deploy.validate import validate_configuration
 from chalice.utils import UI, OSUtils
 
 from tickwork.bundle import chalice_hook
+from tickwork.project.chalice_cli import last_exception
 from tickwork.project.config import Project, ProjectError
 from tickwork.project.requirements import Requirements
 
@@ -74,7 +75,7 @@ class ChalicePlan:
             with chdir(self._root):
                 stage.execute(self._config, self._resources)
         except (NoSuchPackageError, PackageDownloadError, UnsupportedPackageError, RuntimeError) as error:
-            cause = " ".join(str(error).split())
+            cause = last_exception(str(error))
             raise ProjectError(
                 f"chalice deploy failed: the zip can't be built, so nothing was changed. {cause}"
             ) from error
