@@ -60,9 +60,9 @@ def test_stack_whose_rollback_failed_says_why_and_deploys_once_that_is_put_right
     succeed(project, "deploy", "--infra-only")
     template = project.read(TEMPLATE)
     with project.editing(TEMPLATE) as edited:
-        # The queue fails the update, and then the table can't be deleted.
-        table = {**edited["Resources"]["Table"]["Properties"], "TableName": "stuck", "DeletionProtectionEnabled": True}
-        edited["Resources"]["Stuck"] = {"Type": "AWS::DynamoDB::Table", "Properties": table}
+        # The queue fails the update, and then this can't be deleted while it is enabled.
+        enabled = {"DomainConfigurationName": "stuck", "DomainConfigurationStatus": "ENABLED"}
+        edited["Resources"]["Stuck"] = {"Type": "AWS::IoT::DomainConfiguration", "Properties": enabled}
         queue = {"Type": "AWS::SQS::Queue", "DependsOn": "Stuck", "Properties": {"VisibilityTimeout": 96000}}
         edited["Resources"]["Invalid"] = queue
     assert "UPDATE_ROLLBACK_FAILED" in fail(project, "deploy", "--infra-only")
@@ -70,9 +70,8 @@ def test_stack_whose_rollback_failed_says_why_and_deploys_once_that_is_put_right
     project.write(TEMPLATE, template)
     assert "--resources-to-skip" in fail(project, "deploy", "--infra-only")
 
-    aws.client("dynamodb").update_table(TableName="stuck", DeletionProtectionEnabled=False)
-    succeed(project, "deploy", "--infra-only")
-    assert tables(aws) == ["demo-dev"]
+    aws.client("iot").update_domain_configuration(domainConfigurationName="stuck", domainConfigurationStatus="DISABLED")
+    assert "Stuck: DELETE_COMPLETE" in succeed(project, "deploy", "--infra-only")
 
 
 def test_dev_is_watched_for_less_than_prod_and_is_not_protected(aws, project):
