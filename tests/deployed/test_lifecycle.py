@@ -58,19 +58,23 @@ def test_failed_stack_gives_its_reason_and_the_next_deploy_recovers(aws, project
 
 def test_stack_whose_rollback_failed_says_why_and_deploys_once_that_is_put_right(aws, project):
     succeed(project, "deploy", "--infra-only")
-    template = project.read(TEMPLATE)
-    with project.editing(TEMPLATE) as edited:
-        # The queue fails the update, and then this can't be deleted while it is enabled.
-        enabled = {"DomainConfigurationName": "stuck", "DomainConfigurationStatus": "ENABLED"}
-        edited["Resources"]["Stuck"] = {"Type": "AWS::IoT::DomainConfiguration", "Properties": enabled}
-        queue = {"Type": "AWS::SQS::Queue", "DependsOn": "Stuck", "Properties": {"VisibilityTimeout": 96000}}
-        edited["Resources"]["Invalid"] = queue
-    assert "UPDATE_ROLLBACK_FAILED" in fail(project, "deploy", "--infra-only")
+    cloudformation, template = aws.client("cloudformation"), json.loads(project.read(TEMPLATE))
+    # The queue fails this update. Its rollback keeps the inner group, and so can't delete the outer one.
+    inner = {"ThingGroupName": "kept", "ParentGroupName": "stuck"}
+    template["Resources"] |= {
+        "Stuck": {"Type": "AWS::IoT::ThingGroup", "Properties": {"ThingGroupName": "stuck"}},
+        "Kept": {"Type": "AWS::IoT::ThingGroup", "DependsOn": "Stuck", "DeletionPolicy": "Retain", "Properties": inner},
+        "Invalid": {"Type": "AWS::SQS::Queue", "DependsOn": "Kept", "Properties": {"VisibilityTimeout": 96000}},
+    }
+    cloudformation.update_stack(
+        StackName="demo-dev", TemplateBody=json.dumps(template), Capabilities=["CAPABILITY_IAM"]
+    )
 
-    project.write(TEMPLATE, template)
-    assert "--resources-to-skip" in fail(project, "deploy", "--infra-only")
+    cause = fail(project, "deploy", "--infra-only")
+    assert "UPDATE_ROLLBACK_FAILED. Stuck: " in cause
+    assert "--resources-to-skip" in cause
 
-    aws.client("iot").update_domain_configuration(domainConfigurationName="stuck", domainConfigurationStatus="DISABLED")
+    aws.client("iot").delete_thing_group(thingGroupName="kept")
     assert "Stuck: DELETE_COMPLETE" in succeed(project, "deploy", "--infra-only")
 
 
