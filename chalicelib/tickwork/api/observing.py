@@ -1,6 +1,7 @@
 """The part of `Scheduler` that says how the whole system is doing."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 
@@ -13,6 +14,7 @@ from tickwork.model.forecast import FORECAST_JOBS, MAX_FORECAST_JOBS, Forecast
 from tickwork.model.instants import SECOND, read_span, to_datetime
 from tickwork.model.logs import LogLine, LogPage
 from tickwork.model.records import Change, Job, Run, Status
+from tickwork.schedules.public_holidays import UncoveredYear
 
 _MAX_UPCOMING = 10_000
 
@@ -56,7 +58,7 @@ class Observing(Declarations):
             count: The most to list, up to 10,000.
 
         Returns:
-            Instants in the job's zone; none if it is paused, out of stage or set aside.
+            Instants in the job's zone, as far as its calendar is known. A job that isn't active has none.
 
         Raises:
             JobNotFound: No job has that name.
@@ -66,7 +68,11 @@ class Observing(Declarations):
         job = lists.stored_job(engine, name)
         if job.fault or not job.active:
             return []
-        return list(islice(job.timing.parse().occurrences(to_datetime(engine.host.now())), count))
+        instants: list[datetime] = []
+        with suppress(UncoveredYear):
+            for instant in islice(job.timing.parse().occurrences(to_datetime(engine.host.now())), count):
+                instants.append(instant)
+        return instants
 
     def forecast(self, limit: int = FORECAST_JOBS) -> Forecast:
         """Counts what the jobs will start in the next 24 hours, as the dashboard's timeline shows it.

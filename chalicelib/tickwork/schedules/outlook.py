@@ -58,14 +58,14 @@ class _Change(NamedTuple):
 
 def outlook(schedule: Schedule, after: datetime, count: int = 5) -> Outlook:
     """The schedule in English, its next `count` instants, how often it runs, and any clock change within a year."""
-    first = schedule.next_after(after)
-    rate = _runs_per_day(schedule, first) if first else 0.0
-    instants, calendar_ends, daylight_saving = [], None, None
+    first, instants, calendar_ends, daylight_saving = None, [], None, None
     try:
+        first = schedule.next_after(after)
         for instant in islice(schedule.occurrences(after), count):
             instants.append(instant)
     except UncoveredYear as error:
-        calendar_ends = f"After that, {error}"
+        calendar_ends = f"{'After that,' if first else 'No run can be found, since'} {error}"
+    rate = _runs_per_day(schedule, first) if first else 0.0
     with suppress(UncoveredYear):
         daylight_saving = _daylight_saving(schedule, after.astimezone(UTC)) if first else None
     return Outlook(

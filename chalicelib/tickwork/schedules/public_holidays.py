@@ -26,6 +26,14 @@ class UncoveredYear(ScheduleError):
         self.year = year
 
 
+@cache
+def version() -> str:
+    """Returns the version of the package without importing it, or nothing if it isn't installed."""
+    from importlib import metadata
+
+    return next((found.version for found in metadata.distributions(name="holidays")), "")
+
+
 def read_code(code: object) -> str:
     """Returns a code in the package's own spelling, or raises `ScheduleError` with a suggestion."""
     if not isinstance(code, str) or not 0 < len(code.strip()) <= 80:
@@ -119,7 +127,7 @@ def days_off(code: str, year: int) -> frozenset[date]:
     """
     if not _is_covered(code, year):
         raise UncoveredYear(
-            f"the calendar {code!r} isn't known for {year}: holidays {_package().__version__} doesn't cover that year. "
+            f"the calendar {code!r} isn't known for {year}: holidays {version()} doesn't cover that year. "
             "Upgrade the package, or list the days yourself with Calendar(closed=[...]).",
             year,
         )

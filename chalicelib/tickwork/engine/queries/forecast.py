@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 
 from tickwork.aws.items import JOB_SHARDS
 from tickwork.engine import Engine
@@ -126,8 +126,12 @@ def _with_instants(groups: list[_Group], start: Micros, window: range) -> Iterat
         if plan.most_in_a_day > most:
             continue
         after = to_datetime(start + (window.start - max(shifts) - plan.seconds[-1]) * SECOND - 1)
-        ahead = ((to_micros(instant) - start) // SECOND for instant in plan.schedule.occurrences(after))
-        instants = list(islice(takewhile((window.stop - min(shifts)).__gt__, ahead), most + 1))
+        last = to_datetime(start + (window.stop - min(shifts)) * SECOND - 1)
+        bounded = replace(plan.schedule, end=min(plan.schedule.end or last, last))
+        try:
+            instants = [(to_micros(each) - start) // SECOND for each in islice(bounded.occurrences(after), most + 1)]
+        except DefinitionError:  # Its calendar has no holidays for this year.
+            continue
         instants_left -= setup + len(instants)
         if len(instants) <= most:
             copies_left -= len(instants) * copies
