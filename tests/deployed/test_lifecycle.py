@@ -57,25 +57,29 @@ def test_failed_stack_gives_its_reason_and_the_next_deploy_recovers(aws, project
 
 
 def test_stack_whose_rollback_failed_says_why_and_deploys_once_that_is_put_right(aws, project):
+    sqs = aws.client("sqs")
+    outside = sqs.create_queue(QueueName="outside")["QueueUrl"]
+
+    def add_queue(target, **others):
+        redrive = {"deadLetterTargetArn": f"arn:aws:sqs:us-east-1:000000000000:{target}", "maxReceiveCount": 1}
+        with project.editing(TEMPLATE) as template:
+            queue = {"Type": "AWS::SQS::Queue", "DependsOn": "DeadLetters", "Properties": {"RedrivePolicy": redrive}}
+            template["Resources"].pop("Invalid", None)
+            template["Resources"] |= {"Stuck": queue, **others}
+
+    add_queue("outside")
     succeed(project, "deploy", "--infra-only")
-    cloudformation, template = aws.client("cloudformation"), json.loads(project.read(TEMPLATE))
-    # The queue fails this update. Its rollback keeps the inner group, and so can't delete the outer one.
-    inner = {"ThingGroupName": "kept", "ParentGroupName": "stuck"}
-    template["Resources"] |= {
-        "Stuck": {"Type": "AWS::IoT::ThingGroup", "Properties": {"ThingGroupName": "stuck"}},
-        "Kept": {"Type": "AWS::IoT::ThingGroup", "DependsOn": "Stuck", "DeletionPolicy": "Retain", "Properties": inner},
-        "Invalid": {"Type": "AWS::SQS::Queue", "DependsOn": "Kept", "Properties": {"VisibilityTimeout": 96000}},
-    }
-    cloudformation.update_stack(
-        StackName="demo-dev", TemplateBody=json.dumps(template), Capabilities=["CAPABILITY_IAM"]
-    )
+    # The update fails at its last resource, and its rollback needs a queue that is gone.
+    sqs.delete_queue(QueueUrl=outside)
+    invalid = {"Type": "AWS::SQS::Queue", "DependsOn": "Stuck", "Properties": {"VisibilityTimeout": 96000}}
+    add_queue("demo-dev_dead-letters", Invalid=invalid)
+    assert "UPDATE_ROLLBACK_FAILED" in fail(project, "deploy", "--infra-only")
 
-    cause = fail(project, "deploy", "--infra-only")
-    assert "UPDATE_ROLLBACK_FAILED. Stuck: " in cause
-    assert "--resources-to-skip" in cause
+    add_queue("demo-dev_dead-letters")
+    assert "--resources-to-skip" in fail(project, "deploy", "--infra-only")
 
-    aws.client("iot").delete_thing_group(thingGroupName="kept")
-    assert "Stuck: DELETE_COMPLETE" in succeed(project, "deploy", "--infra-only")
+    sqs.create_queue(QueueName="outside")
+    assert "its rollback is finished first" in succeed(project, "deploy", "--infra-only")
 
 
 def test_dev_is_watched_for_less_than_prod_and_is_not_protected(aws, project):
