@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from tickwork import Scheduler, current_run
 
 COLLECTOR = os.environ["COLLECTOR"]
-sentry_sdk.init(f"http://key@{COLLECTOR}/1", default_integrations=False)
+sentry_sdk.init(f"http://key@{COLLECTOR}/1")
 provider = TracerProvider()
 # Left to itself, it would send nothing for an hour.
 provider.add_span_processor(
