@@ -26,9 +26,9 @@ def _processor_time():
     return dead.ru_utime + dead.ru_stime + sum(map(ledger.processor_time, _family()))
 
 
-def _megabytes(pid):
-    """A page that several processes share is divided between them, so that their sizes can be added up."""
-    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()[0]) / 1024
+def _megabytes(pid, kind="Pss"):
+    """Pss divides a shared page between its processes, so sizes add up. Anonymous is one process's whole heap."""
+    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition(f"{kind}:")[2].split()[0]) / 1024
 
 
 def _holdings():
@@ -36,6 +36,7 @@ def _holdings():
     return {
         "megabytes": sum(map(_megabytes, family)),
         "own_megabytes": _megabytes(os.getpid()),
+        "heaps": sum(_megabytes(pid, "Anonymous") for pid in family),
         "descriptors": sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in family),
         "processes": len(family),
     }

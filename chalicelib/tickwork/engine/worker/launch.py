@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from tickwork.aws.codec import encode
 from tickwork.engine import Engine
 from tickwork.engine.current_run import CHAIN
 from tickwork.engine.worker.perform import Assignment, perform
 from tickwork.model.registry import Registry
-from tickwork.model.runs import Ending, StoredRun
+from tickwork.model.runs import Ending, Progress, StoredRun
 from tickwork.process.execution import Body, Deadline, Execution, Performer, Recipe, Report
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 def prepare(engine: Engine, isolate: bool = False) -> None:
     """Waits for a task process to be ready, so that its import uses none of a run's time. With `isolate`, a new one."""
+    encode(Progress(0))  # This imports the codec's library once, rather than on both sides of a fork.
     engine.host.prepare(_App(engine), isolate)
 
 
