@@ -112,7 +112,8 @@ def endurance(report):
         held = result(program("worker", project=str(root), count=count, warm_up=report.size(200)))
     report.figure(f"Memory of all processes, before {count:,} runs", held["megabytes_before"], "MB")
     report.figure("  after them, when fewer of a fork's pages are still shared", held["megabytes"], "MB")
-    report.figure("Growth of their heaps", held["heaps"] - held["heaps_before"], "MB", most=2, key="growth_mb")
+    # The supervisor remembers its last 8,192 cron searches, which come to a little over 2 MB.
+    report.figure("Growth of their heaps", held["heaps"] - held["heaps_before"], "MB", most=3, key="growth_mb")
     for name in ("descriptors", "processes"):
         report.figure(
             f"More {name} than the {held[f'{name}_before']} before", held[name] - held[f"{name}_before"], most=0
