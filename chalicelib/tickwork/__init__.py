@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from tickwork.api.task import Task
     from tickwork.engine.commands.held_lock import HeldLock
     from tickwork.engine.current_run import CurrentRun, current_run
-    from tickwork.model.policies import GiveUp, Lock, Retry, RetryAfter
-    from tickwork.model.records import Attempt, Backfill, Change, Job, LockInfo, Run, Status
+    from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
+    from tickwork.model.policies import GiveUp, Lock, Retry, RetryAfter, Throttle
+    from tickwork.model.records import Attempt, Backfill, Change, Job, Run, Status
     from tickwork.model.runs import Progress, RunState
     from tickwork.process.execution import TaskStopped
     from tickwork.scheduler import Scheduler
@@ -37,8 +38,9 @@ _HOMES = {
     "engine.current_run": ("CurrentRun", "current_run"),
     "process.execution": ("TaskStopped",),
     "engine.commands.held_lock": ("HeldLock",),
-    "model.policies": ("GiveUp", "Lock", "Retry", "RetryAfter"),
-    "model.records": ("Attempt", "Backfill", "Change", "Job", "LockInfo", "Run", "Status"),
+    "model.policies": ("GiveUp", "Lock", "Retry", "RetryAfter", "Throttle"),
+    "model.flow_records": ("LockInfo", "ThrottleInfo", "Waiting"),
+    "model.records": ("Attempt", "Backfill", "Change", "Job", "Run", "Status"),
     "model.runs": ("Progress", "RunState"),
     "scheduler": ("Scheduler",),
     "schedules": ("Calendar", "Schedule", "parse_schedule"),
@@ -78,11 +80,14 @@ __all__ = [
     "Status",
     "Task",
     "TaskStopped",
+    "Throttle",
+    "ThrottleInfo",
     "TickworkError",
     "WaitTimeout",
+    "Waiting",
     "current_run",
     "parse_schedule",
-]  # fmt: skip
+]
 
 if not TYPE_CHECKING:
 

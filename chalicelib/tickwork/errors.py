@@ -1,6 +1,6 @@
 """Every error that Tickwork raises at its users."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 
@@ -57,12 +57,22 @@ class NewerFormat(TickworkError):
 
 
 class BulkError(TickworkError):
-    """A bulk call stopped partway. Making the same call again finishes it.
+    """A bulk call stopped partway.
 
-    `stored` has the jobs or runs known to be stored, and `remaining` the positions of the other inputs.
+    Attributes:
+        stored: The jobs or runs that are known to be stored.
+        remaining: The positions of the other inputs. Some of those may have been stored too.
+        resume: Call it to store the rest without repeating any. It returns what the call would have.
     """
 
-    def __init__(self, message: str, stored: Sequence[Any] = (), remaining: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        message: str,
+        stored: Sequence[Any] = (),
+        remaining: Sequence[int] = (),
+        resume: Callable[[], list[Any]] = list,
+    ) -> None:
         super().__init__(message)
         self.stored = list(stored)
         self.remaining = list(remaining)
+        self.resume = resume

@@ -1,4 +1,4 @@
-"""The half of `Scheduler` that declares things. Nothing here makes a network call."""
+"""The part of `Scheduler` that declares things. Nothing here makes a network call."""
 
 import importlib
 import inspect
@@ -12,9 +12,11 @@ from typing import Any, ParamSpec, TypeVar, Unpack, overload
 from tickwork.api.task import Task
 from tickwork.engine import Engine
 from tickwork.errors import DefinitionError
+from tickwork.model.names import check_name
 from tickwork.model.options import JobOptions, TaskOptions, blaming, check_known
 from tickwork.model.records import Run
 from tickwork.model.registry import Registry
+from tickwork.model.tasks import TaskSpec
 from tickwork.process.shell import run_command
 from tickwork.schedules import ScheduleSpec
 from tickwork.schedules.crontab import read_crontab
@@ -44,12 +46,26 @@ def _project_root() -> Path:
 
 
 class Declarations:
+    """Declaring makes no network call, and a mistake raises `DefinitionError` at once, so that it stops a deploy."""
+
     registry: Registry
     _engine: Callable[[], Engine]
 
     def __init__(self, registry: Registry, engine: Callable[[], Engine]) -> None:
         self.registry = registry
         self._engine = engine
+
+    def _task(self, task: Task[..., Any] | str) -> TaskSpec | str:
+        name = task.name if isinstance(task, Task) else task
+        if not isinstance(name, str):
+            raise DefinitionError(
+                f"{getattr(task, '__name__', task)!r:.80} isn't a task. Decorate it: @scheduler.task."
+            )
+        return self.registry.tasks.get(name, name)
+
+    def _task_name(self, task: Task[..., Any] | str) -> str:
+        found = self._task(task)
+        return found.name if isinstance(found, TaskSpec) else check_name(found.strip(), "task")
 
     @overload
     def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
@@ -60,7 +76,24 @@ class Declarations:
     ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
 
     def task(self, function: Any = None, /, *, name: str | None = None, **options: Unpack[TaskOptions]) -> Any:
-        """Registers a function, so that it can be enqueued or given to `add_job`."""
+        """A decorator that registers a function, so that it can be enqueued or given to `add_job`.
+
+        Keyword Args:
+            name: The task's name. By default, the function's.
+            timeout: For each invocation. The task gets `TaskStopped`, and is killed 2 s later.
+            retry: A `Retry`, or a number of attempts. Without it, a run is started at most once.
+            lock: A `Lock`, or its name.
+            throttle: A `Throttle`.
+            queue: Whose workers run it.
+            expires: A run that hasn't started this long after its instant is recorded as missed.
+            isolate: Give each run a fresh process, with a fresh import of the app.
+
+        Returns:
+            A `Task`, which can still be called like the function.
+
+        Raises:
+            DefinitionError: The name is taken, or an option is refused.
+        """
 
         def register(decorated: Callable[P, R]) -> Task[P, R]:
             plain, own_name = _unwrapped(decorated)
@@ -74,7 +107,41 @@ class Declarations:
     def job(
         self, schedule: ScheduleSpec, *, name: str | None = None, **options: Unpack[JobOptions]
     ) -> Callable[[Callable[P, R]], Task[P, R]]:
-        """Schedules a function, and registers it as a task."""
+        """A decorator that schedules a function, and registers it as a task. Several may be stacked.
+
+        Args:
+            schedule: Cron in any common dialect, an interval such as "@every 5m" or a timedelta, or a datetime.
+
+        Keyword Args:
+            name: The job's name. By default, the function's.
+            timeout: For each invocation. The task gets `TaskStopped`, and is killed 2 s later.
+            retry: A `Retry`, or a number of attempts. Without it, a run is started at most once.
+            lock: A `Lock`, or its name.
+            throttle: A `Throttle`.
+            queue: Whose workers run it.
+            expires: A run that hasn't started this long after its instant is recorded as missed.
+            isolate: Give each run a fresh process, with a fresh import of the app.
+            timezone: An IANA name. By default, "UTC".
+            args: The function's positional arguments.
+            kwargs: Its keyword arguments.
+            overlap: While an earlier run is unfinished, an occurrence will "skip" (the default), "wait" or "allow".
+            catch_up: Of the occurrences that are `grace` late, the "latest" runs (the default), "all", or "none".
+            grace: By default, 60 s.
+            jitter: Delay every occurrence by one offset within this window, derived from the job's name.
+            start: No occurrence is before this. An interval's first is at it.
+            end: No occurrence is after this.
+            calendar: A `Calendar`, or its code, for working days.
+            stages: The stages in which it is scheduled. In others it can only be triggered.
+            dst_gap: For a time that the clocks skip: "run" when they have moved, or "skip".
+            dst_fold: For a time that the clocks repeat: the "first", the "second", or "both".
+
+        Returns:
+            A `Task`, which can still be called like the function.
+
+        Raises:
+            DefinitionError: The name is taken, or an option is refused.
+            ScheduleError: The schedule can't be read, or could be read in two ways.
+        """
         if callable(schedule):
             raise DefinitionError(
                 f"job {_unwrapped(schedule)[1]!r} has no schedule. Write @scheduler.job('0 3 * * *')."
@@ -90,7 +157,17 @@ class Declarations:
         return register
 
     def shell(self, name: str, schedule: ScheduleSpec, command: str, **options: Unpack[JobOptions]) -> Task[[], str]:
-        """Schedules a shell command, which runs in the project's root. The end of its output is the run's result."""
+        """Schedules a shell command, which runs in the project's root. The end of its output is the run's result.
+
+        Args:
+            name: The job's name.
+            schedule: As for `job`.
+            command: One line of shell text. The run fails with `CommandFailed` unless it exits with 0.
+            **options: As for `job`.
+
+        Returns:
+            The job's `Task`.
+        """
         return self._shell(name, schedule, command, _project_root(), options)
 
     def _shell(
@@ -117,7 +194,19 @@ class Declarations:
             return Task(self._engine, self.registry.add_job(name, str(name), run, schedule, options, former_name))
 
     def crontab(self, path: str | Path, *, system: bool = False, **options: Unpack[JobOptions]) -> list[Task[[], str]]:
-        """Schedules each line of a crontab file, whose path is from the project's root. `system` has a user column."""
+        """Schedules each line of a crontab file as a shell command.
+
+        Args:
+            path: From the project's root.
+            system: The file has a user column, as /etc/crontab does.
+            **options: As for `job`, for every line.
+
+        Returns:
+            A `Task` for each line.
+
+        Raises:
+            DefinitionError: The file or one of its lines can't be read.
+        """
         root = _project_root()
         try:
             text = (root / path).read_text(encoding="utf-8-sig")
@@ -143,7 +232,14 @@ class Declarations:
         ]
 
     def include(self, *modules: str | ModuleType) -> None:
-        """Imports each module, or every module of a package, for the jobs and tasks that they declare."""
+        """Imports each module, or every module of a package, for the jobs and tasks that they declare.
+
+        Args:
+            *modules: Modules, or their names as for `import`.
+
+        Raises:
+            DefinitionError: There is no such module.
+        """
         for each in modules:
             try:
                 module = importlib.import_module(each) if isinstance(each, str) else each
@@ -155,7 +251,14 @@ class Declarations:
             self.include(*(found.name for found in inside if not found.name.endswith((".__main__", ".tickwork"))))
 
     def on_failure(self, hook: Hook) -> Hook:
-        """Has a worker call `hook(run)` when a run ends failed or missed."""
+        """Has a worker call `hook(run)` when a run ends failed or missed. Use it as a decorator.
+
+        Args:
+            hook: It takes the `Run`. It is called at least once, and all of a run's hooks share 45 s.
+
+        Returns:
+            The hook.
+        """
         try:
             inspect.signature(hook).bind(None)
         except TypeError:

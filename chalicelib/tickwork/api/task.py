@@ -5,53 +5,78 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, cast
 
 from tickwork.durations import Duration
 from tickwork.engine import Engine
-from tickwork.engine.commands import runs as requests
+from tickwork.engine.commands import enqueuing
 from tickwork.engine.current_run import RUN, CurrentRun, current_run
+from tickwork.engine.queries import lists
 from tickwork.errors import DefinitionError
-from tickwork.model.instants import DAY, read_instant, read_span
+from tickwork.model.instants import read_instant, read_span
 from tickwork.model.names import DEFAULT_QUEUE, check_label, check_name, check_queue
-from tickwork.model.options import blaming, check_known
+from tickwork.model.options import blaming, check_known, read_flag
 from tickwork.model.records import Run
+from tickwork.model.requests import Request
 from tickwork.model.tasks import TaskSpec, read_arguments
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_MAX_DELAY = 100 * 365 * DAY
-_CALL_KEYS = ("args", "kwargs", "delay", "at", "key")
+_DURATIONS = ("delay", "key_for", "debounce", "max_wait")
 
 
-def read_request(
-    task: TaskSpec | str,
-    args: object = None,
-    kwargs: object = None,
-    *,
-    delay: Duration | None = None,
-    at: datetime | None = None,
-    key: str | None = None,
-    queue: str | None = None,
-) -> requests.Request:
+class EnqueueOptions(TypedDict, total=False):
+    """What `Task.options` and `Scheduler.enqueue` take."""
+
+    delay: Duration | None
+    at: datetime | None
+    key: str | None
+    key_for: Duration | None
+    debounce: Duration | None
+    max_wait: Duration | None
+    replace: bool
+    queue: str | None
+
+
+def read_request(task: TaskSpec | str, args: object = None, kwargs: object = None, **options: Any) -> Request:
     spec = task if isinstance(task, TaskSpec) else None
     name = spec.name if spec else check_name(task, "task")
     with blaming("task", name):
-        if delay is not None and at is not None:
-            raise DefinitionError("delay and at are both given. Keep one.")
-        if spec and queue not in (None, spec.queue):
-            raise DefinitionError(f"queue is {queue!r}, but the task is declared with {spec.queue!r}. Leave it out.")
-        if (span := read_span(delay or 0, "delay")) > _MAX_DELAY:
-            raise DefinitionError(f"delay is {delay!r}, which is over the limit of 100 years.")
-        return requests.Request(
+        check_known(options, EnqueueOptions.__annotations__)
+        given = {option: value for option, value in options.items() if value is not None}
+        given = {option: value for option, value in given.items() if option != "replace" or read_flag(value, option)}
+        _check_together(given)
+        if spec and given.get("queue", spec.queue) != spec.queue:
+            raise DefinitionError(
+                f"queue is {given['queue']!r}, but the task is declared with {spec.queue!r}. Leave it out."
+            )
+        spans = {option: read_span(given[option], option) for option in _DURATIONS if option in given}
+        if spans.get("max_wait", spans.get("debounce", 0)) < spans.get("debounce", 0):
+            raise DefinitionError(
+                f"max_wait ({given['max_wait']}) is shorter than debounce ({given['debounce']}). Swap them."
+            )
+        return Request(
             name,
             *read_arguments(args, kwargs, spec),
-            queue=spec.queue if spec else check_queue(queue or DEFAULT_QUEUE),
-            delay=span,
-            at=None if at is None else read_instant(at, "at"),
-            key=None if key is None else check_label(key, "key"),
+            queue=spec.queue if spec else check_queue(given.get("queue") or DEFAULT_QUEUE),
+            delay=spans.get("delay", 0),
+            at=read_instant(given["at"], "at") if "at" in given else None,
+            key=check_label(given["key"], "key") if "key" in given else None,
+            key_for=spans.get("key_for"),
+            debounce=spans.get("debounce"),
+            max_wait=spans.get("max_wait"),
+            replace="replace" in given,
         )
+
+
+def _check_together(given: Mapping[str, Any]) -> None:
+    for first, second in (("delay", "at"), ("debounce", "delay"), ("debounce", "at"), ("debounce", "replace")):
+        if first in given and second in given:
+            raise DefinitionError(f"{first} and {second} are both given. Keep one.")
+    for option, needed in (("debounce", "key"), ("replace", "key"), ("key_for", "key"), ("max_wait", "debounce")):
+        if option in given and needed not in given:
+            raise DefinitionError(f"{option} needs a {needed}. Add {needed}=... beside it.")
 
 
 @dataclass(frozen=True)
@@ -63,14 +88,12 @@ class Enqueuer(Generic[P]):
     _options: Mapping[str, Any] = field(default_factory=dict)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run:
+        """As `Task.enqueue`, with these options."""
         request = read_request(self._spec, args, kwargs, **self._options)
-        return Run.of(requests.enqueue(self._engine(), request))
+        return Run.of(enqueuing.enqueue(self._engine(), request))
 
     def enqueue_many(self, calls: Iterable[Any]) -> list[Run]:
-        """Each call is a tuple of arguments, a dict of keyword arguments, or {"args", "kwargs", "delay", "at", "key"}.
-
-        All are checked before any is stored. After a `BulkError`, make the same call again.
-        """
+        """As `Task.enqueue_many`, with these options for each call that doesn't give its own."""
         if isinstance(calls, str | bytes | Mapping) or not isinstance(calls, Iterable):
             raise DefinitionError(f"task {self._spec.name!r}: enqueue_many takes a list of calls.")
         if self._options.get("key") is not None:
@@ -79,7 +102,7 @@ class Enqueuer(Generic[P]):
         for position, call in enumerate(calls):
             with blaming("call", position):
                 wanted.append(read_request(self._spec, **{**self._options, **self._read_call(call)}))
-        return [Run.of(run) for run in requests.enqueue_many(self._engine(), wanted)]
+        return [Run.of(run) for run in enqueuing.enqueue_many(self._engine(), wanted)]
 
     def _read_call(self, call: object) -> Mapping[str, Any]:
         if not isinstance(call, Mapping):
@@ -88,12 +111,17 @@ class Enqueuer(Generic[P]):
         named = {each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
         if not ({"args", "kwargs"} - named) & call.keys():
             return {"kwargs": call}
-        check_known(call, _CALL_KEYS)
+        check_known(call, ("args", "kwargs", *EnqueueOptions.__annotations__))
         return call
 
 
 class Task(Generic[P, R]):
-    """A registered function. Calling it runs it here and now, as if it had no decorator."""
+    """A registered function. Calling it runs it here and now, as if it had no decorator.
+
+    Attributes:
+        name: The name by which it is enqueued and listed.
+        function: The function itself.
+    """
 
     __name__: str
     __qualname__: str
@@ -117,17 +145,67 @@ class Task(Generic[P, R]):
         return self.__qualname__
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run:
-        """Has a worker call the function with these arguments. Once this returns, the run can't be lost."""
+        """Has a worker call the function with these arguments.
+
+        Returns:
+            The queued run, which can no longer be lost.
+
+        Raises:
+            DefinitionError: The arguments don't fit the function, can't be stored, or are too large.
+            AwsError: AWS failed. The run may or may not be stored, so repeat the call only if it has a `key`.
+        """
         return self._enqueuer.enqueue(*args, **kwargs)
 
     def enqueue_many(self, calls: Iterable[Any]) -> list[Run]:
+        """Enqueues many runs, faster than a loop. All the calls are checked before any is stored.
+
+        Args:
+            calls: Each is a tuple of arguments, a dict of keyword arguments, or a dict with "args" or "kwargs" and
+                any of the options of `options`.
+
+        Returns:
+            A run for each call, in order.
+
+        Raises:
+            DefinitionError: A call is refused, and nothing was stored.
+            BulkError: AWS failed partway. Its `resume()` stores the rest.
+        """
         return self._enqueuer.enqueue_many(calls)
 
-    def options(
-        self, *, delay: Duration | None = None, at: datetime | None = None, key: str | None = None
-    ) -> Enqueuer[P]:
-        """Start after `delay` or `at` an instant. One `key` gives one run, unless that failed or was cancelled."""
-        return Enqueuer(self._enqueuer._engine, self._enqueuer._spec, {"delay": delay, "at": at, "key": key})
+    def options(self, **options: Unpack[EnqueueOptions]) -> Enqueuer[P]:
+        """Sets options for the runs that are then enqueued: `task.options(delay="5m").enqueue(7)`.
+
+        Keyword Args:
+            delay: Start this long from now.
+            at: Start at this instant.
+            key: One key gives one run, and at most one success, unless that run failed or was cancelled.
+            key_for: How long the key still holds after its run has ended. By default, `history`.
+            debounce: Needs a key. Start once calls have stopped for this long, with the last call's arguments.
+            max_wait: With `debounce`, start this long after the first call at the latest.
+            replace: Needs a key. A run that hasn't started takes the new arguments and time; else there is a new run.
+            queue: As in `Scheduler.enqueue`.
+
+        Returns:
+            An object with this task's `enqueue` and `enqueue_many`.
+
+        Raises:
+            DefinitionError: An option is unknown. Their values are checked when a run is enqueued.
+        """
+        with blaming("task", self.name):
+            check_known(options, EnqueueOptions.__annotations__)
+        return Enqueuer(self._enqueuer._engine, self._enqueuer._spec, options)
+
+    def find(self, key: str) -> Run | None:
+        """Looks up the run that has a key.
+
+        Args:
+            key: As it was given to `options`.
+
+        Returns:
+            The latest run with that key, in whatever state. None if there was none, or if the key has lapsed.
+        """
+        run = lists.find(self._enqueuer._engine(), self.name, check_label(key, "key"))
+        return Run.of(run) if run else None
 
 
 async def _within(run: CurrentRun, awaitable: Awaitable[R]) -> R:

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from pynamodb.attributes import NumberAttribute, UnicodeAttribute
 from pynamodb.indexes import GlobalSecondaryIndex, IncludeProjection, KeysOnlyProjection
@@ -18,10 +18,12 @@ from tickwork.model.control import Declared, Halt, Loops, Reconciliation, Ticks
 from tickwork.model.instants import DAY, SECOND, Micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.keys import RunKey
-from tickwork.model.locks import StoredLock, Ticket
+from tickwork.model.lines import Line, Ticket, Watch
+from tickwork.model.locks import LockTokens, StoredLock
 from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX, RunAddress
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.stored import FORMAT, Stored
+from tickwork.model.throttles import StoredThrottle
 from tickwork.model.timing import Timing
 from tickwork.model.wakeups import Entry, Kind
 
@@ -32,7 +34,7 @@ JOB_SHARDS = range(4)
 RUN_SHARDS = range(4, 8)
 SHARDS = range(8)
 
-JOBS_SHELF, SET_ASIDE_SHELF, LOCKS_SHELF = "jobs", "set-aside", "locks"
+JOBS_SHELF, SET_ASIDE_SHELF, LOCKS_SHELF, THROTTLES_SHELF = "jobs", "set-aside", "locks", "throttles"
 # A run is shelved once, when it is made. Only one that ends otherwise than well pays to move.
 RUN_SHELVES = tuple(f"runs#{number}" for number in range(4))
 UNSUCCESSFUL = (RunState.FAILED, RunState.CANCELLED, RunState.SKIPPED, RunState.MISSED)
@@ -108,8 +110,19 @@ class Key(NamedTuple):
         return cls(f"runs#{address.name}", address.order)
 
     @classmethod
-    def of_lock(cls, name: str) -> "Key":
-        return cls(f"lock#{name}", "lock")
+    def of_watch(cls, label: str) -> "Key":
+        # With a job's sort key, a format 1 tick takes it for a job that doesn't exist, and nothing comes of that.
+        return cls(f"watch#{label}", "job")
+
+    @classmethod
+    def of_subject(cls, kind: Kind, name: str) -> "Key":
+        """The item that a wake-up, or an entry of the `due` index, is about."""
+        return {"job": cls.of_job, "run": cls.of_run, "watch": cls.of_watch}[kind](name)
+
+    @classmethod
+    def of_ticket(cls, line: Line, order: str) -> "Key":
+        """A line shares its partition with its lock or throttle, and sorts after it."""
+        return cls(f"{line.kind}#{line.name}", f"wait#{order}")
 
     @classmethod
     def of_raw(cls, raw: RawItem) -> "Key":
@@ -123,9 +136,15 @@ class Key(NamedTuple):
             case StoredRun():
                 return cls.of_run(record.id)
             case StoredLock():
-                return cls.of_lock(record.name)
+                return cls(f"lock#{record.name}", f"place#{record.place:04}" if record.place else "lock")
+            case LockTokens():
+                return cls(f"lock#{record.name}", "tokens")
+            case StoredThrottle():
+                return cls(f"throttle#{record.name}", "throttle")
             case Ticket():
-                return cls(cls.of_lock(record.lock).pk, f"wait#{record.order}")
+                return cls.of_ticket(record.line, record.order)
+            case Watch():
+                return cls.of_watch(record.label)
             case RunKey():
                 return cls(f"key#{record.task}#{hashlib.sha256(record.key.encode()).hexdigest()[:32]}", "key")
             case Declared():
@@ -145,8 +164,17 @@ class Key(NamedTuple):
                 return StoredJob.blank(self.name)
             case "runs":
                 return StoredRun(id=self.name, task="", scheduled=0, state=RunState.FAILED)
+            case _ if self.sk.startswith("wait#") and self.pk != DECLARED:
+                return Ticket(lock=self.name, waiter="", since=0)
+            case "lock" if self.sk == "tokens":
+                return LockTokens(name=self.name)
             case "lock":
-                return StoredLock(name=self.name) if self.sk == "lock" else Ticket(lock=self.name, waiter="", since=0)
+                return StoredLock(name=self.name, place=int(self.sk.partition("#")[2] or 0))
+            case "throttle":
+                return StoredThrottle(name=self.name)
+            case "watch":
+                kind, _, name = self.name.partition(" ")
+                return Watch(kind=cast(Any, kind), name=name)
             case "key":
                 return RunKey(task="", key="")
             case "declared":
@@ -174,21 +202,29 @@ def shelving(record: Stored, now: Micros) -> tuple[str, str] | None:
             return record.state.value if record.state in UNSUCCESSFUL else usual, run_place(record.id)
         case StoredLock() if record.owner or record.kept or record.not_before > now:
             return LOCKS_SHELF, record.name
+        case StoredThrottle():
+            return THROTTLES_SHELF, record.name
     return None
 
 
-def _expiry(record: Stored, history: Micros) -> Micros | None:
+def _expiry(record: Stored, now: Micros, history: Micros) -> Micros | None:
     match record:
         case StoredJob() if record.spent is not None:
             return record.spent + history
         case StoredRun() if record.finished_at is not None and record.due is None:
-            return record.finished_at + history
+            return record.finished_at + max(history, record.key_for or 0)
         case StoredLock() if not record.kept:
             return record.free_at + DAY
+        case LockTokens():
+            return record.at + DAY
+        case StoredThrottle():
+            return max(record.latest, record.called_until) + record.per * -(-record.burst // (record.limit or 1)) + DAY
         case Ticket():
-            return record.until or record.since + max(history, 30 * DAY)
-        case RunKey():
-            return record.at + history
+            return record.until or max(record.since, now) + max(history, 30 * DAY)
+        case Watch() if record.kind != "journal":
+            return record.due + 7 * DAY
+        case RunKey() if not record.in_use:
+            return record.at + (history if record.lasts is None else record.lasts)
     return None
 
 
@@ -203,8 +239,8 @@ def to_item(record: Stored, now: Micros, history: Micros) -> RawItem:
     notes.update(record.unknown_notes or {})
     item = Item(*Key.of(record), format=written_in, version=record.version, body=to_json(body), fault=record.fault)
     item.notes = to_json(notes) if notes else None
-    if isinstance(record, StoredJob | StoredRun) and (entry := Entry.of(record, now)):
-        shards = JOB_SHARDS if entry.kind == "job" else RUN_SHARDS
+    if isinstance(record, StoredJob | StoredRun | Watch) and (entry := Entry.of(record, now)):
+        shards = RUN_SHARDS if entry.kind == "run" else JOB_SHARDS
         detail = (
             "running" if entry.running else f"{entry.following or 0} {encode(entry.timing)}" if entry.timing else "-"
         )
@@ -212,7 +248,7 @@ def to_item(record: Stored, now: Micros, history: Micros) -> RawItem:
         item.wake = f"{written_in} {entry.queue} {now} {detail}"
     if shelved := shelving(record, now):
         item.shelf, item.place = shelved
-    if (expiry := _expiry(record, history)) is not None:
+    if (expiry := _expiry(record, now, history)) is not None:
         item.ttl = -(-expiry // SECOND)
     return {**(record.unknown_attributes or {}), **item.serialize()}
 
@@ -245,7 +281,7 @@ def _timing(text: str) -> Timing:
 
 def to_entry(raw: RawItem) -> Entry:
     key = Key.of_raw(raw)
-    kind: Kind = "job" if key.sk == "job" else "run"
+    kind: Kind = "watch" if key.pk.startswith("watch#") else "job" if key.sk == "job" else "run"
     due = int(float(raw["due"]["N"]))
     try:
         written_in, queue, written, detail = raw["wake"]["S"].split(" ", 3)

@@ -15,6 +15,7 @@ from tickwork.aws.items import (
     RUN_SHARDS,
     RUN_SHELVES,
     SET_ASIDE_SHELF,
+    THROTTLES_SHELF,
     UNSUCCESSFUL,
     Item,
     Key,
@@ -31,6 +32,7 @@ from tickwork.model.locks import StoredLock
 from tickwork.model.names import RunAddress, stamp
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.stored import Stored
+from tickwork.model.throttles import StoredThrottle
 from tickwork.model.wakeups import Entry
 
 PAGE = 100
@@ -52,10 +54,10 @@ class Listings:
         self._table = table
         self._concurrently = concurrently
 
-    def due(self, shard: int, until: Micros | None, limit: int | None = None) -> Iterator[list[Entry]]:
+    def due(self, shard: int, until: Micros | None, limit: int | None = None, growth: int = 1) -> Iterator[list[Entry]]:
         """One shard of the `due` index, earliest first, a page at a time."""
         within = None if until is None else Item.due <= until
-        for page in self._table.pages(str(shard), within, index_name="due", limit=limit):
+        for page in self._table.pages(str(shard), within, index_name="due", limit=limit, growth=growth):
             yield [to_entry(raw) for raw in page]
 
     def _shelved(self, shelves: Sequence[str], within: Condition, page: int, *, forward: bool = True) -> Iterator[Key]:
@@ -79,6 +81,9 @@ class Listings:
                 keys.append(Key.of_run(run))
         return {run.id: run for page in self.read(keys) for run in page}
 
+    def jobs_by_name(self, names: Iterable[str]) -> dict[str, StoredJob]:
+        return {job.name: job for page in self.read(map(Key.of_job, names)) for job in page}
+
     def jobs(self, prefix: str, after: str | None, page: int) -> Iterator[list[StoredJob]]:
         # "!" sorts before every character that a name can hold, so this is the least text after `after`.
         first, last = max(prefix or "!", f"{after}!" if after else ""), prefix + _LAST
@@ -95,6 +100,9 @@ class Listings:
 
     def locks(self) -> Iterator[StoredLock]:
         return chain.from_iterable(self.read(self._shelved([LOCKS_SHELF], Item.place > "\x01", PAGE)))
+
+    def throttles(self) -> Iterator[StoredThrottle]:
+        return chain.from_iterable(self.read(self._shelved([THROTTLES_SHELF], Item.place > "\x01", PAGE)))
 
     def runs(
         self,

@@ -1,5 +1,6 @@
 """Wake-ups to and from SQS."""
 
+import zlib
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from tickwork.aws.table import Timekeeper
 from tickwork.errors import AwsError
 from tickwork.model.instants import SECOND
 from tickwork.model.records import QueueDepth
-from tickwork.model.wakeups import Wakeup
+from tickwork.model.wakeups import HAND_OFF, Wakeup
 
 BATCH = 10
 _SEND_TRIES = 4
@@ -22,6 +23,12 @@ _DEPTHS = [f"ApproximateNumberOfMessages{which}" for which in ("", "NotVisible",
 def queue_name(stack: str, queue: str) -> str:
     # A stack's name has no "_", so a policy for "<stack>_*" can't reach another stack's queues.
     return f"{stack}_{queue}"
+
+
+def _group_of(wakeup: Wakeup) -> str:
+    """With a group on each message, SQS lets the others go first when one job or task has most of the workers."""
+    group = wakeup.group or (HAND_OFF if wakeup.kind == "watch" else wakeup.name.partition("@")[0])
+    return f"{zlib.crc32(group.encode()):08x}"  # A group's id must be ASCII, and a name needn't be.
 
 
 class Message(NamedTuple):
@@ -63,7 +70,12 @@ class Queues:
             now = self._clock.now()
             # Delays are whole seconds. Rounding down leaves the worker to sleep the rest.
             entries = [
-                {"Id": key, "MessageBody": wakeup.to_json(), "DelaySeconds": max((wakeup.at - now) // SECOND, 0)}
+                {
+                    "Id": key,
+                    "MessageBody": wakeup.to_json(),
+                    "DelaySeconds": max((wakeup.at - now) // SECOND, 0),
+                    "MessageGroupId": _group_of(wakeup),
+                }
                 for key, wakeup in pending.items()
             ]
             if not (failed := self._call("send_message_batch", queue, Entries=entries).get("Failed")):

@@ -6,6 +6,7 @@ So whatever a decision was based on (the owner, the lease, the cursor) still hol
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
@@ -13,14 +14,15 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 from pynamodb.expressions.condition import Condition
 
 from tickwork.aws.clients import Clients
-from tickwork.aws.connection import Conflict, TableConnection
+from tickwork.aws.connection import Conflict, TableConnection, is_throttling
 from tickwork.aws.items import CONTROL, DECLARED, Item, Key, RawItem, from_item, shelving, to_item
 from tickwork.errors import AwsError, RunNotFound
 from tickwork.model import names
 from tickwork.model.control import Control, Declared, Halt, Loops, Reconciliation, Ticks
 from tickwork.model.instants import Micros
 from tickwork.model.jobs import StoredJob
-from tickwork.model.locks import StoredLock, Ticket
+from tickwork.model.lines import Line, Ticket, Watch
+from tickwork.model.locks import LockTokens, LockView, StoredLock
 from tickwork.model.runs import StoredRun
 from tickwork.model.stored import Refused, Stored
 from tickwork.model.wakeups import Wakeup
@@ -32,6 +34,7 @@ P = ParamSpec("P")
 LINE_PAGE = 10
 _MAX_TRIES = 30
 _BATCH_GET = 100
+_THROTTLED_PAUSES = (0.1, 0.5, 1.5)
 
 
 class Timekeeper(Protocol):
@@ -84,8 +87,13 @@ class Table:
     def get_all(self, keys: Iterable[Key]) -> dict[Key, Stored]:
         return {key: from_item(raw) for key, raw in self.get_raw(keys).items()}
 
-    def pages(self, partition: str, within: Condition | None = None, **options: Any) -> Iterator[list[RawItem]]:
-        """A query's pages, each fetched when it is wanted. Queries of the table itself are consistent."""
+    def pages(
+        self, partition: str, within: Condition | None = None, *, growth: int = 1, **options: Any
+    ) -> Iterator[list[RawItem]]:
+        """A query's pages, each fetched when it is wanted. Queries of the table itself are consistent.
+
+        Each page's limit is `growth` times the last one's.
+        """
         options["consistent_read"] = "index_name" not in options
         while True:
             with self._connection.translating():
@@ -94,9 +102,15 @@ class Table:
             if "LastEvaluatedKey" not in page:
                 return
             options["exclusive_start_key"] = page["LastEvaluatedKey"]
+            if options.get("limit"):
+                options["limit"] *= growth
 
     def reread(self, record: S) -> S | None:
         return cast(S | None, self.get(Key.of(record)))
+
+    def stored(self, blank: S) -> S:
+        """The record that is stored under this one's key, or this one if there is none."""
+        return self.reread(blank) or blank
 
     def job(self, name: str) -> StoredJob:
         return cast(StoredJob | None, self.get(Key.of_job(name))) or StoredJob.blank(name)
@@ -115,11 +129,11 @@ class Table:
         found = self.run(run) if run else None
         return None if found is None or found.finished else found
 
-    def target(self, wakeup: Wakeup) -> tuple[StoredJob | StoredRun | None, Halt]:
+    def target(self, wakeup: Wakeup) -> tuple[StoredJob | StoredRun | Watch | None, Halt]:
         """What a wake-up is about, and the halt switch, in one request."""
-        key, switch = Key.of_job(wakeup.name) if wakeup.kind == "job" else Key.of_run(wakeup.name), Key.of(Halt())
+        key, switch = Key.of_subject(wakeup.kind, wakeup.name), Key.of(Halt())
         found = self.get_all([key, switch])
-        return cast(StoredJob | StoredRun | None, found.get(key)), cast(Halt, found.get(switch, Halt()))
+        return cast(StoredJob | StoredRun | Watch | None, found.get(key)), cast(Halt, found.get(switch, Halt()))
 
     def control(self) -> Control:
         found: dict[type, Any] = {type(each): each for page in self.pages(CONTROL) for each in map(from_item, page)}
@@ -128,11 +142,29 @@ class Table:
     def declared(self) -> dict[str, Declared]:
         return {raw["sk"]["S"]: cast(Declared, from_item(raw)) for page in self.pages(DECLARED) for raw in page}
 
-    def lock(self, name: str) -> tuple[StoredLock, list[Ticket]]:
-        """A lock and the front of its line, in one request."""
-        found = [from_item(raw) for raw in next(self.pages(Key.of_lock(name).pk, limit=LINE_PAGE + 1))]
-        lock = found[0] if found and isinstance(found[0], StoredLock) else StoredLock(name=name)
-        return lock, [each for each in found if isinstance(each, Ticket) and not each.fault]
+    def lock(self, name: str, limit: int = 1) -> LockView:
+        """A lock's places and the front of its line. That is one request, unless it has over `limit` places."""
+        found: list[Stored] = []
+        for page in self.pages(f"lock#{name}", limit=limit + 1 + LINE_PAGE, growth=8):
+            found += map(from_item, page)
+            if sum(isinstance(each, Ticket) for each in found) >= LINE_PAGE:
+                break
+        places = tuple(each for each in found if isinstance(each, StoredLock))
+        tokens = next((each for each in found if isinstance(each, LockTokens)), LockTokens(name=name))
+        tickets = [each for each in found if isinstance(each, Ticket) and not each.fault]
+        return LockView(name, places, tokens, tuple(tickets[:LINE_PAGE]))
+
+    def tickets(self, line: Line, limit: int, after: str = "") -> list[Ticket]:
+        """The first tickets of a line, or the first behind the one whose order is `after`."""
+        start = Key.of_ticket(line, after)
+        found = map(from_item, next(self.pages(start.pk, Item.sk > start.sk, limit=limit)))
+        return [each for each in found if isinstance(each, Ticket) and not each.fault]
+
+    def line_length(self, line: Line, before: str = "~") -> int:
+        """How many stand in a line, or in front of the ticket whose order is `before`."""
+        first, last = Key.of_ticket(line, ""), Key.of_ticket(line, before)
+        pages = self.pages(first.pk, Item.sk.between(first.sk, last.sk), attributes_to_get=["sk"])
+        return sum(raw["sk"]["S"] != last.sk for page in pages for raw in page)
 
     def _versioned(self, record: S) -> tuple[S, dict[str, Any]]:
         """The record with a fresh version, and the attributes and the condition of its write."""
@@ -174,20 +206,36 @@ class Table:
                 record = self.reread(record) or replace(record, version=None)
         raise AssertionError
 
-    def transact(self, saves: Sequence[Stored], deletes: Sequence[Stored] = (), marker: Stored | None = None) -> None:
-        """Writes all or nothing, on condition of each saved record's version and of the marker's."""
+    def transact(
+        self, saves: Sequence[Stored], deletes: Sequence[Stored] = (), marker: Stored | None = None
+    ) -> list[Any]:
+        """Writes all or nothing, on condition of each saved record's version and of the marker's. Returns the saved."""
 
         def operation(record: Stored, **options: Any) -> dict[str, Any]:
             return self._connection.get_operation_kwargs(self.name, *Key.of(record), **options)
 
         checks = [operation(marker, condition=unchanged(marker))] if marker else []
-        puts = [operation(record, key="Item", **self._versioned(record)[1]) for record in saves]
-        with self._connection.translating():
-            self._connection.transact_write_items(checks, [operation(record) for record in deletes], puts, [])
+        versioned = [self._versioned(record) for record in saves]
+        puts = [operation(saved, key="Item", **write) for saved, write in versioned]
+        # The SDK repeats any other request that is throttled, but not a transaction.
+        for pause in (*_THROTTLED_PAUSES, None):
+            try:
+                with self._connection.translating():
+                    self._connection.transact_write_items(checks, [operation(record) for record in deletes], puts, [])
+                break
+            except AwsError as error:
+                if pause is None or not is_throttling(error):
+                    raise
+                self._clock.sleep(random.uniform(pause / 2, pause))
+        return [saved for saved, _ in versioned]
 
     def delete(self, record: Stored) -> None:
         with self._connection.translating():
             self._connection.delete_item(self.name, *Key.of(record))
+
+    def delete_if_unchanged(self, record: Stored) -> None:
+        with suppress(Conflict), self._connection.translating():
+            self._connection.delete_item(self.name, *Key.of(record), condition=unchanged(record))
 
     def set_aside(self, record: StoredJob | StoredRun, fault: str) -> bool:
         """Takes an item out of the `due` index and marks it, keeping its body. False if that was done already."""

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from tickwork.cli.output import Cell, Row, print_block, print_field, print_heading, print_line, print_table
 from tickwork.cli.text import as_json_text, brief_time, full_time, relative, took, when
 from tickwork.durations import format_duration
-from tickwork.model.records import Attempt, Job, LockInfo, Run
+from tickwork.model.flow_records import LockInfo
+from tickwork.model.records import Attempt, Job, Run
 from tickwork.model.runs import Progress
 from tickwork.schedules.outlook import outlook
 

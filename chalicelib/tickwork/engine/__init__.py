@@ -3,6 +3,8 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import filterfalse
 from typing import TypeVar
 
 from tickwork.aws.clients import Clients
@@ -11,21 +13,25 @@ from tickwork.aws.queues import BATCH, Queues
 from tickwork.aws.settings import Settings
 from tickwork.aws.table import Table, chunks
 from tickwork.aws.telemetry import Telemetry
-from tickwork.engine.current_run import CHAIN
+from tickwork.engine.chain import CHAIN
 from tickwork.engine.host import Host
 from tickwork.engine.probes import probe_task
 from tickwork.errors import AwsError, NotDeployed
-from tickwork.model.instants import SECOND, Micros
+from tickwork.model import names
+from tickwork.model.control import Loops
+from tickwork.model.instants import MINUTE, SECOND, Micros
 from tickwork.model.jobs import StoredJob
-from tickwork.model.names import PROBE_PREFIX
+from tickwork.model.lines import Watch
+from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX
 from tickwork.model.registry import Registry
 from tickwork.model.runs import StoredRun
 from tickwork.model.tasks import TaskSpec
-from tickwork.model.wakeups import MAX_HOPS, Entry, Wakeup, Window
+from tickwork.model.wakeups import HAND_OFF, MAX_DEPTH, MAX_HOPS, Entry, Kind, Wakeup, Window
 
 T = TypeVar("T")
 
 _PERSISTENCE: Micros = 45 * SECOND
+_HELD_TOGETHER = 200
 
 # Not the JSON logger: this also runs in users' own programs, whose standard output is theirs.
 _log = logging.getLogger("tickwork_engine")
@@ -44,6 +50,7 @@ class Engine:
         self.telemetry = Telemetry(settings.stack)
         # Bulk enqueues that stopped partway, by their content: when, and the runs that they were to store.
         self.interrupted: dict[str, tuple[Micros, list[StoredRun]]] = {}
+        self._loops = (0, Loops())
 
     def has_hooks_for(self, run: StoredRun) -> bool:
         return bool(self.registry.hooks) and not run.task.startswith(PROBE_PREFIX)
@@ -83,19 +90,55 @@ class Engine:
 
     def wake(self, wakeups: Iterable[Wakeup]) -> None:
         """Sends wake-ups for what is already stored. One that isn't sent is only late: a tick sends a reminder."""
-        if chain := CHAIN.get():
-            if chain.hops > MAX_HOPS:
-                chain.held.extend(wakeups)
+        wakeups = list(wakeups)
+        if wakeups and (chain := CHAIN.get()):
+            if chain.hops > MAX_HOPS and not self._may_loop(chain.queue):
+                chain.held += wakeups
+                self.hold(wakeups)
                 return
             wakeups = [wakeup._replace(hops=chain.hops) for wakeup in wakeups]
         if errors := self.send(wakeups):
             _log.warning("Stored, but its start must wait for the next tick. %s", errors[0])
 
+    def _may_loop(self, queue: str) -> bool:
+        """Whether Lambda's loop guard is off for that queue's workers. An emulator has no such guard."""
+        if self.settings.emulated:
+            return True
+        read_at, loops = self._loops
+        if self.host.now() > read_at + MINUTE:
+            with suppress(AwsError):
+                self._loops = (self.host.now(), loops := self.table.stored(Loops()))
+        return queue in loops.queues
+
+    def hold(self, wakeups: Iterable[Wakeup]) -> None:
+        """Leaves wake-ups to the next tick, which sends them whether or not their queue has a backlog."""
+        for chunk in chunks(wakeups, _HELD_TOGETHER):
+            messages = tuple(wakeup.to_json() for wakeup in chunk)
+            with suppress(AwsError):  # They are reminded in the end like any other.
+                self.table.create(Watch(kind="held", name=names.new_token(), due=self.host.now(), messages=messages))
+
     def announce(self, *items: StoredJob | StoredRun) -> None:
         """Sends the wake-ups that a tick might miss, for items that were just made due."""
+        self.wake(self._announcements(items))
+
+    def announce_requested(self, *items: StoredJob | StoredRun) -> None:
+        """As `announce`, with the brake on tasks that enqueue tasks."""
+
+        def is_braked(item: StoredJob | StoredRun) -> bool:
+            return isinstance(item, StoredRun) and item.depth > 0 and item.depth % MAX_DEPTH == 0
+
+        self.hold(self._announcements(filter(is_braked, items)))
+        self.announce(*filterfalse(is_braked, items))
+
+    def _announcements(self, items: Iterable[StoredJob | StoredRun]) -> list[Wakeup]:
         window = Window.of_writer(self.host.now())
         entries = filter(None, (Entry.of(item, window.now) for item in items))
-        self.wake([wakeup for entry in entries for wakeup in window.wakeups(entry)])
+        return [wakeup for entry in entries for wakeup in window.wakeups(entry)]
 
-    def nudge(self, job: str, queue: str) -> None:
-        self.wake([Wakeup("job", job, self.host.now(), queue)])
+    def nudge(self, kind: Kind, name: str, queue: str = DEFAULT_QUEUE) -> None:
+        """Has a worker look at something now, because what it waited for has come free."""
+        self.wake([Wakeup(kind, name, self.host.now(), queue, group=HAND_OFF)])
+
+    def job_of(self, run: StoredRun) -> str:
+        """The present name of a run's job."""
+        return self.registry.renamed.get(run.job or "", run.job or "")

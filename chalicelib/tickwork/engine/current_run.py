@@ -1,4 +1,4 @@
-"""What code inside a worker can find out without being told: its run, and how deep its chain of messages is."""
+"""What code inside a worker can find out without being told: its run."""
 
 import json
 from collections.abc import Callable
@@ -10,19 +10,10 @@ from typing import Any
 from tickwork.errors import DefinitionError
 from tickwork.model.runs import Ending, Progress
 from tickwork.model.values import MAX_META, clip, dumps, json_size
-from tickwork.model.wakeups import Wakeup
 from tickwork.process.ambient import Ambient
 from tickwork.process.execution import Suspension
 
 _MAX_MESSAGE = 1000
-
-
-@dataclass
-class Chain:
-    """The hop count for wake-ups sent from here, and those that were held back because it is too high."""
-
-    hops: int
-    held: list[Wakeup] = field(default_factory=list)
 
 
 def _amount(number: object, name: str) -> int | float:
@@ -77,7 +68,6 @@ class CurrentRun:
             raise Suspension(Ending(None, meta=meta))
 
 
-CHAIN: Ambient[Chain] = Ambient("tickwork_chain")
 RUN: Ambient[CurrentRun] = Ambient("tickwork_run")
 
 

@@ -5,16 +5,29 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from tickwork.model.instants import Micros
-from tickwork.model.stored import Extensible, Stored, require
+from tickwork.model.stored import Extensible, Stored, note, require
 
 
 @dataclass(frozen=True, kw_only=True)
 class Halt(Stored):
     since: Micros | None = None
+    # The tasks that are halted one by one.
+    tasks: tuple[str, ...] = note(())
 
     @property
     def stops_everything(self) -> bool:
         return self.since is not None
+
+    def stops(self, task: str) -> bool:
+        return task in self.tasks
+
+    def switched_on_for(self, task: str) -> "Halt":
+        require(task not in self.tasks)
+        return replace(self, tasks=tuple(sorted((*self.tasks, task))))
+
+    def switched_off_for(self, task: str) -> "Halt":
+        require(task in self.tasks)
+        return replace(self, tasks=tuple(name for name in self.tasks if name != task))
 
     def switched_on(self, now: Micros) -> "Halt":
         require(self.since is None)
@@ -38,9 +51,14 @@ class Ticks(Stored):
     # When the latest tick that had no error began.
     at: Micros | None = None
     sweeps: tuple[Sweep | None, ...] = ()
+    # The version of the time zone rules under which the jobs' cursors were last checked.
+    zone_rules: str | None = note(None)
 
     def sweep(self, shard: int) -> Sweep | None:
         return self.sweeps[shard] if shard < len(self.sweeps) else None
+
+    def checked_under(self, zone_rules: str) -> "Ticks":
+        return replace(self, zone_rules=zone_rules)
 
     def advanced(self, sweeps: Sequence[Sweep | None], at: Micros | None) -> "Ticks":
         """Bookmarks only grow, whichever of two ticks writes last."""

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from tickwork.model.instants import MINUTE, SECOND, Micros
-from tickwork.model.names import DEFAULT_QUEUE, run_id
+from tickwork.model import cursors
+from tickwork.model.instants import DAY, MINUTE, SECOND, Micros
+from tickwork.model.names import DEFAULT_QUEUE, request_suffix, run_id
 from tickwork.model.runs import Origin, StoredRun
-from tickwork.model.stored import Extensible, Stored, require
+from tickwork.model.stored import Extensible, Stored, note, require
 from tickwork.model.timing import Timing
 from tickwork.model.values import dumps
 
@@ -14,7 +15,7 @@ Overlap = Literal["skip", "wait", "allow"]
 CatchUp = Literal["latest", "all", "none"]
 Source = Literal["code", "runtime"]
 
-# More runs than this may wait for a turn. The rest join when a reminder finds room.
+# The job's own item lists this many runs that wait for its turn. The rest stand in a line behind them.
 MAX_WAITING = 10
 
 
@@ -66,15 +67,27 @@ class StoredJob(Stored):
     anchor: Micros | None = None
     # The first occurrence that has no record yet; None while nothing is scheduled.
     cursor: Micros | None = None
+    # The zone's offset at the cursor, by the rules of whoever set it. It is left out for UTC.
+    cursor_offset: Micros | None = note(None)
+    # The instants that other zone rules gave to the cursor's occurrence, under one of which it may have its record.
+    former_cursors: tuple[Micros, ...] = note(())
+    # The cursor was moved back by no fault of the job's, so lateness counts from this instant.
+    late_from: Micros | None = note(None)
     # The run that last got to go, and the runs that wait to, oldest first.
     turn: str | None = None
     waiting: tuple[str, ...] = ()
+    # The first runs to give up the turn during a pause. They have it back, in order, before anything else.
+    yielded: tuple[str, ...] = note(())
+    # More runs stand in line behind those.
+    crowded: bool = note(False)
     last_run: str | None = None
     paused: Micros | None = None
     pause_reason: str | None = None
     backfill: StoredBackfill | None = None
     # A tombstone keeps the turn for a job that is added again under this name.
     removed: bool = False
+    # When it was last removed. Whatever was asked for before then is cancelled, even if the job is added again.
+    removed_at: Micros | None = note(None)
     # When a removed job, or a run-time job with no occurrence left, became so. It expires with history.
     spent: Micros | None = None
 
@@ -100,8 +113,12 @@ class StoredJob(Stored):
         return self.definition.in_stage and self.paused is None and not self.removed and self.fault is None
 
     @property
+    def is_backfilling(self) -> bool:
+        return self.backfill is not None and self.paused is None and self.fault is None
+
+    @property
     def due(self) -> Micros | None:
-        requested = self.backfill.requested if self.backfill else None
+        requested = self.backfill.requested if self.backfill and self.is_backfilling else None
         times = [time for time in (self.cursor, requested) if time is not None]
         return min(times) if times and self.fault is None else None
 
@@ -119,14 +136,36 @@ class StoredJob(Stored):
             scheduled=instant,
             due=instant,
             takes_turn=takes_turn,
+            jitter=None if origin == "trigger" else self.timing.offset,
         )
+
+    def trigger_run(self, now: Micros) -> StoredRun:
+        return self.asked_for(self.new_run("trigger", now, request_suffix()))
+
+    def asked_for(self, run: StoredRun) -> StoredRun:
+        """A new run, dated after any pause or removal that came before it, whatever the two clocks said."""
+        after = max(self.removal or 0, self.paused or 0) + 1
+        return run if run.asked >= after else replace(run, requested=after)
+
+    @property
+    def removal(self) -> Micros | None:
+        return self.updated if self.removed and self.removed_at is None and self.version else self.removed_at
+
+    def cancels(self, run: StoredRun) -> bool:
+        return not run.continuing and self.removal is not None and run.asked <= self.removal
+
+    def holds(self, run: StoredRun) -> bool:
+        """A pause holds every attempt that hasn't started, except those of a run that was triggered during it."""
+        if self.paused is None or run.continuing:
+            return False
+        return not (run.origin == "trigger" and run.retry_of is None and run.asked > self.paused)
 
     def occurrence_is_due(self, now: Micros) -> bool:
         return self.cursor is not None and self.cursor <= now and self.fault is None
 
     def has_more(self, now: Micros) -> bool:
         """Whether anything would start now, if the turn were free."""
-        return bool(self.waiting) or (self.due is not None and (self.due <= now or self.backfill is not None))
+        return bool(self.waiting) or self.crowded or self.is_backfilling or self.occurrence_is_due(now)
 
     def lets_start(self, run: StoredRun) -> bool:
         return not run.takes_turn or self.turn == run.id
@@ -137,7 +176,8 @@ class StoredJob(Stored):
 
     def backfill_run(self, instant: Micros, now: Micros) -> StoredRun:
         assert self.backfill
-        return replace(self.new_run("backfill", instant, self.backfill.id), requested=now, due=now)
+        run = self.new_run("backfill", instant, self.backfill.id)
+        return self.asked_for(replace(run, requested=now, due=now, jitter=self.backfill.timing.offset))
 
     def stretch_record(self, first: Micros, last: Micros) -> StoredRun:
         """One record for all the occurrences from `first` to `last`, none of which will run."""
@@ -147,14 +187,49 @@ class StoredJob(Stored):
 
     def moved_past(self, record: StoredRun) -> "StoredJob":
         """With the cursor just after a record, whoever wrote it."""
-        require(self.cursor == record.scheduled)
-        return replace(self, cursor=self.timing.next_after(record.through), last_run=record.id)
+        require(self.cursor is not None and record.scheduled in (self.cursor, *self.former_cursors))
+        through = record.through + (self.cursor or 0) - record.scheduled
+        return replace(self._with_cursor(self.timing.next_after(through)), last_run=record.id)
+
+    def corrected(self) -> "StoredJob":
+        """With the cursor where this program's zone rules put the same occurrence."""
+        if self.cursor is None or not self.active:
+            return self
+        cursor = cursors.under_present_rules(self.timing, self.cursor, self.cursor_offset, self.updated, self.last_run)
+        if cursor == self.cursor:
+            return self
+        job = self._with_cursor(cursor, late_from=self.late_from or self.cursor)
+        # A calendar that now skips the day gives another occurrence, and not the same one at another instant.
+        is_same = cursor is not None and abs(cursor - self.cursor) < DAY // 2
+        return replace(job, former_cursors=(*self.former_cursors[-2:], self.cursor) if is_same else ())
+
+    def _with_cursor(self, cursor: Micros | None, late_from: Micros | None = None) -> "StoredJob":
+        if cursor is None:
+            return replace(self, cursor=None, cursor_offset=None, former_cursors=(), late_from=None)
+        offset = None if self.timing.timezone == "UTC" else self.timing.utc_offset(cursor)
+        late_from = late_from if late_from and late_from > cursor else None
+        return replace(self, cursor=cursor, cursor_offset=offset, former_cursors=(), late_from=late_from)
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.waiting) < MAX_WAITING and not self.crowded
 
     def joined_by(self, run: StoredRun) -> "StoredJob":
-        """With the run among those that wait for the turn, if it isn't yet and there is room."""
-        if self.lets_start(run) or run.id in self.waiting or len(self.waiting) >= MAX_WAITING:
-            return self
-        return replace(self, waiting=(*self.waiting, run.id))
+        """With the run among those that wait for the turn or, if there is no room, knowing that a line has formed."""
+        require(run.takes_turn and run.id not in (self.turn, *self.waiting))
+        if self.has_room:
+            return replace(self, waiting=(*self.waiting, run.id))
+        return self if self.crowded else replace(self, crowded=True)
+
+    def refilled(self, front: list[str]) -> "StoredJob":
+        """With the front of the line as its next waiters."""
+        require(self.crowded and not self.waiting)
+        return replace(self, waiting=tuple(front), crowded=bool(front))
+
+    def turn_yielded_by(self, run: StoredRun) -> "StoredJob":
+        """A run that the pause holds makes way for any that are triggered meanwhile."""
+        require(self.turn == run.id and self.holds(run))
+        return replace(self, turn=None, yielded=tuple(dict.fromkeys((*self.yielded, run.id)))[:MAX_WAITING])
 
     def first_waiter_dropped(self) -> "StoredJob":
         require(self.waiting)
@@ -187,8 +262,18 @@ class StoredJob(Stored):
         """Gives an edited job its cursor. A change counts from now."""
         if self.keeps_cursor_of(old):
             return self.marked_if_spent(now)
-        cursor = self.timing.next_after(now) if self.active else None
-        return replace(self, cursor=cursor, last_run=old.last_run).marked_if_spent(now)
+        after = now
+        if self.active and old.active and self.timing.unjittered == old.timing.unjittered and old.cursor is not None:
+            # Only the jitter has changed, so the next occurrence is the same one, at another instant.
+            after = old.cursor - old.timing.offset + self.timing.offset - 1
+        job = self._with_cursor(self.timing.next_after(after) if self.active else None, late_from=now)
+        return replace(job, last_run=old.last_run).marked_if_spent(now)
+
+    def in_place_of(self, former: "StoredJob") -> "StoredJob":
+        """For a job that is new under this name: everything that it had under its former one."""
+        require(self.removed and not former.removed)
+        definition = replace(former.definition, name=self.name)
+        return replace(former, definition=definition, version=self.version, removed_at=None)
 
     def backfill_begun(self, backfill: StoredBackfill) -> "StoredJob":
         require(self.backfill is None and not self.removed)
@@ -207,8 +292,12 @@ class StoredJob(Stored):
         anchor = None
         if definition.timing.parse().anchored:
             same_interval = not self.removed and self.definition.timing.schedule == definition.timing.schedule
-            anchor = self.anchor if same_interval and self.anchor is not None else now - now % SECOND
-        return replace(self, definition=definition, updated=now, anchor=anchor, removed=False, fault=None, spent=None)
+            start = definition.timing.start
+            postponed = start is not None and start > now and start != self.definition.timing.start
+            keeps_anchor = same_interval and self.anchor is not None and not postponed
+            anchor = self.anchor if keeps_anchor else start or now - now % SECOND
+        job = replace(self, definition=definition, updated=now, anchor=anchor, removed=False, removed_at=self.removal)
+        return replace(job, fault=None, spent=None)
 
     def as_paused(self, reason: str | None, now: Micros) -> "StoredJob":
         if self.paused is not None and reason in (None, self.pause_reason):
@@ -216,9 +305,13 @@ class StoredJob(Stored):
         return replace(self, paused=self.paused or now, pause_reason=reason, updated=now)
 
     def as_resumed(self, now: Micros) -> "StoredJob":
-        return self if self.paused is None else replace(self, paused=None, pause_reason=None, updated=now)
+        if self.paused is None:
+            return self
+        waiting = tuple(dict.fromkeys((*self.yielded, *self.waiting)))
+        return replace(self, paused=None, pause_reason=None, updated=now, waiting=waiting, yielded=())
 
     def as_removed(self, now: Micros) -> "StoredJob":
         if self.removed and self.fault is None:
             return self
-        return replace(self, removed=True, fault=None, paused=None, pause_reason=None, backfill=None, updated=now)
+        job = replace(self, removed=True, removed_at=now, updated=now)
+        return replace(job, fault=None, paused=None, pause_reason=None, backfill=None, yielded=())

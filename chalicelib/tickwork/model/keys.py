@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from tickwork.model.instants import Micros
-from tickwork.model.runs import StoredRun
-from tickwork.model.stored import Stored
+from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.stored import Stored, note, require
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,7 +12,27 @@ class RunKey(Stored):
     task: str
     key: str
     run: str = ""
+    # When its run was due, and later when that ended. The item expires with history from then.
     at: Micros = 0
+    # Its run hasn't ended, so the item mustn't expire.
+    in_use: bool = note(False)
+    # How long it holds after its run has ended, where that isn't `history`.
+    lasts: Micros | None = note(None)
 
     def given_to(self, run: StoredRun) -> "RunKey":
-        return replace(self, run=run.id, at=run.due or 0)
+        require(not run.finished)
+        return replace(self, run=run.id, at=run.due or 0, in_use=True, lasts=run.key_for, fault=None)
+
+    def left_by(self, run: StoredRun) -> "RunKey":
+        require(self.run == run.id and self.in_use and run.finished)
+        return replace(self, at=run.finished_at or 0, in_use=False)
+
+
+def has_lapsed(holder: StoredRun, history: Micros, now: Micros) -> bool:
+    lasts = history if holder.key_for is None else holder.key_for
+    return holder.finished_at is not None and now >= holder.finished_at + lasts
+
+
+def holds(holder: StoredRun, history: Micros, now: Micros) -> bool:
+    """Whether the run that has a key keeps another from taking it."""
+    return holder.state not in (RunState.FAILED, RunState.CANCELLED) and not has_lapsed(holder, history, now)

@@ -1,50 +1,22 @@
-"""A lock as it is stored, and the line of those who wait for it."""
+"""A lock as it is stored, and every change of its state: each returns the changed record, or raises `Refused`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from tickwork.model.instants import LEASE, SECOND, SKEW, Micros
-from tickwork.model.names import stamp
+from tickwork.model.instants import LEASE, SKEW, Micros
+from tickwork.model.lines import Ticket
 from tickwork.model.policies import Lock
 from tickwork.model.runs import StoredRun
-from tickwork.model.stored import Stored, require
-
-# How long a free lock is kept for the first in line. A process polls; a run may have to wait for the next tick.
-_PROCESS_PATIENCE: Micros = 5 * SECOND
-_RUN_PATIENCE: Micros = 150 * SECOND
-
-
-@dataclass(frozen=True, kw_only=True)
-class Ticket(Stored):
-    """A place in a lock's line. It is written once, so waiting costs each waiter a fixed number of writes."""
-
-    lock: str
-    # A run's id, or a token for a process.
-    waiter: str
-    since: Micros
-    # A run's queue, or when a process gives up.
-    queue: str | None = None
-    until: Micros | None = None
-
-    @classmethod
-    def of(cls, run: StoredRun, lock: str) -> "Ticket":
-        return cls(lock=lock, waiter=run.id, since=run.asked, queue=run.queue)
-
-    @property
-    def order(self) -> str:
-        return f"{stamp(self.since)}#{self.waiter}"
-
-    @property
-    def run(self) -> str | None:
-        return self.waiter if self.queue else None
-
-    def forfeited(self, lock: "StoredLock", now: Micros) -> bool:
-        patience = _RUN_PATIENCE if self.run else _PROCESS_PATIENCE
-        return now > max(lock.free_at, self.since) + patience or (self.until is not None and now > self.until)
+from tickwork.model.stored import Stored, note, require, since_format_2
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredLock(Stored):
+    """One place of a lock. A lock with a limit has an item for each place that has been used."""
+
     name: str
+    place: int = since_format_2(0)
+    limit: int = since_format_2(1)
     token: int = 0
     owner: str | None = None
     # The run that has or last had it, or else a description of the process.
@@ -57,6 +29,10 @@ class StoredLock(Stored):
     not_before: Micros = 0
     # The run has called continue_later(): the lock stays its own between invocations, lease or not.
     kept: bool = False
+    # An operator has unlocked it. Its run is being stopped, and the lease won't be renewed.
+    revoked: bool = note(False)
+    # How long the grant before this one kept others out, from which waiting times are estimated.
+    pace: Micros = note(0)
 
     @property
     def free_at(self) -> Micros:
@@ -86,16 +62,20 @@ class StoredLock(Stored):
         """Whether it is waiting for the next invocation of its run, which is `keeper`."""
         return self.kept_at(now) and keeper is not None and not keeper.finished
 
-    def next_token(self, now: Micros) -> int:
-        # Starting from the clock keeps tokens growing after an idle lock's item has expired.
-        return (self.token or now) + 1
+    def is_in_use(self, now: Micros) -> bool:
+        return self.leased(now) or self.kept_at(now) or self.is_reserved(now)
 
-    def granted_to(self, owner: str, policy: Lock, run: str | None, holder: str | None, now: Micros) -> "StoredLock":
+    def granted_to(
+        self, owner: str, token: int, policy: Lock, run: str | None, holder: str | None, now: Micros
+    ) -> "StoredLock":
         require(not self.is_taken(now))
         at_most = policy.at_most
         return replace(
             self,
-            token=self.next_token(now),
+            token=token,
+            limit=policy.limit,
+            revoked=False,
+            pace=self.free_at - self.granted,
             fault=None,
             run=run,
             holder=holder,
@@ -110,7 +90,7 @@ class StoredLock(Stored):
         return self._leased_to(owner, now)
 
     def renewed(self, owner: str, now: Micros) -> "StoredLock":
-        require(self.held_by(owner, now))
+        require(self.held_by(owner, now) and not self.revoked)
         return self._leased_to(owner, now)
 
     def released(self, owner: str | None, now: Micros) -> "StoredLock":
@@ -118,7 +98,7 @@ class StoredLock(Stored):
         return replace(self, owner=None, until=now, kept=False)
 
     def kept_between_invocations(self, owner: str | None, now: Micros) -> "StoredLock":
-        return replace(self.released(owner, now), kept=True)
+        return replace(self.released(owner, now), kept=not self.revoked)
 
     def handed_back(self, owner: str | None, now: Micros) -> "StoredLock":
         """Undoes a grant that went unused, so it doesn't keep others out for `at_least_for`."""
@@ -130,10 +110,66 @@ class StoredLock(Stored):
         return self.released(self.owner, now)
 
     def unlocked(self, token: int, now: Micros) -> "StoredLock":
-        require(self.token == token and (self.leased(now) or self.kept_at(now) or self.is_reserved(now)))
+        """A run that is executing keeps its place until it is dead. Any other holder loses it at once."""
+        require(self.token == token and self.is_in_use(now) and not self.revoked)
+        if self.run and self.leased(now):
+            return replace(self, revoked=True, not_before=0)
         return self.handed_back(self.owner, now)
 
     def _leased_to(self, owner: str, now: Micros) -> "StoredLock":
         # A task is stopped at the cap by its own worker's clock, which may be behind the next holder's.
         latest = now + LEASE if self.cap is None else self.cap + (SKEW if self.run else 0)
         return replace(self, owner=owner, until=min(now + LEASE, latest))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LockTokens(Stored):
+    """The latest token of a lock that has several places. Writing it with each grant puts the grants in one order."""
+
+    name: str
+    token: int = since_format_2(0)
+    at: Micros = 0
+
+    def issued(self, token: int, now: Micros) -> "LockTokens":
+        require(token > self.token)
+        return replace(self, token=token, at=now, fault=None)
+
+
+@dataclass(frozen=True)
+class LockView:
+    """Everything stored for one lock, with the front of its line."""
+
+    name: str
+    places: tuple[StoredLock, ...]
+    tokens: LockTokens
+    line: tuple[Ticket, ...]
+
+    @property
+    def limit(self) -> int:
+        """The limit under which it was last granted."""
+        return max(self.places, key=lambda place: place.token).limit if self.places else 1
+
+    def next_token(self, now: Micros) -> int:
+        # Starting from the clock keeps tokens growing after an idle lock's items have expired.
+        return (max([self.tokens.token, *(place.token for place in self.places)]) or now) + 1
+
+    def place_of(self, run: str | None, now: Micros) -> StoredLock | None:
+        """The place that is leased, kept or reserved for this run."""
+        return next((place for place in self.places if run and place.run == run and place.is_in_use(now)), None)
+
+    def occupied(self, keepers: Mapping[str | None, StoredRun], now: Micros) -> list[StoredLock]:
+        """`keepers` has the runs for which places are kept."""
+        return [
+            place
+            for place in self.places
+            if place.is_taken(now) or place.is_reserved(now) or place.is_kept(keepers.get(place.run), now)
+        ]
+
+    def room(self, occupied: list[StoredLock], limit: int) -> int:
+        return limit - len(occupied)
+
+    def vacancy(self, occupied: list[StoredLock]) -> StoredLock:
+        """The lowest place that is free, so that a lock has only as many items as it has had holders at once."""
+        numbers = {place.place for place in occupied}
+        number = next(number for number in range(len(numbers) + 1) if number not in numbers)
+        return next((place for place in self.places if place.place == number), StoredLock(name=self.name, place=number))

@@ -11,7 +11,7 @@ from tickwork.errors import DefinitionError
 from tickwork.model.instants import SECOND, read_instant, read_span
 from tickwork.model.jobs import CatchUp, Definition, Overlap
 from tickwork.model.names import DEFAULT_QUEUE, check_name, check_queue, suggestion
-from tickwork.model.policies import Lock, Retry, choose
+from tickwork.model.policies import Lock, Retry, Throttle, choose
 from tickwork.model.tasks import TaskSpec, read_arguments
 from tickwork.model.timing import StoredCalendar, Timing
 from tickwork.schedules import CalendarSpec, ScheduleSpec, parse_schedule
@@ -21,6 +21,7 @@ class TaskOptions(TypedDict, total=False):
     timeout: Duration | None
     retry: Retry | int | None
     lock: Lock | str | None
+    throttle: Throttle | None
     queue: str
     expires: Duration | None
     isolate: bool
@@ -82,6 +83,14 @@ def read_lock(lock: object, options: Mapping[str, Any]) -> Lock:
     return lock.with_defaults(options.get("lock_at_most_for"), options.get("lock_at_least_for"))
 
 
+def read_throttle(throttle: object) -> Throttle | None:
+    if throttle is not None and not isinstance(throttle, Throttle):
+        raise DefinitionError(
+            f"throttle is {throttle!r:.80}. Use Throttle(name, limit, per): Throttle('mail', 10, '1s')."
+        )
+    return throttle
+
+
 def read_task(name: str, function: Callable[..., Any], options: Mapping[str, Any]) -> TaskSpec:
     timeout, retry, lock, expires = (options.get(key) for key in ("timeout", "retry", "lock", "expires"))
     return TaskSpec(
@@ -90,6 +99,7 @@ def read_task(name: str, function: Callable[..., Any], options: Mapping[str, Any
         timeout=None if timeout is None else read_span(timeout, "timeout", least=SECOND // 100),
         retry=retry if retry is None or isinstance(retry, Retry) else Retry(retry),
         lock=None if lock is None else read_lock(lock, options),
+        throttle=read_throttle(options.get("throttle")),
         queue=check_queue(options.get("queue", DEFAULT_QUEUE)),
         expires=None if expires is None else read_span(expires, "expires", least=SECOND),
         isolate=read_flag(options.get("isolate", False), "isolate"),
@@ -155,6 +165,7 @@ def check_defaults(defaults: Mapping[str, Any]) -> None:
     with blaming("Scheduler", "defaults"):
         check_known(defaults, Defaults.__annotations__)
         read_lock("default", defaults)
-        read_task("default", check_defaults, {**defaults, "lock": None})
+        read_throttle(defaults.get("throttle"))
+        read_task("default", check_defaults, {**defaults, "lock": None, "throttle": None})
         read_job("default", "default", "@daily", defaults)
         read_stages(defaults.get("stages"))

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from tickwork.errors import ScheduleError
 from tickwork.model.instants import Micros, to_datetime
 from tickwork.model.jobs import CatchUp, Overlap, Source, StoredBackfill, StoredJob
-from tickwork.model.locks import StoredLock
 from tickwork.model.runs import Origin, Outcome, Progress, RunState, StoredRun
+from tickwork.model.waits import WaitKind
 from tickwork.schedules import Schedule, load_zone
 
 
@@ -51,6 +51,17 @@ class Record:
 
 @dataclass(frozen=True)
 class Attempt(Record):
+    """One try at a run.
+
+    Attributes:
+        number: Counted from 1.
+        started_at: When its first invocation was claimed.
+        finished_at: When it ended, or None if it hasn't.
+        outcome: "succeeded", "failed", "timed_out", "crashed" or "cancelled"; None until it ends.
+        error: The exception's type and message, or why it was stopped.
+        traceback: Where the task was at the time.
+    """
+
     number: int
     started_at: datetime
     finished_at: datetime | None
@@ -61,6 +72,31 @@ class Attempt(Record):
 
 @dataclass(frozen=True)
 class Run(Record):
+    """One occurrence of a job, or one request to run a task, as it was when it was read.
+
+    Attributes:
+        id: What `get_run`, `wait`, `cancel` and `retry` take.
+        job: The job's name, or None for an enqueued run.
+        task: The task's name. It is called with `args` and `kwargs`.
+        state: Where it stands.
+        reason: Why it waits, or why it was skipped, missed or cancelled.
+        scheduled_at: The instant that it stands for, in the job's zone.
+        attempts: Oldest first. `started_at` is the first one's start.
+        result: What the task returned, as JSON values.
+        error: The latest attempt's error.
+        progress: What the task last reported.
+        meta: What the task last saved.
+        origin: "schedule", "enqueue", "trigger" or "backfill".
+        queue: Whose workers run it.
+        lock: The lock that it has, had or waits for.
+        through: The last occurrence, if the record stands for a stretch that was missed or skipped.
+        due_at: When a queued run may start. None while it waits for something other than the time.
+        cancelling: It has been cancelled, and is being stopped.
+        key: The key that it was enqueued with.
+        retry_of: The id of the run that this one retries. `retried_by` is the reverse.
+        waiting_for: What holds a queued run up, such as "lock" or "throttle". `Scheduler.waiting` says more.
+    """
+
     id: str
     job: str | None
     task: str
@@ -79,18 +115,22 @@ class Run(Record):
     origin: Origin
     queue: str
     lock: str | None
-    # The last occurrence of a missed or skipped stretch.
     through: datetime | None
-    # When a queued run may start.
     due_at: datetime | None
     cancelling: bool
+    key: str | None
+    retry_of: str | None
+    retried_by: str | None
+    waiting_for: WaitKind | None
 
     @property
     def finished(self) -> bool:
+        """Whether it has ended, in whatever state."""
         return self.state.finished
 
     @classmethod
     def of(cls, run: StoredRun) -> "Run":
+        """The record for a run as it is stored."""
         zone = _zone(run.timezone)
         attempts = tuple(
             Attempt(n, to_datetime(a.started, zone), _when(a.finished, zone), a.outcome, a.error, a.traceback)
@@ -116,29 +156,42 @@ class Run(Record):
             queue=run.queue,
             lock=run.lock,
             through=_when(run.last, zone),
-            due_at=_when(run.due, zone) if run.state is RunState.QUEUED else None,
+            due_at=_when(run.due, zone) if run.state is RunState.QUEUED and run.has_a_time else None,
             cancelling=run.cancelling and not run.finished,
+            key=run.key,
+            retry_of=run.retry_of,
+            retried_by=run.retried_by,
+            waiting_for=run.waiting_for.kind if run.waiting_for else None,
         )
 
 
 @dataclass(frozen=True)
 class Backfill(Record):
+    """A job's past occurrences from `start` up to `end`, being run one at a time.
+
+    Attributes:
+        rerun: Whether those that have succeeded run too.
+        total: The occurrences in the range.
+        done: How many of them have been started or left out.
+    """
+
     id: str
     job: str
     start: datetime
     end: datetime
     rerun: bool
-    # Occurrences in the range, and how many of them have been started or left out.
     total: int
     done: int
 
     @classmethod
     def of(cls, job: str, fill: StoredBackfill) -> "Backfill":
+        """The record for a job's backfill as it is stored."""
         zone = _zone(fill.timing.timezone)
         start, end = to_datetime(fill.start, zone), to_datetime(fill.end, zone)
         return cls(fill.id, job, start, end, fill.rerun, fill.total, fill.done)
 
     def includes(self, run: Run) -> bool:
+        """Whether this backfill made the run."""
         return run.id.endswith(f"-{self.id}")
 
 
@@ -147,6 +200,18 @@ JobState = Literal["active", "paused", "finished", "out_of_stage", "set_aside"]
 
 @dataclass(frozen=True)
 class Job(Record):
+    """A task with a schedule and arguments, as it was when it was read. Its options are those of `Scheduler.job`.
+
+    Attributes:
+        source: "code" if it is declared, or "runtime" if `add_job` made it.
+        state: "active", "paused", "finished", "out_of_stage" or "set_aside".
+        next_run_at: Its next occurrence, or None unless it is active.
+        last_run: Its latest occurrence or trigger.
+        error: Why it is set aside.
+        turn: The id of the run that last had its turn.
+        backfill: The backfill that is under way.
+    """
+
     name: str
     task: str
     schedule: str
@@ -166,7 +231,6 @@ class Job(Record):
     overlap: Overlap
     catch_up: CatchUp
     grace: timedelta
-    # The id of the run that last had the turn.
     turn: str | None
     backfill: Backfill | None
     _stored: StoredJob = field(repr=False, compare=False)
@@ -177,6 +241,7 @@ class Job(Record):
 
     @classmethod
     def of(cls, job: StoredJob, last_run: StoredRun | None) -> "Job":
+        """The record for a job as it is stored."""
         defined, zone = job.definition, _zone(job.timing.timezone)
         return cls(
             name=job.name,
@@ -215,30 +280,6 @@ def _state(job: StoredJob) -> JobState:
 
 
 @dataclass(frozen=True)
-class LockInfo(Record):
-    name: str
-    token: int
-    # "reserved" is released, but keeping others out for the rest of at_least_for.
-    state: Literal["held", "reserved"]
-    run: str | None
-    holder: str
-    granted_at: datetime
-    # When it lapses unless it is renewed. None while it is kept for a run that continues later.
-    expires_at: datetime | None
-
-    @classmethod
-    def of(cls, lock: StoredLock, now: Micros) -> "LockInfo | None":
-        held = lock.leased(now) or lock.kept_at(now)
-        if not held and now >= lock.not_before:
-            return None
-        expires = _when(lock.cap if lock.kept else lock.free_at)
-        holder = lock.run or lock.holder or ""
-        return cls(
-            lock.name, lock.token, "held" if held else "reserved", lock.run, holder, to_datetime(lock.granted), expires
-        )
-
-
-@dataclass(frozen=True)
 class Change(Record):
     """What a deploy would do to a job. "blocked" is a declared name that a run-time job has already."""
 
@@ -249,6 +290,8 @@ class Change(Record):
 
 @dataclass(frozen=True)
 class QueueDepth(Record):
+    """About how many wake-ups a queue has: ready for a worker, with one, and not yet due."""
+
     name: str
     waiting: int
     in_flight: int
@@ -257,7 +300,9 @@ class QueueDepth(Record):
 
 @dataclass(frozen=True)
 class Overdue(Record):
-    kind: Literal["job", "run"]
+    """A job, a run or a line of runs that a worker should have come to by now."""
+
+    kind: Literal["job", "run", "line"]
     name: str
     due_at: datetime
     # What it is rightly waiting for, if anything.
@@ -266,6 +311,18 @@ class Overdue(Record):
 
 @dataclass(frozen=True)
 class Status(Record):
+    """The health of a stack.
+
+    Attributes:
+        healthy: Whether there are no `problems`, each of which is a sentence.
+        last_tick: When the dispatcher last completed a tick.
+        halted_at: Since when everything has been halted. `halted_tasks` are those that are halted one by one.
+        up_to_date: Whether the table's jobs are those that this program declares.
+        overdue: Up to 50, those that nothing rightly holds up first.
+        set_aside: The names of up to 50 jobs that can't be read.
+        notices: Sentences about what is working, but more slowly than it could.
+    """
+
     healthy: bool
     problems: tuple[str, ...]
     stack: str
@@ -273,9 +330,10 @@ class Status(Record):
     now: datetime
     last_tick: datetime | None
     halted_at: datetime | None
-    # Whether the table's jobs are those that this program declares.
     up_to_date: bool
     overdue: tuple[Overdue, ...]
     set_aside: tuple[str, ...]
     queues: tuple[QueueDepth, ...]
     dead_letters: int
+    halted_tasks: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()

@@ -1,15 +1,18 @@
 """The tasks, jobs and hooks that a program declares."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tickwork.errors import DefinitionError
+from tickwork.model.instants import show_span
 from tickwork.model.jobs import Definition
 from tickwork.model.names import DEFAULT_QUEUE, NAME
 from tickwork.model.options import in_stage, read_job, read_stages, read_task
+from tickwork.model.policies import Lock, Throttle
 from tickwork.model.records import Run
-from tickwork.model.tasks import TaskSpec
+from tickwork.model.tasks import TaskSpec, name_pattern
 from tickwork.schedules import ScheduleSpec
 
 
@@ -19,8 +22,20 @@ class DeclaredJob:
     # The task with this job's own options: one function may be scheduled twice, with two timeouts.
     task: TaskSpec
     stages: tuple[str, ...] | None
-    # The name that an earlier release derived for this job. A stored job of that name is taken over.
-    former_name: str | None = None
+
+
+def _limit_in_words(policy: Lock | Throttle) -> str:
+    if isinstance(policy, Lock):
+        return f"limit={policy.limit}"
+    return f"limit={policy.limit}, per={show_span(policy.period)!r}, burst={policy.burst}"
+
+
+def _require_same_limit(policy: Lock | Throttle, declared: Lock | Throttle, task: str) -> None:
+    if (here := _limit_in_words(policy)) != (there := _limit_in_words(declared)):
+        raise DefinitionError(
+            f"{type(policy).__name__.lower()} {policy.name!r} has {here} here, but {there} in task {task!r}. "
+            "Give both the same limit, or give one another name."
+        )
 
 
 @dataclass
@@ -32,6 +47,10 @@ class Registry:
     warnings: list[str] = field(default_factory=list)
     # The options given to @task, for jobs stacked on it. A task that only a job registered has no entry.
     _task_options: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    # Jobs' present names, by the names that an earlier release derived for them.
+    renamed: dict[str, str] = field(default_factory=dict)
+    # Each lock and throttle that has been declared, by its kind and the pattern of its name, with its task's name.
+    _limits: dict[tuple[type, str], tuple[Lock | Throttle, str]] = field(default_factory=dict)
 
     @property
     def queues(self) -> list[str]:
@@ -42,6 +61,7 @@ class Registry:
         spec = read_task(name, function, {**self.defaults, **options})
         if name in self._task_options or (name in self.tasks and self.tasks[name].function is not function):
             raise DefinitionError("that name is used twice. Give one of them another: name='...'.")
+        self._note_limits(spec)
         self.tasks[name], self._task_options[name] = spec, options
         return spec
 
@@ -61,10 +81,25 @@ class Registry:
         merged = {**self.defaults, **self._task_options.get(task, {}), **options}
         spec = read_task(task, function, merged)
         definition = replace(read_job(name, spec, schedule, merged), source="code")
-        self.jobs[name] = DeclaredJob(definition, spec, read_stages(merged.get("stages")), former_name)
+        self._note_limits(spec)
+        self.jobs[name] = DeclaredJob(definition, spec, read_stages(merged.get("stages")))
+        if former_name:
+            self.renamed[former_name] = name
         return self.tasks.setdefault(task, spec)
 
+    def _note_limits(self, spec: TaskSpec) -> None:
+        for policy in spec.policies:
+            declared, task = self._limits.setdefault((type(policy), name_pattern(policy)), (policy, spec.name))
+            _require_same_limit(policy, declared, task)
+
+    def check_limit(self, lock: Lock) -> None:
+        """Refuses a lock whose name a task uses with another limit."""
+        for (kind, pattern), (declared, task) in self._limits.items():
+            if kind is Lock and declared.limit != lock.limit and re.fullmatch(pattern, lock.name):
+                _require_same_limit(lock, declared, task)
+
     def task_of(self, task: str, job: str | None) -> TaskSpec | None:
+        task, job = self.renamed.get(task, task), self.renamed.get(job or "", job)
         declared = self.jobs.get(job or "")
         return declared.task if declared and declared.task.name == task else self.tasks.get(task)
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal
 
-from tickwork.model.instants import LEASE, SECOND, Micros
+from tickwork.model.instants import DAY, LEASE, SECOND, Micros
 from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.model.policies import Retry
-from tickwork.model.stored import Extensible, Stored, note, require
+from tickwork.model.stored import Extensible, Stored, note, require, since_format_2
 from tickwork.model.values import clip
-from tickwork.model.waits import Wait
+from tickwork.model.waits import LineKind, Wait
 
 # All of a run's attempts share this many bytes of traceback and a third as much of error text.
 _TRACEBACK_BUDGET = 135_000
@@ -24,6 +24,8 @@ _MAX_TRACEBACK = 16_000
 
 # The dispatcher, or the program that enqueued, may have been deployed before the worker.
 _UNKNOWN_TASK_RETRY: Micros = 30 * SECOND
+# Only the front of a line is reminded. The rest are looked at this seldom, so that even a rollback loses none.
+_BACKSTOP: Micros = DAY
 
 
 class RunState(StrEnum):
@@ -107,12 +109,27 @@ class StoredRun(Stored):
     scheduled: Micros
     # The last instant of a record that stands for a stretch of occurrences.
     last: Micros | None = None
-    # When a backfill reached this run, whose own instant is long past.
+    # When the run was asked for, if that isn't its instant, as for a backfill or a retry of an occurrence.
     requested: Micros | None = None
+    # How much later than its occurrence `scheduled` is. None for a run that stands for no occurrence.
+    jitter: Micros | None = note(None)
+    # How many runs in a row, each enqueued by the last, led to this one.
+    depth: int = note(0)
+
+    key: str | None = note(None)
+    key_for: Micros | None = note(None)
+    retry_of: str | None = note(None)
+    retried_by: str | None = note(None)
+    # For a debounced run: when its first call came, the run with its key that must end first, and the reverse.
+    first_call: Micros | None = note(None)
+    after: str | None = since_format_2(None)
+    successor: str | None = note(None)
 
     state: RunState = RunState.QUEUED
     reason: str | None = None
     wait: Wait | None = note(None)
+    # Counts its claims and its changes of line. A decision, or a ticket, from before the latest is void.
+    moves: int = note(0)
     # When to look at the run next: its instant, its retry, or the end of its lease. None once nothing is left to do.
     due: Micros | None = None
     finished_at: Micros | None = None
@@ -130,6 +147,8 @@ class StoredRun(Stored):
     lock: str | None = None
     in_line: bool = False
     cancelling: bool = False
+    # An operator has unlocked its lock, which ends this attempt.
+    unlocked: bool = note(False)
     unknown_since: Micros | None = None
     # What a worker has yet to do for a finished run, which stays in the index until then.
     unreported: bool = False
@@ -154,30 +173,63 @@ class StoredRun(Stored):
         return self.last or self.scheduled
 
     @property
-    def waiting_for(self) -> Wait | None:
-        """What a queued run waits for. A format 1 writer leaves no note of it, but its other fields tell."""
-        if self.state is not RunState.QUEUED or self.reason is None:
-            return None
+    def started(self) -> bool:
+        return self.state is not RunState.QUEUED or bool(self.attempts)
+
+    @property
+    def last_wait(self) -> Wait | None:
+        """What it has waited for since its last claim. A format 1 writer leaves no note, but other fields tell."""
         if self.wait:
             return self.wait
         if self.in_line:
-            return Wait("lock", self.lock or "")
+            return Wait("lock", self.lock or "", self.asked)
+        if self.state is not RunState.QUEUED or self.reason is None:
+            return None
         if self.attempts:
             return Wait("continuation") if self.continuing else Wait("retry", str(len(self.attempts) + 1))
-        return Wait("deploy", self.task) if self.unknown_since else Wait("turn")
+        return Wait("deploy", self.task) if self.unknown_since else Wait("turn", self.job or "")
+
+    @property
+    def waiting_for(self) -> Wait | None:
+        return self.last_wait if self.state is RunState.QUEUED else None
+
+    @property
+    def stands_in_line(self) -> bool:
+        return (wait := self.waiting_for) is not None and wait.ticket is not None
+
+    @property
+    def has_a_time(self) -> bool:
+        """Whether `due` is when it is expected to go on, rather than a last resort."""
+        return not self.stands_in_line and not (self.waiting_for and self.waiting_for.kind in ("children", "signal"))
+
+    def next_ticket(self, kind: LineKind) -> Micros:
+        # Each of a run's tickets is another item, so that deleting an old one never takes a new one. The key of a
+        # lock's ticket is fixed by format 1, which leaves only its time to tell them apart.
+        return self.asked + self.moves * (kind == "lock")
 
     def owned_by(self, owner: str | None) -> bool:
         return self.state is RunState.RUNNING and self.owner == owner
 
     def is_due(self, now: Micros) -> bool:
-        """Whether it may ask to start. A run in a lock's line may do so whenever it is woken."""
-        return self.state is RunState.QUEUED and ((self.due or 0) <= now or self.in_line)
+        """Whether it may ask to start. A run in a line may do so whenever it is woken."""
+        return self.state is RunState.QUEUED and ((self.due or 0) <= now or self.stands_in_line)
+
+    def follows(self, other: "StoredRun | None") -> bool:
+        return other is not None and other.id == self.after and not other.finished
+
+    def is_as_admitted(self, admitted: "StoredRun") -> bool:
+        """Whether what the gates decided still holds. A mere mark, such as `followed`, leaves it so."""
+        return (self.attempts, self.owner, self.moves) == (admitted.attempts, admitted.owner, admitted.moves)
 
     def lease_lapsed(self, now: Micros) -> bool:
         return self.state is RunState.RUNNING and (self.due or 0) <= now
 
     def expiry(self, expires: Micros | None) -> Micros | None:
         return None if expires is None or self.attempts else self.asked + expires
+
+    def stopped_by_unlock(self, retry: Retry | None, traceback: str | None = None) -> Ending:
+        error = f"Stopped, because its lock was lost: an operator unlocked {self.lock!r}."
+        return Ending.cut_short("cancelled", error, retry, traceback)
 
     # While it is queued.
 
@@ -186,14 +238,44 @@ class StoredRun(Stored):
         require(self.version is None)
         return replace(self, owner=owner)
 
-    def rerouted(self, queue: str) -> "StoredRun":
-        require(self.state is RunState.QUEUED)
-        return replace(self, queue=queue)
+    def rerouted(self, queue: str, now: Micros) -> "StoredRun":
+        return replace(self.left_line(now) if self.stands_in_line else self._still_queued(), queue=queue)
 
     def made_to_wait(self, wait: Wait, due: Micros | None) -> "StoredRun":
+        run = self._moved() if self.stands_in_line else self._still_queued()
+        return replace(run, wait=wait, reason=wait.in_english(), due=due)
+
+    def lined_up(self, kind: LineKind, name: str, expires: Micros | None, now: Micros) -> "StoredRun":
+        """Standing in a line, where it is woken only at the front, when it expires, or at the backstop."""
+        due = min(filter(None, (now + _BACKSTOP, self.expiry(expires))))
+        if (wait := self.waiting_for) and wait.ticket is not None and (wait.kind, wait.name) == (kind, name):
+            return self if (self.due or 0) > now else replace(self, due=due)
+        wait = Wait(kind, name, self.next_ticket(kind))
+        run = replace(self._moved(), wait=wait, reason=wait.in_english(), due=due)
+        return replace(run, lock=name, in_line=True) if kind == "lock" else run
+
+    def left_line(self, now: Micros) -> "StoredRun":
+        """Due again, to pass the gates afresh."""
+        require(self.stands_in_line)
+        return replace(self._moved(), due=now)
+
+    def let_out_of(self, kind: LineKind, now: Micros) -> "StoredRun":
+        require(self.waiting_for and self.waiting_for.kind == kind)
+        return self.left_line(now)
+
+    def called_again(self, args: list[Any], kwargs: dict[str, Any], instant: Micros, now: Micros) -> "StoredRun":
+        """With the arguments and the time of a later call that had its key."""
+        require(not self.started)
+        return replace(
+            self._moved(), args=args, kwargs=kwargs, scheduled=instant, requested=None, due=max(instant, now)
+        )
+
+    def _still_queued(self) -> "StoredRun":
         require(self.state is RunState.QUEUED)
-        run = replace(self, wait=wait, reason=wait.in_english(), due=due)
-        return replace(run, lock=wait.name, in_line=True) if wait.kind == "lock" else run
+        return self
+
+    def _moved(self) -> "StoredRun":
+        return replace(self._still_queued(), moves=self.moves + 1, wait=None, reason=None, in_line=False)
 
     def made_to_await_deploy(self, now: Micros) -> "StoredRun":
         run = self.made_to_wait(Wait("deploy", self.task), now + _UNKNOWN_TASK_RETRY)
@@ -205,10 +287,10 @@ class StoredRun(Stored):
 
     def claimed(self, admitted: "StoredRun", owner: str, queue: str, lock: str | None, now: Micros) -> "StoredRun":
         """Starts an attempt, or goes on with one. `admitted` is the run as the gates saw it."""
-        require(self.state is RunState.QUEUED and (self.attempts, self.owner) == (admitted.attempts, admitted.owner))
+        require(self.is_as_admitted(admitted))
         attempts = self.attempts if self.continuing else (*self.attempts, StoredAttempt(now))
-        run = replace(self, state=RunState.RUNNING, owner=owner, due=now + LEASE, attempts=attempts)
-        return replace(run, queue=queue, lock=lock, wait=None, reason=None, in_line=False)
+        run = replace(self._moved(), state=RunState.RUNNING, owner=owner, due=now + LEASE, attempts=attempts)
+        return replace(run, queue=queue, lock=lock, unlocked=False)
 
     def dismissed(self, dismissal: Dismissal, now: Micros, *, hooks: bool) -> "StoredRun":
         require(self.state is RunState.QUEUED)
@@ -225,6 +307,19 @@ class StoredRun(Stored):
             return self.dismissed_by_user(Dismissal(RunState.CANCELLED, "cancelled while queued"), now)
         require(self.state is RunState.RUNNING and not self.cancelling)
         return replace(self, cancelling=True)
+
+    def cancelled_before_starting(self, reason: str, now: Micros) -> "StoredRun":
+        require(not self.continuing)
+        return self.dismissed_by_user(Dismissal(RunState.CANCELLED, reason), now)
+
+    def marked_as_unlocked(self, now: Micros) -> "StoredRun":
+        """One that was waiting to go on with its attempt is woken, to learn that it can't."""
+        require(self.state is RunState.RUNNING or self.continuing)
+        return replace(self, unlocked=True, due=now if self.continuing else self.due)
+
+    def succeeded_by(self, successor: str) -> "StoredRun":
+        require(not self.finished)
+        return replace(self, successor=successor)
 
     def failed_between_invocations(
         self, ending: Ending, retry: Retry | None, now: Micros, *, hooks: bool
@@ -269,9 +364,19 @@ class StoredRun(Stored):
         ending = Ending.cut_short(
             "crashed", "Crashed: its worker died, or lost touch for longer than its lease.", retry
         )
+        ending = self.stopped_by_unlock(retry) if self.unlocked else ending
         return replace(self, owner=owner)._after(ending, retry, now, hooks=hooks)
 
     # Once it has finished.
+
+    def retried_as(self, retry: str) -> "StoredRun":
+        require(self.finished and self.retried_by is None)
+        return replace(self, retried_by=retry)
+
+    def told_its_key(self, key: str) -> "StoredRun":
+        """For a run that a format 1 writer stored, which didn't note it."""
+        require(self.key is None)
+        return replace(self, key=key)
 
     def taken_for_hooks(self, now: Micros) -> "StoredRun":
         """Stays in the index under a lease, so that the hooks are called again only if their worker dies."""

@@ -46,11 +46,13 @@ def decide(job: StoredJob, holder: StoredRun | None, expires: Micros | None, now
     if expires is not None and cursor + expires <= now:
         return PassOver(RunState.MISSED, cursor, timing.last_until(now - expires, since=cursor), expired(expires))
 
-    late = cursor + policy.grace <= now
+    late = (job.late_from or cursor) + policy.grace <= now
     takes_turn = policy.overlap != "allow" or (late and policy.catch_up == "all")
     blocker = holder if takes_turn else None
     if blocker and (policy.overlap == "wait" or policy.catch_up == "all" or blocker.origin != "schedule"):
         return None
+    if blocker and blocker.scheduled <= job.updated and timing.next_after(cursor) is None:
+        return None  # The run is from before the job was given this schedule, whose only chance this is.
 
     if late and policy.catch_up != "all":
         last = timing.last_until(now - policy.grace, since=cursor)

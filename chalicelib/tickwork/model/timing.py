@@ -1,6 +1,6 @@
 """Everything that decides a job's instants, in the form that is stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any
@@ -60,13 +60,32 @@ class Timing(Extensible):
         found = _parse(self).next_after(to_datetime(instant))
         return None if found is None else to_micros(found)
 
+    @property
+    def offset(self) -> Micros:
+        """How much later than its occurrence jitter puts each instant."""
+        return _parse(self).offset // timedelta(microseconds=1) if self.jitter else 0
+
+    @property
+    def unjittered(self) -> "Timing":
+        return replace(self, jitter=None, seed="")
+
+    def includes(self, instant: Micros) -> bool:
+        return self.next_after(instant - 1) == instant
+
+    def latest(self, instant: Micros) -> Micros | None:
+        """The last occurrence at or before an instant."""
+        found = _parse(self).last_until(to_datetime(instant))
+        return None if found is None else to_micros(found)
+
+    def utc_offset(self, instant: Micros) -> Micros:
+        return (to_datetime(instant, _parse(self).zone).utcoffset() or timedelta(0)) // timedelta(microseconds=1)
+
     def last_until(self, instant: Micros, *, since: Micros) -> Micros:
         """The latest occurrence in [since, instant], where `since` is itself one."""
         following = self.next_after(since)
         if following is None or following > instant:
             return since
-        found = _parse(self).last_until(to_datetime(instant))
-        return following if found is None else to_micros(found)
+        return self.latest(instant) or following
 
     def between(self, first: Micros, last: Micros, limit: int) -> list[Micros]:
         """The first `limit` occurrences in [first, last]."""

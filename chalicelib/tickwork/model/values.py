@@ -5,6 +5,7 @@ The limits keep a run with its arguments, result, meta and every traceback insid
 
 import json
 import math
+from itertools import islice
 
 from tickwork.errors import DefinitionError
 
@@ -18,6 +19,15 @@ _CHANGED: dict[type, str] = {tuple: "Use a list.", set: "Use a list.", bytes: "D
 dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
+def _least_size(value: object) -> int:
+    """Bytes that the value takes at least, besides its members' own. Printing a huge integer to find out is slow."""
+    if isinstance(value, dict):
+        return sum(len(key) + 3 for key in islice(value, MAX_ARGUMENTS) if isinstance(key, str)) + len(value)
+    if isinstance(value, int):
+        return value.bit_length() * 3 // 10
+    return len(value) if isinstance(value, str | list | tuple) else 0
+
+
 def json_size(value: object, what: str, limit: int, *, tuples: bool = False) -> int:
     """The value's size as JSON. It is refused unless it is within the limit and would come back equal."""
     too_large = DefinitionError(f"{what} is over the limit of {limit:,} bytes as JSON. Store it, and pass a reference.")
@@ -25,7 +35,7 @@ def json_size(value: object, what: str, limit: int, *, tuples: bool = False) -> 
     least = 0
     while pending:
         found, path, depth = pending.pop()
-        least += len(found) if isinstance(found, str | list | tuple | dict) else 0
+        least += _least_size(found)
         if least > limit:
             raise too_large
         if depth > MAX_DEPTH:

@@ -3,24 +3,36 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tickwork.model.instants import Micros
 from tickwork.model.stored import Extensible
 
-WaitKind = Literal["turn", "lock", "deploy", "retry", "continuation"]
+# What runs can stand in line for. A run that does so costs nothing until it is at the front.
+LineKind = Literal["turn", "lock", "throttle", "pause", "halt"]
+WaitKind = Literal[LineKind, "deploy", "debounce", "retry", "continuation", "sleep", "children", "signal"]
 
 _ENGLISH: dict[WaitKind, str] = {
     "turn": "waiting for the job's turn",
     "lock": "waiting for lock {name!r}",
+    "throttle": "waiting for throttle {name!r}",
+    "pause": "waiting for job {name!r} to be resumed",
+    "halt": "waiting for task {name!r} to be unhalted",
     "deploy": "waiting for a deploy: no task named {name!r} is declared in the worker's code",
+    "debounce": "waiting for run {name}, which has its key, to end",
     "retry": "waiting for attempt {name}",
     "continuation": "continuing in a new invocation",
+    "sleep": "sleeping in step {name!r}",
+    "children": "waiting for the children of step {name!r}",
+    "signal": "waiting for signal {name!r}",
 }
 
 
 @dataclass(frozen=True)
 class Wait(Extensible):
     kind: WaitKind
-    # The name of the lock, or of whatever else is waited for.
+    # The name of the lock, the job, or whatever else is waited for.
     name: str = ""
+    # The time on the run's ticket, if it stands in a line.
+    ticket: Micros | None = None
 
     def in_english(self) -> str:
         return _ENGLISH[self.kind].format(name=self.name)

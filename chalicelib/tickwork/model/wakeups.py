@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 from tickwork.errors import DefinitionError
 from tickwork.model.instants import MINUTE, SECOND, Micros
 from tickwork.model.jobs import StoredJob
+from tickwork.model.lines import Watch
+from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.timing import Timing
 from tickwork.model.values import dumps
@@ -16,11 +18,17 @@ from tickwork.model.values import dumps
 TICK_HORIZON: Micros = 150 * SECOND
 # Whoever else makes an item due looks further, because the next tick may not see the item in the index yet.
 WRITER_HORIZON: Micros = 240 * SECOND
+# An item that was written this shortly before a tick may not have been in the index yet.
+_UNSEEN: Micros = 5 * SECOND
 OVERDUE_AFTER: Micros = 10 * SECOND
 # Lambda drops a chain of about 16 messages that functions send to themselves.
 MAX_HOPS = 12
+# Tasks that enqueue tasks can run away, so each time such a chain is this much longer, it waits for a tick.
+MAX_DEPTH = 12
 
-Kind = Literal["job", "run"]
+Kind = Literal["job", "run", "watch"]
+# The group of wake-ups that pass on a lock, a slot or a turn. It is apart from any task's, so no flood is ahead of it.
+HAND_OFF = "hand off"
 
 
 class Wakeup(NamedTuple):
@@ -31,15 +39,19 @@ class Wakeup(NamedTuple):
     at: Micros
     queue: str
     hops: int = 0
+    # What SQS shares the workers between, if it isn't the job or the task. It is no part of the message's body.
+    group: str | None = None
 
     def to_json(self) -> str:
-        return dumps({"v": 1, self.kind: self.name, "at": self.at, "queue": self.queue, "hops": self.hops})
+        # A watch goes as a job whose name has a space. No job has such a name, so a format 1 worker does nothing.
+        subject = "run" if self.kind == "run" else "job"
+        return dumps({"v": 1, subject: self.name, "at": self.at, "queue": self.queue, "hops": self.hops})
 
     @classmethod
     def from_json(cls, body: str) -> "Wakeup":
         match json.loads(body):
             case {"v": 1, "job": str(name), "at": int(at), "queue": str(queue), "hops": int(hops)}:
-                return cls("job", name, at, queue, hops)
+                return cls("watch" if " " in name else "job", name, at, queue, hops)
             case {"v": 1, "run": str(name), "at": int(at), "queue": str(queue), "hops": int(hops)}:
                 return cls("run", name, at, queue, hops)
         raise ValueError("not a wake-up of a format that this release reads")
@@ -59,9 +71,11 @@ class Entry(NamedTuple):
     timing: Timing | None = None
 
     @classmethod
-    def of(cls, item: StoredJob | StoredRun, written: Micros) -> "Entry | None":
+    def of(cls, item: StoredJob | StoredRun | Watch, written: Micros) -> "Entry | None":
         if item.due is None:
             return None
+        if isinstance(item, Watch):
+            return cls("watch", item.label, item.due, DEFAULT_QUEUE, written)
         if isinstance(item, StoredRun):
             return cls("run", item.id, item.due, item.queue, written, item.state is RunState.RUNNING)
         following = item.timing.next_after(item.due) if item.cursor == item.due else item.cursor
@@ -110,6 +124,8 @@ class Window:
         return entry.overdue_at <= self.now and (self._crossed_a_step(entry) or queue_is_idle(entry.queue))
 
     def _instants(self, entry: Entry) -> list[Micros]:
+        if entry.kind == "watch" and entry.due <= self.until and entry.written >= self.after - TICK_HORIZON - _UNSEEN:
+            return [max(entry.due, self.now)]  # Nobody announces a watch, so the first tick to see it does.
         key = (entry.due, entry.following, entry.timing)
         if key in self._known:
             return self._known[key]

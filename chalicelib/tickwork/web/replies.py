@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Literal
 
 from tickwork.errors import ScheduleError
-from tickwork.model.records import Job, LockInfo, Record, Run
+from tickwork.model.flow_records import LockInfo
+from tickwork.model.records import Job, Record, Run
 from tickwork.model.runs import Progress, RunState
 
 

@@ -23,6 +23,18 @@ def history(scheduler, name=None):
     return [f"{run.scheduled_at:%H:%M:%S} {run.state}" for run in reversed(list(scheduler.runs(name)))]
 
 
+def seconds(instants, origin):
+    return [(instant - origin).total_seconds() for instant in instants]
+
+
+def expire_by_ttl(now, table="tickwork"):
+    """Deletes what DynamoDB's TTL may have by now."""
+    dynamodb = boto3.client("dynamodb")
+    for item in dynamodb.scan(TableName=table)["Items"]:
+        if "ttl" in item and int(item["ttl"]["N"]) <= now.timestamp():
+            dynamodb.delete_item(TableName=table, Key={"pk": item["pk"], "sk": item["sk"]})
+
+
 def throttled(operation):
     return ClientError({"Error": {"Code": "ThrottlingException", "Message": "Slow down"}}, operation)
 

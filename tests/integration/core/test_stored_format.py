@@ -24,20 +24,40 @@ def load(stored):
         boto3.client("dynamodb").put_item(TableName="fixture", Item=item)
 
 
-def as_format_1_reads_it(stored):
-    """Without the notes that it ignores, and the tokens and the wording, which may change within a format."""
-    items = [{name: value for name, value in item.items() if name != "notes"} for item in stored["items"]]
-    for item in items:
-        item["body"] = {"S": json.dumps(json.loads(item["body"]["S"]), sort_keys=True, separators=(",", ":"))}
-    text = json.dumps({**stored, "items": items}, sort_keys=True)
-    text = re.sub(r"(?<![0-9a-f])(b?[0-9a-f]{4})?0{7}[0-9a-f]{3}\b", "token", text)
-    text = re.sub(r'(\\"(?:reason|error|traceback|fingerprint)\\":\\"|"fault": {"S": ")[^"]*', r"\1", text)
-    return text.split("}, {")
+def without_tokens(stored):
+    """Tokens and wording may change within a format."""
+    text = re.sub(r"(?<![0-9a-f])(b?[0-9a-f]{4})?0{7}[0-9a-f]{3}\b", "token", json.dumps(stored))
+    return json.loads(
+        re.sub(r'(\\"(?:reason|error|traceback|fingerprint)\\":\\"|"fault": {"S": ")[^"\\]*', r"\1", text)
+    )
+
+
+def as_format_1_reads_them(items):
+    """It ignores the notes, and never opens a line's watch."""
+    for item in without_tokens(items):
+        body = json.loads(item.pop("body")["S"])
+        item.pop("notes", None)
+        if body.get("in_line"):
+            # A run in a lock's line is due when it is woken, so these only say how seldom it is reminded.
+            body["due"] = item["due"] = item["wake"] = "some time"
+        if item["sk"]["S"].endswith("token"):
+            item.update({name: "follows from the token" for name in ("shard", "shelf") if name in item})
+        if item["pk"]["S"].startswith("key#"):
+            body["at"] = item["ttl"] = "when its run ended"
+        for sweep in body.get("sweeps", ()):
+            sweep["earliest"] = "whatever was due first"
+        if not item["pk"]["S"].startswith("watch#"):
+            yield item, body
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_what_uses_nothing_new_is_still_written_in_format_1_field_for_field(name):
-    assert as_format_1_reads_it(PROGRAMS[name].written()) == as_format_1_reads_it(fixture(name))
+    written, released = PROGRAMS[name].written(), fixture(name)
+    assert list(as_format_1_reads_them(written["items"])) == list(as_format_1_reads_them(released["items"]))
+    assert {item["format"]["N"] for item in written["items"]} == {"1"}
+    shapes = [{tuple(json.loads(body)) for body in stored["messages"]} for stored in (written, released)]
+    assert shapes[0] == shapes[1]
+    assert {json.loads(body)["v"] for body in written["messages"]} == {1}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -56,7 +76,6 @@ def test_stored_work_is_carried_on(sandbox):
     assert len(unfinished) >= 6
     assert scheduler.get_job("interval").pause_reason == "unpaid"
     assert scheduler.enqueue("echo", key="welcome").result == {"big": 10**40, "empty": ""}
-    scheduler.pause("minutely")
     scheduler.unhalt()
     for message in stored["messages"]:
         scheduler.work({"Records": [{"body": message}]})

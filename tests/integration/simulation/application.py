@@ -4,12 +4,14 @@ from contextlib import suppress
 from datetime import timedelta
 
 from tests.integration.simulation.cloud import invocation
-from tickwork import Lock, LockBusy, LockLost, Retry, RetryAfter, Scheduler, Task, current_run
+from tickwork import Lock, LockBusy, LockLost, Retry, RetryAfter, Scheduler, Task, Throttle, current_run
 from tickwork.model.instants import to_datetime
 
 # Cron schedules whose instants the checks can work out by division.
 PERIODS = {"*/10 * * * * *": 10, "*/15 * * * * *": 15, "*/20 * * * * *": 20, "*/30 * * * * *": 30, "* * * * *": 60}
 AT_LEAST = 4
+PLACES = 3
+THROTTLE = Throttle("paced", 3, per=6)
 TASKS = {
     "plain": {},
     "quick": {},
@@ -19,7 +21,12 @@ TASKS = {
     "spaced": {"lock": Lock("spaced", at_least_for=AT_LEAST, busy="skip")},
     "spaced_waiting": {"lock": Lock("spaced", at_least_for=AT_LEAST), "expires": 120},
     "elsewhere": {"queue": "heavy", "expires": 90},
+    "pooled": {"lock": Lock("pool", limit=PLACES), "retry": Retry(attempts=2, backoff=1)},
+    "throttled": {"throttle": THROTTLE, "retry": Retry(attempts=2, backoff=0)},
+    "pooled_throttled": {"lock": Lock("pool", limit=PLACES), "throttle": THROTTLE},
 }
+# A job for each minute, in a zone whose offset each new version of the rules moves by some seconds.
+ZONED, ZONE = "zoned", "Etc/GMT-1"
 DECLARED, RUNTIME = ("a", "b", "c", "d", "e"), ("r1", "r2", "r3")
 
 
@@ -60,9 +67,9 @@ class Application:
         return scheduler
 
     def task(self, name):
-        def perform(again=0):
+        def perform(again=0, call=None):
             run, sleep = current_run(), self.world.host.sleep
-            self.world.promises.saw_start(run, TASKS[name])
+            self.world.promises.saw_start(run, TASKS[name], call)
             if name == "quick" or self.world.weather.punctual or self.world.calm:
                 if again:
                     self.accept(self.scheduler.enqueue(name, [again - 1]))
@@ -95,6 +102,7 @@ class Application:
         actions = self.world.weather.actions or (
             *("enqueue", "enqueue_keyed", "enqueue_many", "enqueue_chain", "trigger", "trigger", "cancel", "retry"),
             *("add_job", "add_job", "add_jobs", "remove_job", "pause", "deploy", "backfill", "hold_lock", "halt"),
+            *("unlock", "retry_many", "flood", "debounce", "halt_task", "trigger_many", "change_zone_rules"),
         )
         getattr(self, self.random.choice(actions))()
 
@@ -105,17 +113,66 @@ class Application:
         key = self.random.choice(["k1", "k2", "k3"]) + str(self.world.timeline.now // 60_000_000)
 
         def enqueue():
-            run = self.scheduler.enqueue("retried", key=key)
+            run = self.scheduler.enqueue(self.random.choice(["retried", "plain"]), kwargs={"call": key}, key=key)
             self.accept(run)
-            self.world.promises.keyed[key].add(run.id)
 
         self.world.spawn(enqueue)
         enqueue()
 
     def enqueue_many(self):
-        spec = self.scheduler.registry.tasks["locked"]
-        for run in Task(lambda: self.scheduler.engine, spec).enqueue_many([()] * 3):
+        self.enqueue_copies("locked", 3)
+
+    def flood(self):
+        self.enqueue_copies(self.random.choice(["pooled", "throttled", "pooled_throttled"]), self.random.choice([2, 6]))
+
+    def enqueue_copies(self, task, count):
+        spec = self.scheduler.registry.tasks[task]
+        for run in Task(lambda: self.scheduler.engine, spec).enqueue_many([()] * count):
             self.accept(run)
+
+    def debounce(self):
+        for _ in range(self.random.choice([1, 3])):
+            call = self.world.promises.debounce_began()
+            self.accept(
+                self.scheduler.enqueue("retried", kwargs={"call": call}, key="debounced", debounce=2, max_wait=8)
+            )
+            self.world.promises.debounce_returned(call)
+            self.world.host.sleep(self.random.uniform(0, 3))
+
+    def trigger_many(self):
+        name = self.some_job()
+        for _ in range(self.random.choice([2, 2, 12])):
+            self.accept(self.scheduler.trigger(name))
+
+    def retry_many(self):
+        filters = {"state": self.random.choice(["failed", "failed", "cancelled"]), "task": "plain"}
+        self.world.spawn(lambda: self.scheduler.retry_many(**filters))
+        for run in self.scheduler.retry_many(**filters):
+            self.accept(run)
+
+    def unlock(self):
+        # A process that holds a lock can't be stopped, so only runs are unlocked, and by their grant.
+        if held := [lock for lock in self.world.promises.locks.values() if lock.run and (lock.owner or lock.kept)]:
+            lock = self.random.choice(held)
+            self.world.promises.unlocked.add((lock.name, lock.token))
+            self.scheduler.unlock(lock.name, lock.token)
+
+    def halt_task(self):
+        task = self.random.choice(list(TASKS))
+        self.scheduler.halt(task)
+        self.world.host.sleep(self.random.uniform(5, 60))
+        self.scheduler.unhalt(task)
+
+    def change_zone_rules(self):
+        self.world.zone_rules.change()
+
+    def cancel_keyed(self):
+        if ids := [run.id for run in self.world.promises.runs.values() if run.key and not run.finished]:
+            self.scheduler.cancel(self.random.choice(ids))
+
+    def retry_keyed(self):
+        if ids := [run.id for run in self.world.promises.runs.values() if run.kwargs and run.finished]:
+            self.accept(self.scheduler.retry(self.random.choice(ids)))
 
     def enqueue_chain(self):
         self.accept(self.scheduler.enqueue("quick", [18 if self.flip(0.3) else 2]))
@@ -146,6 +203,8 @@ class Application:
     def pause(self):
         name = self.some_job()
         self.scheduler.pause(name)
+        if self.flip(0.3):
+            self.accept(self.scheduler.trigger(name))
         self.world.host.sleep(self.random.uniform(0, 50))
         self.scheduler.resume(name)
 

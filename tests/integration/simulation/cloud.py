@@ -12,6 +12,8 @@ from moto.dynamodb.responses import DynamoHandler
 
 from tickwork.aws.items import Key, from_item
 from tickwork.model.instants import SECOND
+from tickwork.model.keys import RunKey
+from tickwork.model.runs import StoredRun
 from tickwork.testing.timeline import Actor
 
 NEVER = 2**62
@@ -95,8 +97,26 @@ class Cloud:
         for write in writes:
             if "Put" in write:
                 self.written(write["Put"]["Item"])
+            if "Delete" in write:
+                self.deleted(Key.of_raw(write["Delete"]["Key"]))
             assert "Update" not in write, "a sound item was set aside"
         return answer
+
+    def deleted(self, key):
+        if (old := self.items.pop(key, None)) and "due" in old:
+            for version in self.index[old["shard"]["N"]][key]:
+                version[1] = min(version[1], self.world.timeline.now)
+
+    def expire_items(self):
+        """TTL, with a `history` of no time at all for whatever still stands for an unfinished run."""
+        history, now = self.world.app.scheduler.engine.history, self.world.timeline.now
+        for raw in [
+            raw for raw in self.items.values() if "ttl" in raw and int(raw["ttl"]["N"]) * SECOND - history < now
+        ]:
+            record = from_item(raw)
+            run = self.world.promises.runs.get(record.run) if isinstance(record, RunKey) else record
+            if isinstance(run, StoredRun) and not run.finished:
+                self.dynamodb("DeleteItem", {"TableName": "simulated", "Key": {"pk": raw["pk"], "sk": raw["sk"]}})
 
     def written(self, raw):
         key, now = Key.of_raw(raw), self.world.timeline.now
@@ -130,7 +150,7 @@ class Cloud:
     def send_message_batch(self, request):
         assert len(request["Entries"]) <= 10
         failed, depth = [], getattr(invocation(), "depth", 0) + 1
-        assert depth <= LAMBDA_CHAIN_LIMIT, "Lambda would drop this message"
+        assert self.world.loops_allowed or depth <= LAMBDA_CHAIN_LIMIT, "Lambda would drop this message"
         for entry in request["Entries"]:
             assert 0 <= entry["DelaySeconds"] <= 900
             if self.strikes("refusal"):

@@ -10,13 +10,16 @@ from tests.integration.simulation.weather import CROWD, FAIR, FROST, STORM, Weat
 from tickwork.aws import table
 from tickwork.aws.items import Item
 from tickwork.engine.tick.dispatcher import ShardSweep
-from tickwork.model import deadlines
+from tickwork.model import cursors, deadlines, keys
 from tickwork.model.control import Halt, Reconciliation
 from tickwork.model.instants import LEASE, SECOND
 from tickwork.model.jobs import StoredJob
 from tickwork.model.keys import RunKey
-from tickwork.model.locks import StoredLock
+from tickwork.model.lines import Ticket, Watch
+from tickwork.model.locks import LockTokens, LockView, StoredLock
+from tickwork.model.policies import Throttle
 from tickwork.model.runs import StoredRun
+from tickwork.model.throttles import StoredThrottle
 from tickwork.model.wakeups import Window
 
 
@@ -57,6 +60,9 @@ def only(weather, *actions, **changes):
 LOCKS = only(CROWD, "enqueue_many", "hold_lock", minutes=1, busyness=6)
 FROZEN_LOCKS = only(FROST, "enqueue_many", "hold_lock")
 EDITS = only(CROWD, "add_job", "pause", "remove_job", "trigger")
+KEYS = only(CROWD, "enqueue_keyed", "enqueue_keyed", "cancel_keyed", "retry_keyed", "retry_many", minutes=2, busyness=2)
+FLOODS = only(CROWD, "flood", minutes=1, busyness=8)
+DEBOUNCES = only(CROWD, "debounce", minutes=2, busyness=8)
 DEPLOYS = only(CROWD, "deploy", death=0.03, minutes=2)
 
 MUTATIONS = {
@@ -98,7 +104,7 @@ MUTATIONS = {
     "only the owner releases a lock": Mutation(
         StoredLock, "released", lambda real, lock, _, now: real(lock, lock.owner, now), FROZEN_LOCKS
     ),
-    "tokens grow": Mutation(StoredLock, "next_token", always(1), LOCKS),
+    "tokens grow": Mutation(LockView, "next_token", always(1), LOCKS),
     "a task stops before its lease lapses": Mutation(
         deadlines, "last_safe_instant", lambda real, *args: real(*args) + 10 * LEASE, FROST
     ),
@@ -106,4 +112,40 @@ MUTATIONS = {
     "reminders": Mutation(Window, "owes_reminder", always(False), replace(STORM, minutes=2)),
     "hooks keep a run in the index": Mutation(StoredRun, "taken_for_hooks", then(due=None), replace(STORM, death=0.05)),
     "the second look at the index": Mutation(ShardSweep, "may_be_moving", always(False), FAIR),
+    "a retry takes the key": Mutation(StoredRun, "retried_as", lambda _, run, retry: replace(run), KEYS),
+    "a key holds": Mutation(keys, "holds", lambda real, run, *rest: real(run, *rest) and not run.finished, KEYS),
+    "a key outlasts its run": Mutation(RunKey, "given_to", then(in_use=False), KEYS),
+    "a pause holds what waits": Mutation(StoredJob, "holds", always(False), only(STORM, "pause", "trigger_many")),
+    "a removal cancels what waits": Mutation(
+        StoredJob, "cancels", always(False), only(CROWD, "remove_job", "add_job", "trigger_many")
+    ),
+    "an unlocked run is dead first": Mutation(
+        StoredLock,
+        "unlocked",
+        lambda _, lock, token, now: lock.handed_back(lock.owner, now),
+        only(LOCKS, "enqueue_many", "unlock"),
+    ),
+    "a cursor follows the zone's rules": Mutation(
+        cursors,
+        "under_present_rules",
+        lambda _, timing, cursor, *rest: cursor,
+        only(STORM, "change_zone_rules", busyness=40),
+    ),
+    "a lock's limit": Mutation(LockView, "room", lambda real, *args: real(*args) + 1, FLOODS),
+    "the order of a lock's tokens": unconditional(
+        lambda r: isinstance(r, LockTokens), replace(FLOODS, stall=0.02, minutes=2)
+    ),
+    "a throttle's version": unconditional(lambda r: isinstance(r, StoredThrottle), FLOODS),
+    "a throttle's spacing": Mutation(StoredThrottle, "next_slot", lambda _, state, policy, now: now, FLOODS),
+    "a late start takes another slot": Mutation(Throttle, "tolerance", always(LEASE), replace(FLOODS, latency=2)),
+    "a line is watched": Mutation(Watch, "opened", lambda _, watch, now: watch, replace(FLOODS, loss=0.2)),
+    "only spent tickets are deleted": Mutation(Ticket, "is_spent", always(True), FLOODS),
+    "a claim is for the run that was admitted": Mutation(
+        StoredRun, "is_as_admitted", lambda real, run, admitted: real(run, replace(admitted, moves=run.moves)), EDITS
+    ),
+    "a debounced run takes the last call's arguments": Mutation(
+        StoredRun, "called_again", lambda _, run, *call: replace(run), DEBOUNCES
+    ),
+    "a debounced run follows the last": Mutation(StoredRun, "follows", always(False), DEBOUNCES),
+    "a task's halt": Mutation(Halt, "stops", always(False), only(STORM, "halt_task", "enqueue", busyness=2)),
 }

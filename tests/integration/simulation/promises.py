@@ -1,14 +1,15 @@
 """The promises, checked against what tasks saw and what was written, without the engine's own decisions."""
 
+import bisect
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tests.integration.simulation.application import AT_LEAST, PERIODS
+from tests.integration.simulation.application import AT_LEAST, PERIODS, THROTTLE, ZONED
 from tests.integration.simulation.cloud import NEVER, invocation
 from tickwork.model.control import Halt, Reconciliation
-from tickwork.model.instants import SECOND, SKEW, to_micros
+from tickwork.model.instants import MINUTE, SECOND, SKEW, to_micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.locks import StoredLock
 from tickwork.model.runs import StoredRun
@@ -34,7 +35,13 @@ class Promises:
         self.broken = []
         self.runs, self.jobs, self.locks = {}, {}, {}
         self.stretches = defaultdict(list)
-        self.accepted, self.hooked, self.keyed = set(), set(), defaultdict(set)
+        self.accepted, self.hooked, self.unlocked = set(), set(), set()
+        # When each task was halted, and when each job was paused and removed, by the world's clock.
+        self.halted_tasks, self.paused, self.removed = {}, {}, {}
+        self.created = {}
+        self.throttled = []
+        # For each debounced call, when it began and when it returned; and the calls whose arguments have run.
+        self.calls, self.calls_run = [], set()
         self.starts = defaultdict(list)
         self.inside = defaultdict(list)
         self.turn_freed = {}
@@ -58,22 +65,37 @@ class Promises:
             case Reconciliation():
                 self.reconciled = new.fingerprint is not None
             case Halt():
-                self.halted = new.since and self.world.timeline.now
+                now = self.world.timeline.now
+                self.halted = new.since and (self.halted or now)
+                self.halted_tasks = {task: self.halted_tasks.get(task, now) for task in new.tasks}
 
     def saw_run(self, old, new):
         self.runs[new.id] = new
-        if old:
+        if old is None:
+            self.saw_new_run(new)
+        else:
+            self.require(old.retried_by in (None, new.retried_by), "repeated", f"{new.id} was retried twice")
             job = self.jobs.get(new.job)
             if job and job.turn == new.id and new.finished and not old.finished:
                 self.turn_freed[new.job] = self.world.timeline.now
             closed = [attempt for attempt in old.attempts if attempt.outcome]
             self.require(list(new.attempts[: len(closed)]) == closed, "repeated", f"{new.id} had an attempt rewritten")
             self.require(not old.finished or old.state is new.state, "repeated", f"{new.id} was reopened")
-            if old.state == "queued" and new.state == "running" and not old.in_line:
+            if old.state == "queued" and new.state == "running" and not old.stands_in_line:
                 self.require(self.world.timeline.now >= old.due - SKEW, "early", f"{new.id} was claimed too soon")
 
+    def saw_new_run(self, run):
+        self.created[run.id] = self.world.timeline.now
+        rules = self.world.zone_rules
+        if run.job == ZONED and run.origin == "schedule" and getattr(invocation(), "began", 0) > rules.changed:
+            on_the_minute = (run.scheduled + rules.offset * SECOND) % MINUTE == 0
+            self.require(on_the_minute, "early", f"{run.id} is no occurrence under the rules in force")
+
     def saw_job(self, old, new):
-        self.jobs[new.name] = new
+        self.jobs[new.name], now = new, self.world.timeline.now
+        self.paused[new.name] = new.paused and (self.paused.get(new.name) or now)
+        if new.removed and old and not old.removed:
+            self.removed[new.name] = (now, new.updated)
         stretches, period = self.stretches[new.name], new.active and PERIODS[new.timing.schedule] * SECOND
         current = stretches[-1] if stretches and stretches[-1].until == NEVER else None
         if current and current.period != period:
@@ -91,7 +113,10 @@ class Promises:
             self.backfills.pop(old.backfill.id, None)
 
     def saw_lock(self, old, new):
-        self.locks[new.name] = new
+        self.locks[new.name, new.place] = new
+        if new.limit > 1 and new.token != (old and old.token):
+            others = [lock.token for lock in self.locks.values() if lock.name == new.name and lock is not new]
+            self.require(new.token > max(others, default=0), "overlap", f"a token of {new.name} isn't the largest")
         if old:
             self.require(new.token >= old.token, "overlap", f"the token of {new.name} went down")
             regranted = new.owner not in (None, old.owner) and not (old.kept and old.run == new.run)
@@ -99,7 +124,7 @@ class Promises:
             if old.kept and new.run != old.run and old.cap is None:
                 self.require(self.runs[old.run].finished, "overlap", f"{old.run} had its kept lock taken")
 
-    def saw_start(self, current, options):
+    def saw_start(self, current, options, call):
         actor, run, now = Actor.current(), self.runs[current.id], self.world.timeline.now
         leg = (current.attempt, current.meta.get("leg", 0))
         allowed = options["retry"].attempts if "retry" in options else 1
@@ -113,26 +138,89 @@ class Promises:
         if not earlier and self.world.weather.punctual and run.origin != "trigger" and not options.get("lock"):
             late = now - max(run.scheduled, self.turn_freed.get(run.job, 0) if run.takes_turn else 0)
             self.require(late < 3 * SECOND, "late", f"{run.id} by {late / SECOND} s")
+        self.check_holds(run, resumes=bool(earlier) and earlier[-1][0][0] == current.attempt)
+        if "throttle" in options and not (earlier and earlier[-1][0][0] == current.attempt):
+            self.saw_throttled_start()
+        if run.key == "debounced":
+            self.calls_run.add(call)
+            self.enter(("key", run.key), actor)
         earlier.append((leg, current.lock_token))
         self.enter(("run", run.id), actor)
         if run.takes_turn:
             self.enter(("turn", run.job), actor)
         if lock := options.get("lock"):
-            self.enter(("lock", getattr(lock, "name", lock)), actor)
+            self.enter(("lock", getattr(lock, "name", lock)), actor, getattr(lock, "limit", 1))
             if getattr(lock, "at_least_for", None):
                 self.saw_spaced(run, current.lock_token)
 
+    def check_holds(self, run, resumes):
+        """A worker that began after an operator's write has read it."""
+        began = invocation().began
+        self.require(began <= self.halted_tasks.get(run.task, NEVER), "halt", f"{run.id} started")
+        if not resumes and (paused := self.paused.get(run.job)) and began > paused:
+            explicit = run.origin == "trigger" and not run.retry_of and run.asked > self.jobs[run.job].paused
+            self.require(explicit, "pause", f"{run.id} started")
+        if not resumes and run.job in self.removed:
+            landed, dated = self.removed[run.job]
+            self.require(began <= landed or run.asked > dated, "removal", f"{run.id} started")
+
+    def saw_throttled_start(self):
+        """Each worker's start is timed by its own clock, which is all that it can go by."""
+        bisect.insort(self.throttled, self.world.host.now())
+        most = THROTTLE.limit + THROTTLE.burst
+        spans = (last - first for first, last in zip(self.throttled, self.throttled[most:], strict=False))
+        self.require(all(span >= THROTTLE.period for span in spans), "throttle", "too many started in one window")
+
+    def debounce_began(self):
+        self.calls.append([self.world.timeline.now, NEVER])
+        return len(self.calls) - 1
+
+    def debounce_returned(self, call):
+        self.calls[call][1] = self.world.timeline.now
+
+    def check_debounce(self):
+        """A call that returned is carried by a run, unless one that wasn't over before it began is."""
+        runs = [run for run in self.runs.values() if run.key == "debounced"]
+        # A run that ended without starting the task was cancelled, or crashed on each of its attempts.
+        carried = self.calls_run | {run.kwargs["call"] for run in runs if run.state in ("cancelled", "failed")}
+        for call, (began, returned) in enumerate(self.calls):
+            covered = returned == NEVER or any(self.calls[other][1] >= began for other in carried)
+            self.require(covered, "lost", f"debounced call {call} never ran")
+
+    def check_keys(self):
+        successes = Counter(
+            (run.task, run.kwargs["call"])
+            for run in self.runs.values()
+            if run.state == "succeeded" and isinstance(run.kwargs.get("call"), str)
+        )
+        self.require(max(successes.values(), default=0) <= 1, "repeated", f"a key succeeded twice: {successes}")
+        retries = Counter(run.retry_of for run in self.runs.values() if run.retry_of)
+        self.require(max(retries.values(), default=0) <= 1, "repeated", "a run has two retries")
+
+    def check_zoned(self):
+        """Each minute by the zone's clocks has one record, whichever rules gave its instant."""
+        records = [run for run in self.runs.values() if run.job == ZONED and run.origin == "schedule"]
+        minutes = sorted(
+            minute
+            for run in records
+            for minute in range(round(run.scheduled / MINUTE), round(run.through / MINUTE) + 1)
+        )
+        self.require(
+            minutes == list(range(minutes[0], minutes[-1] + 1)), "repeated", f"{ZONED} has the minutes {minutes}"
+        )
+
     def saw_spaced(self, run, token):
-        lock = self.locks["spaced"]
-        if self.spaced and self.spaced.run != run.id and token == lock.token:
+        lock = self.locks["spaced", 0]
+        unlocked = self.spaced and ("spaced", self.spaced.token) in self.unlocked
+        if self.spaced and self.spaced.run != run.id and token == lock.token and not unlocked:
             self.require(lock.granted >= self.spaced.granted + AT_LEAST * SECOND, "overlap", "at_least_for was cut")
         self.spaced = lock
 
-    def enter(self, what, actor):
+    def enter(self, what, actor, limit=1):
         # A process that holds a lock can't be stopped. When it freezes, only the fencing token protects its work.
         self.inside[what] = [other for other in self.inside[what] if other.alive]
         others = [other for other in [*self.inside[what], actor] if not getattr(other, "stalled", False)]
-        self.require(len(others) <= 1, "overlap", f"two are inside {what}")
+        self.require(len(others) <= limit, "overlap", f"too many are inside {what}")
         self.inside[what].append(actor)
 
     @contextmanager
@@ -146,15 +234,15 @@ class Promises:
         for run in self.runs.values():
             self.check_run(run)
         self.require(self.accepted <= self.runs.keys(), "lost", "an accepted run has no record")
-        for key, ids in self.keyed.items():
-            live = [run for run in ids if self.runs[run].state not in ("failed", "cancelled")]
-            self.require(len(live) <= 1, "repeated", f"key {key} has runs {live}")
+        self.check_keys()
+        self.check_debounce()
+        self.check_zoned()
         for name, fill in self.backfills.values():
             self.check_backfill(name, fill)
         stored = {name: job.definition for name, job in self.jobs.items() if not job.removed}
         in_code = {name: job for name, job in stored.items() if job.source == "code"}
         self.require(in_code == declared, "deploys", "the table doesn't match the code")
-        return sum(self.check_occurrences(name, until) for name in self.stretches)
+        return sum(self.check_occurrences(name, until) for name in self.stretches if name != ZONED)
 
     def check_run(self, run):
         self.require(run.finished and run.due is None, "lost", f"{run.id} is left {run.state}: {run.reason}")

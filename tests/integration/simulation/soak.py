@@ -1,12 +1,52 @@
 """`make soak`: seeded histories until enough occurrences have been checked. `--seed N --occurrences 1` replays one."""
 
 import argparse
+import json
 import os
+import re
 import sys
+import time
+import traceback
 from multiprocessing import Pool
+from pathlib import Path
 
 import tests.conftest  # noqa: F401  (dummy credentials)
-from tests.integration.simulation.world import simulate
+from tests.integration.simulation.mutations import MUTATIONS
+from tests.integration.simulation.world import Result, simulate
+
+
+def outcome(seed, weather=None):
+    try:
+        return simulate(seed, weather)
+    except BaseException:  # A pool would wait for ever on a process that one of these had ended.
+        return Result(0, 0, [traceback.format_exc()])
+
+
+def quickest_seed(guard):
+    """A seed that keeps the promises with the guard and breaks one without it, in as little time as can be found."""
+    mutation, found, began = MUTATIONS[guard], [], time.process_time()
+    for seed in range(30):
+        start = time.process_time()
+        with mutation.apply():
+            broken = outcome(seed, mutation.weather).broken
+        if broken and not broken[0].startswith("Traceback"):
+            found.append((time.process_time() - start, seed, broken[0]))
+        if found and (min(found)[0] < 0.5 or time.process_time() - began > 8):
+            break
+    took, seed, why = min(found, default=(0, None, "NOT CAUGHT"))
+    if found and (sound := outcome(seed, mutation.weather).broken):
+        seed, why = None, f"BROKEN WITH THE GUARD IN PLACE, by seed {seed}: {sound[0]}"
+    print(f"{guard}: {why:.900} ({took:.1f} s)", flush=True)
+    return seed
+
+
+def renew_seeds(pool, pattern):
+    path = Path(__file__).with_name("quickest_seeds.json")
+    guards = [guard for guard in MUTATIONS if re.search(pattern, guard)]
+    seeds = json.loads(path.read_text()) | dict(zip(guards, pool.imap(quickest_seed, guards), strict=True))
+    kept = {guard: seeds[guard] for guard in MUTATIONS if seeds.get(guard) is not None}
+    path.write_text(json.dumps(kept, indent=0) + "\n")
+    return int(any(guard not in kept for guard in guards))
 
 
 def main():
@@ -14,11 +54,14 @@ def main():
     parser.add_argument("--occurrences", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--mutations", nargs="?", const="", help="instead, find a seed for each that matches")
     options = parser.parse_args()
     seeds = occurrences = executions = failures = 0
     # Processes are replaced often, because the memory of killed actors is never freed.
     with Pool(options.processes, maxtasksperchild=20) as pool:
-        results = pool.imap(simulate, range(options.seed, options.seed + options.occurrences))
+        if options.mutations is not None:
+            return renew_seeds(pool, options.mutations)
+        results = pool.imap(outcome, range(options.seed, options.seed + options.occurrences))
         while occurrences < options.occurrences and failures < 10:
             result = next(results)
             if result.broken:

@@ -4,21 +4,23 @@ import itertools
 import os
 import random
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from unittest.mock import patch
 
 from botocore.client import BaseClient
 
-from tests.integration.simulation.application import Application
+from tests.integration.simulation.application import ZONE, ZONED, Application
 from tests.integration.simulation.cloud import Cloud, invocation
 from tests.integration.simulation.promises import Promises
 from tests.integration.simulation.weather import ALL, CALM
+from tests.integration.simulation.zone_rules import ZoneRules
 from tickwork import AwsError, BulkError, JobNotFound, StateError
 from tickwork import engine as core
 from tickwork.aws.clients import Clients
 from tickwork.aws.settings import Settings
 from tickwork.emulation.in_process import apply_template, sealed_moto
+from tickwork.engine.commands.chains import allow_loops
 from tickwork.engine.host import simulated
 from tickwork.model import names
 from tickwork.model.instants import MINUTE, SECOND
@@ -87,7 +89,10 @@ class World:
         self.promises = Promises(self)
         self.cloud = Cloud(self)
         self.app = Application(self)
+        self.zone_rules = ZoneRules(self)
         self.ticks_resume = 0
+        # Whether the stage was deployed with Lambda's loop guard off.
+        self.loops_allowed = seed % 2 == 0
 
     @property
     def calm(self):
@@ -132,6 +137,7 @@ class World:
 
     def deliver_later(self, seconds, body, depth):
         def work():
+            Actor.current().message = body
             self.app.scheduler.work({"Records": [{"body": body}]})
 
         self.later(
@@ -147,25 +153,36 @@ class World:
                 self.later(at, lambda: self.spawn(lambda: self.app.scheduler.dispatch()))
         for _ in range(0 if self.calm else round(60 / self.weather.busyness)):
             self.later(self.random.uniform(0, 60), lambda: self.spawn(self.app.act))
+        self.later(self.random.uniform(0, 60), self.cloud.expire_items)
         for _ in range(12):
             if not self.promises.broken:
                 self.timeline.run_until(self.timeline.now + 5 * SECOND)
+
+    def has_work(self, job):
+        runs = self.promises.runs.values()
+        return bool(job.backfill) or any(run.job == job.name and run.state == "queued" for run in runs)
 
     def settled(self):
         runs, jobs = self.promises.runs.values(), self.promises.jobs.values()
         return not self.timeline.actors and all(item.due is None for item in (*runs, *jobs))
 
     def run(self):
+        if self.loops_allowed:
+            allow_loops(self.app.scheduler.engine, ["default", "heavy"])
         self.app.scheduler.dispatch()
+        self.app.scheduler.add_job(ZONED, "quick", "* * * * *", timezone=ZONE, catch_up="all")
         for _ in range(self.weather.minutes):
             self.minute()
         # Then the faults stop. With no repair by hand, everything must come to a record.
         self.weather = CALM
         for quiet in range(MAX_QUIET_MINUTES):
             self.app.scheduler.unhalt()
+            for task in self.promises.halted_tasks.copy():
+                self.app.scheduler.unhalt(task)
             for name, job in list(self.promises.jobs.items()):
-                if quiet >= 2 and job.active:
-                    self.app.scheduler.pause(name)
+                # A pause would hold what waits, so each job is resumed, and paused again once it has nothing left.
+                if quiet >= 2 and not job.removed and (job.paused is None) != self.has_work(job):
+                    (self.app.scheduler.resume if job.paused else self.app.scheduler.pause)(name)
             self.minute()
             if self.promises.broken or (quiet >= 3 and self.settled()):
                 break
@@ -198,7 +215,8 @@ def installed(world, seed):
         ):
             stack.enter_context(patch.object(target, name, replacement))
         stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
-        simulated.append((SETTINGS, world.host))
+        stack.enter_context(world.zone_rules.in_force())
+        simulated.append((replace(SETTINGS, emulated=False), world.host))
         stack.callback(simulated.pop)
         try:
             yield

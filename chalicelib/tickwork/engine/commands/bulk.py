@@ -1,6 +1,6 @@
 """Storing many jobs or runs at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from tickwork.aws.connection import is_throttling
@@ -22,9 +22,17 @@ _PAUSES = (0.25, 0.5, 1, 2, 4)
 
 
 def store_each(
-    engine: Engine, what: str, inputs: Sequence[T], store: Callable[[T], tuple[Item, bool]], progress: OnProgress = None
+    engine: Engine,
+    what: str,
+    inputs: Sequence[T],
+    store: Callable[[T], tuple[Item, bool]],
+    progress: OnProgress = None,
+    advice: str = "make the same call again for the rest",
 ) -> list[Item]:
-    """`store` writes one input, and says whether its item needs wake-ups. Stops at the first chunk with a failure."""
+    """`store` writes one input, harmlessly if that is repeated, and says whether its item needs wake-ups.
+
+    It stops at the first chunk with a failure, and raises a `BulkError` that gives the `advice`.
+    """
     errors: list[TickworkError] = []
 
     def attempt(position: int) -> tuple[Item, bool] | None:
@@ -44,14 +52,19 @@ def store_each(
         results = {
             at: result for at, result in zip(positions, engine.host.map(attempt, positions), strict=True) if result
         }
-        engine.announce(*(item for item, is_new in results.values() if is_new))
+        engine.announce_requested(*(item for item, is_new in results.values() if is_new))
         stored.update({at: item for at, (item, _) in results.items()})
         if progress:
             progress(len(stored))
         if errors:
             raise BulkError(
-                f"Stored {len(stored):,} of {len(inputs):,} {what}; make the same call again for the rest. {errors[0]}",
-                [Job.of(item, None) if isinstance(item, StoredJob) else Run.of(item) for item in stored.values()],
+                f"Stored {len(stored):,} of {len(inputs):,} {what}; {advice}. {errors[0]}",
+                _records(stored.values()),
                 [position for position in range(len(inputs)) if position not in stored],
+                lambda: _records(store_each(engine, what, inputs, store, progress, advice)),
             ) from errors[0]
     return list(stored.values())
+
+
+def _records(items: Iterable[StoredJob | StoredRun]) -> list[Job | Run]:
+    return [Job.of(item, None) if isinstance(item, StoredJob) else Run.of(item) for item in items]

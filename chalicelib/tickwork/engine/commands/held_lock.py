@@ -4,17 +4,20 @@ import functools
 import inspect
 import os
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, aclosing, closing, contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 from tickwork.aws.table import LINE_PAGE
 from tickwork.engine import Engine
-from tickwork.engine.gates import leasing
+from tickwork.engine.gates import leasing, lines
 from tickwork.errors import AwsError, LockBusy, LockLost
 from tickwork.model import names
 from tickwork.model.instants import RENEW_EVERY, SECOND, SKEW, Micros
-from tickwork.model.locks import StoredLock, Ticket
+from tickwork.model.lines import Ticket
+from tickwork.model.locks import StoredLock
 from tickwork.model.policies import Lock
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,6 +30,10 @@ class HeldLock:
     """A lock that this process holds. It is renewed in the background.
 
     Nothing can stop the holder's code, so pass `token` to whatever the lock protects, or call `check()` often.
+
+    Attributes:
+        name: The lock's name.
+        token: This grant's fencing token, which is larger than that of every earlier grant.
     """
 
     def __init__(self, engine: Engine, lock: StoredLock) -> None:
@@ -67,32 +74,36 @@ def _pause(found: leasing.Busy, seen: StoredLock, now: Micros) -> Micros:
     return min(max(int(pace * (0.7 * found.ahead + 0.1)), (found.ahead + 1) * _SHORTEST_PAUSE), SECOND)
 
 
-def _acquire(engine: Engine, policy: Lock, wait: Micros) -> StoredLock:
-    owner, began = names.new_token(), engine.host.now()
+def _tries(engine: Engine, policy: Lock, wait: Micros) -> Generator[float | StoredLock, None, None]:
+    """Each step makes a try, and yields the seconds to pause before the next one or, at last, the grant."""
+    owner, began, paused = names.new_token(), engine.host.now(), 0
     ticket = Ticket(lock=policy.name, waiter=owner, since=began, until=began + wait + SKEW)
     holder = f"{socket.gethostname()}, process {os.getpid()}"
     joined, seen = False, None
+    found: StoredLock | leasing.Busy | None = None
     try:
-        while isinstance(found := leasing.take(engine, policy, ticket, owner, holder=holder), leasing.Busy):
+        while isinstance(found := leasing.take(engine, policy, ticket, owner, holder), leasing.Busy):
             now = engine.host.now()
-            if now >= began + wait:
+            if (left := wait - max(now - began, paused)) <= 0:
                 raise LockBusy(f"Lock {policy.name!r} is busy: {found.holder} has it.")
-            if not joined or found.in_line is False:
+            if not joined or found.lacks(ticket):
                 joined = True
-                leasing.join(engine, ticket)
-            engine.host.sleep(min(_pause(found, seen or found.lock, now), began + wait - now) / SECOND)
+                lines.join(engine, ticket)
+            paused += (pause := min(_pause(found, seen or found.lock, now), left))
             seen = found.lock
-    except BaseException:
+            yield pause / SECOND
+    finally:
         if joined:
             with suppress(AwsError):
-                leasing.leave(engine, ticket)
-        raise
-    return found
+                engine.table.delete(ticket)
+                if not isinstance(found, StoredLock) or policy.limit > 1:
+                    leasing.call_next(engine, policy.name, policy.limit)
+    yield found
 
 
 @contextmanager
-def _hold(engine: Engine, policy: Lock, wait: Micros) -> Iterator[HeldLock]:
-    held = HeldLock(engine, _acquire(engine, policy, wait))
+def _renewing(engine: Engine, lock: StoredLock) -> Iterator[HeldLock]:
+    held = HeldLock(engine, lock)
     stop_renewing = engine.host.repeat(held._renew, RENEW_EVERY / SECOND)
     try:
         yield held
@@ -106,30 +117,82 @@ def _hold(engine: Engine, policy: Lock, wait: Micros) -> Iterator[HeldLock]:
 
 
 class LockRequest(AbstractContextManager[HeldLock]):
-    """A context manager, or a decorator that takes the lock for each call."""
+    """What `scheduler.lock()` returns: use it in `with` or `async with`, or as a decorator.
+
+    A decorated function holds the lock for each call; a coroutine, until it returns; a generator, until it ends.
+    """
 
     def __init__(self, engine: Callable[[], Engine], policy: Lock, wait: Micros) -> None:
-        self._hold: Callable[[], AbstractContextManager[HeldLock]] = lambda: _hold(engine(), policy, wait)
-        self._entered: list[AbstractContextManager[HeldLock]] = []
+        self._engine, self._policy, self._wait = engine, policy, wait
+        # The holds that are open, by the thread or the asyncio task that opened each.
+        self._entered: defaultdict[object, list[AbstractContextManager[HeldLock]]] = defaultdict(list)
 
-    def __enter__(self) -> HeldLock:
-        hold = self._hold()
+    def _acquire(self) -> AbstractContextManager[HeldLock]:
+        engine = self._engine()
+        with closing(_tries(engine, self._policy, self._wait)) as tries:
+            while not isinstance(step := next(tries), StoredLock):
+                engine.host.sleep(step)
+        return _renewing(engine, step)
+
+    async def _acquire_without_blocking(self) -> AbstractContextManager[HeldLock]:
+        import asyncio
+
+        engine = self._engine()
+        tries = _tries(engine, self._policy, self._wait)
+        while not isinstance(step := await asyncio.to_thread(next, tries), StoredLock):
+            await asyncio.sleep(step)
+        return _renewing(engine, step)
+
+    def _enter(self, who: object, hold: AbstractContextManager[HeldLock]) -> HeldLock:
         held = hold.__enter__()
-        self._entered.append(hold)
+        self._entered[who].append(hold)
         return held
 
+    def _exit(self, who: object, raised: tuple[Any, ...]) -> None:
+        who = who if who in self._entered else next(iter(self._entered))
+        hold = self._entered[who].pop()
+        if not self._entered[who]:
+            del self._entered[who]
+        hold.__exit__(*raised)
+
+    def __enter__(self) -> HeldLock:
+        return self._enter(threading.current_thread(), self._acquire())
+
     def __exit__(self, *raised: Any) -> None:
-        self._entered.pop(0).__exit__(*raised)
+        self._exit(threading.current_thread(), raised)
+
+    async def __aenter__(self) -> HeldLock:
+        import asyncio
+
+        return self._enter(asyncio.current_task(), await self._acquire_without_blocking())
+
+    async def __aexit__(self, *raised: Any) -> None:
+        import asyncio
+
+        self._exit(asyncio.current_task(), raised)
 
     def __call__(self, function: F) -> F:
-        @functools.wraps(function)
-        def locked(*args: Any, **kwargs: Any) -> Any:
-            with self._hold():
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with self._acquire():
                 return function(*args, **kwargs)
 
-        @functools.wraps(function)
-        async def locked_async(*args: Any, **kwargs: Any) -> Any:
-            with self._hold():
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            with self._acquire():
+                return (yield from function(*args, **kwargs))
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with await self._acquire_without_blocking():
                 return await function(*args, **kwargs)
 
-        return cast(F, locked_async if inspect.iscoroutinefunction(function) else locked)
+        async def async_generator(*args: Any, **kwargs: Any) -> Any:
+            with await self._acquire_without_blocking():
+                async with aclosing(function(*args, **kwargs)) as values:
+                    async for value in values:
+                        yield value
+
+        kinds: dict[Callable[..., Any], bool] = {
+            generator: inspect.isgeneratorfunction(function),
+            coroutine: inspect.iscoroutinefunction(function),
+            async_generator: inspect.isasyncgenfunction(function),
+        }
+        return cast(F, functools.wraps(function)(next((wrapper for wrapper, fits in kinds.items() if fits), plain)))

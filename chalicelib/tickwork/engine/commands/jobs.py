@@ -6,14 +6,20 @@ from contextlib import suppress
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.commands.bulk import OnProgress, store_each
-from tickwork.engine.queries import lists as queries
-from tickwork.errors import DefinitionError, ScheduleError, StateError
+from tickwork.engine.gates import lines
+from tickwork.engine.gates.holds import REMOVED
+from tickwork.engine.queries import lists
+from tickwork.errors import AwsError, DefinitionError, ScheduleError, StateError
 from tickwork.model import names
+from tickwork.model.control import Ticks
+from tickwork.model.cursors import ZONE_RULES
 from tickwork.model.instants import Micros
 from tickwork.model.jobs import Definition, StoredBackfill, StoredJob
+from tickwork.model.lines import Line
 from tickwork.model.records import Backfill
-from tickwork.model.runs import RunState
+from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.settling import PassOver
+from tickwork.model.wakeups import Wakeup
 
 MAX_BACKFILL = 10_000
 
@@ -67,6 +73,26 @@ def _apply(engine: Engine, job: StoredJob, edit: Edit) -> StoredJob:
     return job
 
 
+def _have_cursors_checked(engine: Engine, jobs: Sequence[StoredJob]) -> None:
+    """If the workers have other zone rules than this program, one of them puts each cursor right before it is due."""
+    zoned = [job for job in jobs if job.cursor is not None and job.timing.timezone != "UTC"]
+    with suppress(AwsError):  # It is put right when it is due in any case, though perhaps late.
+        if zoned and engine.table.stored(Ticks()).zone_rules != ZONE_RULES:
+            engine.wake(Wakeup("job", job.name, engine.host.now(), job.definition.queue) for job in zoned)
+
+
+def cancel_what_waits(engine: Engine, job: StoredJob) -> None:
+    """Cancels a removed job's runs that haven't started. Any that this misses is cancelled when it is next woken."""
+    now, runs = engine.host.now(), list(engine.listings.runs_by_id([job.turn, *job.waiting]).values())
+    if job.crowded or job.definition.overlap == "allow":
+        runs += engine.listings.runs(job.name, RunState.QUEUED, (None, None), None, 100, now)
+    waiting = {run.id: run for run in runs if run.job == job.name}.values()
+    ended = engine.host.map(
+        lambda run: engine.table.change(run, StoredRun.cancelled_before_starting, REMOVED, now), waiting
+    )
+    engine.announce(*(run for run in ended if run.unreported))
+
+
 def _refuse_declared(engine: Engine, job: StoredJob, verb: str) -> None:
     if job.definition.source == "code" and not job.removed:
         raise StateError(f"job {job.name!r} is declared in code, so it can't be {verb} at run time. Deploy instead.")
@@ -90,7 +116,9 @@ def _defining(engine: Engine, definition: Definition) -> Edit:
 
 def add_job(engine: Engine, definition: Definition) -> StoredJob:
     engine.queues.url(definition.queue)
-    return _apply(engine, engine.table.job(definition.name), _defining(engine, definition))
+    job = _apply(engine, engine.table.job(definition.name), _defining(engine, definition))
+    _have_cursors_checked(engine, [job])
+    return job
 
 
 def add_jobs(engine: Engine, definitions: Sequence[Definition], progress: OnProgress) -> list[StoredJob]:
@@ -106,7 +134,9 @@ def add_jobs(engine: Engine, definitions: Sequence[Definition], progress: OnProg
     now = engine.host.now()
     for job, edit in edits:
         edit(job, now)
-    return store_each(engine, "jobs", edits, lambda pair: _store(engine, *pair), progress)
+    stored = store_each(engine, "jobs", edits, lambda pair: _store(engine, *pair), progress)
+    _have_cursors_checked(engine, stored)
+    return stored
 
 
 def remove_job(engine: Engine, name: str) -> None:
@@ -115,15 +145,20 @@ def remove_job(engine: Engine, name: str) -> None:
             _refuse_declared(engine, job, "removed")
         return job.as_removed(now)
 
-    _apply(engine, queries.stored_job(engine, name), remove)
+    before = lists.stored_job(engine, name)
+    job = _apply(engine, before, remove)
+    with suppress(AwsError):
+        cancel_what_waits(engine, job)
+    if before.paused is not None:
+        lines.visit_soon(engine, Line("pause", job.name))
 
 
 def _existing(engine: Engine, name: str, edit: Edit) -> StoredJob:
     def checked(job: StoredJob, now: Micros) -> StoredJob:
-        queries.require_usable(engine, job)
+        lists.require_usable(engine, job)
         return edit(job, now)
 
-    return _apply(engine, queries.stored_job(engine, name), checked)
+    return _apply(engine, lists.stored_job(engine, name), checked)
 
 
 def pause(engine: Engine, name: str, reason: str | None) -> StoredJob:
@@ -133,14 +168,17 @@ def pause(engine: Engine, name: str, reason: str | None) -> StoredJob:
 
 
 def resume(engine: Engine, name: str) -> StoredJob:
-    return _existing(engine, name, StoredJob.as_resumed)
+    job = _existing(engine, name, StoredJob.as_resumed)
+    _have_cursors_checked(engine, [job])
+    lines.visit_soon(engine, Line("pause", job.name))
+    return job
 
 
 def backfill(engine: Engine, name: str, start: Micros, end: Micros, rerun: bool) -> Backfill:
     if end <= start:
         raise DefinitionError(f"job {name!r}: a backfill's end must be after its start.")
-    job, now = queries.stored_job(engine, name), engine.host.now()
-    queries.require_usable(engine, job)
+    job, now = lists.stored_job(engine, name), engine.host.now()
+    lists.require_usable(engine, job)
     # What is still to come is the live schedule's.
     until = min(end, now)
     instants = job.timing.between(start, until - 1, MAX_BACKFILL + 1)

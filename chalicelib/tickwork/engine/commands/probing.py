@@ -10,6 +10,7 @@ from tickwork.engine import Engine
 from tickwork.engine.probes import probe_name
 from tickwork.model import names
 from tickwork.model.instants import LEASE, SECOND, Micros
+from tickwork.model.locks import StoredLock
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.wakeups import Wakeup
 
@@ -70,7 +71,7 @@ class ProbeRuns:
         self.wait(self._runs, _STOP_SECONDS, self._is_left_alone)
         for run in self._runs:
             table.delete(run)
-        self.witness.erase(Key.of_lock(names.PROBE_PREFIX + self.token).pk)
+        self.witness.erase(Key.of(StoredLock(name=names.PROBE_PREFIX + self.token)).pk)
 
     def _is_left_alone(self, run: StoredRun) -> bool:
         return run.state is not RunState.RUNNING or run.lease_lapsed(self._engine.host.now())

@@ -1,118 +1,99 @@
-"""Runs that are asked for rather than scheduled, and cancelling."""
+"""Triggering, retrying and cancelling runs."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
 
-from tickwork.aws.codec import encode
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
-from tickwork.engine.commands.bulk import store_each
-from tickwork.engine.queries import lists as queries
-from tickwork.errors import BulkError, StateError
-from tickwork.model import names
-from tickwork.model.instants import MINUTE, Micros
-from tickwork.model.keys import RunKey
+from tickwork.engine.commands.bulk import OnProgress, store_each
+from tickwork.engine.gates import turn
+from tickwork.engine.queries import lists
+from tickwork.engine.queries.occurrences import is_made_good
+from tickwork.errors import StateError
+from tickwork.model import keys
+from tickwork.model.requests import retry_of
 from tickwork.model.runs import RunState, StoredRun
-
-# For this long, a bulk call that is the same as one that failed is taken for a repeat of it.
-_REPEAT_WINDOW: Micros = 15 * MINUTE
+from tickwork.model.stored import Stored
 
 
-@dataclass(frozen=True)
-class Request:
-    task: str
-    args: list[Any]
-    kwargs: dict[str, Any]
-    queue: str
-    delay: Micros = 0
-    at: Micros | None = None
-    key: str | None = None
-
-    def new_run(self, now: Micros) -> StoredRun:
-        instant = now + self.delay if self.at is None else self.at
-        return StoredRun(
-            id=names.run_id(self.task, instant, names.request_suffix()),
-            task=self.task,
-            args=self.args,
-            kwargs=self.kwargs,
-            queue=self.queue,
-            origin="enqueue",
-            scheduled=instant,
-            due=max(instant, now),
-        )
+def trigger(engine: Engine, name: str) -> StoredRun:
+    job = lists.stored_job(engine, name)
+    lists.require_usable(engine, job)
+    engine.queues.url(job.definition.queue)  # A missing queue is found before anything is written.
+    run = engine.table.create(job.trigger_run(engine.host.now()))
+    turn.line_up(engine, run, job)
+    engine.announce(run)
+    return run
 
 
-def _store(engine: Engine, run: StoredRun, key: str | None) -> tuple[StoredRun, bool]:
-    """The run, or the one that its key names already, and whether it needs a wake-up."""
-    if key is None:
-        return engine.table.create(run), True
-    pointer = RunKey(task=run.task, key=key)
-    for _ in engine.table.tries():
-        found = engine.table.reread(pointer)
-        if found and (existing := engine.table.run(found.run)):
-            stale = existing.finished and engine.host.now() >= found.at + engine.history
-            if existing.id == run.id or not (stale or existing.state in (RunState.FAILED, RunState.CANCELLED)):
-                return existing, existing.id == run.id
-        with suppress(Conflict):
-            engine.table.transact([replace(pointer, version=found.version if found else None).given_to(run), run])
-            break
-    return run, True
-
-
-def submit(engine: Engine, run: StoredRun, key: str | None = None) -> StoredRun:
-    engine.queues.url(run.queue)  # A missing queue is found before anything is written.
-    run, is_new = _store(engine, run, key)
+def retry(engine: Engine, run_id: str, *, fresh: bool) -> StoredRun:
+    run, is_new = _retry(engine, run_id, fresh)
     if is_new:
         engine.announce(run)
     return run
 
 
-def enqueue(engine: Engine, request: Request) -> StoredRun:
-    return submit(engine, request.new_run(engine.host.now()), request.key)
+def _retry(engine: Engine, run_id: str, fresh: bool) -> tuple[StoredRun, bool]:
+    """The run's retry and True, or else the run that stands in the way of one and False."""
+    new = None
+    for _ in engine.table.tries():
+        old, now = lists.stored_run(engine, run_id), engine.host.now()
+        if old.fault or not old.finished:
+            raise StateError(f"Run {old.id} can't be retried: {old.fault or f'it is still {old.state}'}.")
+        if old.retried_by:
+            return lists.stored_run(engine, old.retried_by), new is not None and new.id == old.retried_by
+        engine.queues.url(old.queue)
+        job = engine.table.job(engine.job_of(old)) if old.job else None
+        new = new or retry_of(old, now, fresh=fresh)
+        new = job.asked_for(new) if job else new
+        writes: list[Stored] = [new, old.retried_as(new.id)]
+        if old.key is not None:
+            pointer, holder = lists.key_and_holder(engine, old.task, old.key)
+            if holder and holder.id != old.id:
+                return holder, False
+            if old.state is RunState.SUCCEEDED and keys.holds(old, engine.history, now):
+                return old, False
+            writes.append(pointer.given_to(new))
+        with suppress(Conflict):
+            new = engine.table.transact(writes)[0]
+            assert new is not None
+            turn.line_up(engine, new, job)
+            return new, True
+    raise AssertionError
 
 
-def enqueue_many(engine: Engine, requests: Sequence[Request]) -> list[StoredRun]:
-    """A repeat of a call that failed partway uses the same run ids, so it finds what was stored the first time."""
-    now = engine.host.now()
-    for queue in {request.queue for request in requests}:
-        engine.queues.url(queue)
-    content = hashlib.sha256(encode(list(requests)).encode()).hexdigest()
-    failed_at, runs = engine.interrupted.pop(content, (None, []))
-    if failed_at is None or now > failed_at + _REPEAT_WINDOW:
-        runs = [request.new_run(now) for request in requests]
-    pairs = [(run, request.key) for run, request in zip(runs, requests, strict=True)]
-    try:
-        return store_each(engine, "runs", pairs, lambda pair: _store(engine, *pair))
-    except BulkError:
-        recent = {key: kept for key, kept in engine.interrupted.items() if now <= kept[0] + _REPEAT_WINDOW}
-        engine.interrupted = {**recent, content: (engine.host.now(), runs)}
-        raise
+def retriable(engine: Engine, runs: Iterable[StoredRun]) -> list[StoredRun]:
+    """Those of the runs that a bulk retry would retry, oldest first. Work that was made good already is left out."""
+
+    def is_wanted(run: StoredRun) -> bool:
+        if run.key is not None:
+            holder = lists.key_and_holder(engine, run.task, run.key)[1]
+            lapsed = keys.has_lapsed(run, engine.history, engine.host.now())
+            return holder is None or (holder.id == run.id and (run.state is not RunState.SUCCEEDED or lapsed))
+        return run.job is None or run.state is RunState.SUCCEEDED or not is_made_good(engine, run)
+
+    found = [run for run in runs if run.finished and not run.fault and run.retried_by is None]
+    wanted = [run for run, keep in zip(found, engine.host.map(is_wanted, found), strict=True) if keep]
+    # Two failures of one occurrence, such as its own run and a backfill's, are one piece of work.
+    latest = {(run.job, run.scheduled - run.jitter) if run.jitter is not None else run.id: run for run in wanted[::-1]}
+    return list(latest.values())
 
 
-def trigger(engine: Engine, name: str) -> StoredRun:
-    job = queries.stored_job(engine, name)
-    queries.require_usable(engine, job)
-    return submit(engine, job.new_run("trigger", engine.host.now(), names.request_suffix()))
+def retry_each(engine: Engine, runs: list[StoredRun], progress: OnProgress) -> list[StoredRun]:
+    """The new runs. One that something else retried meanwhile has none."""
+    started = set()
 
+    def store(run: StoredRun) -> tuple[StoredRun, bool]:
+        found, is_new = _retry(engine, run.id, False)
+        if is_new:
+            started.add(found.id)
+        return found, is_new
 
-def retry(engine: Engine, run_id: str) -> StoredRun:
-    old, now = queries.stored_run(engine, run_id), engine.host.now()
-    if old.fault or not old.finished:
-        raise StateError(f"Run {old.id} can't be retried: {old.fault or f'it is still {old.state}'}.")
-    run = Request(old.task, old.args, old.kwargs, old.queue).new_run(now)
-    if old.job:
-        # It stands for the same occurrence, so the task sees the same scheduled_at.
-        occurrence = names.run_id(old.job, old.scheduled, names.request_suffix())
-        run = replace(run, id=occurrence, job=old.job, timezone=old.timezone, scheduled=old.scheduled)
-        run = replace(run, origin="trigger", requested=now, takes_turn=True)
-    return submit(engine, run)
+    return [run for run in store_each(engine, "retries", runs, store, progress) if run.id in started]
 
 
 def cancel(engine: Engine, run_id: str) -> StoredRun:
-    run = engine.table.change(queries.stored_run(engine, run_id), StoredRun.cancelled, engine.host.now())
+    run = engine.table.change(lists.stored_run(engine, run_id), StoredRun.cancelled, engine.host.now())
     if run.finished and run.state is not RunState.CANCELLED:
         raise StateError(f"Run {run.id} can't be cancelled: it has already ended as {run.state}.")
     if run.finished:

@@ -1,13 +1,18 @@
 """What every gate is given, and what it may answer."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from tickwork.engine import Engine
+from tickwork.engine.gates import lines
+from tickwork.model.control import Halt
+from tickwork.model.instants import Micros
 from tickwork.model.jobs import StoredJob
+from tickwork.model.lines import Line, Ticket
 from tickwork.model.locks import StoredLock
 from tickwork.model.runs import Dismissal, StoredRun
 from tickwork.model.tasks import TaskSpec
+from tickwork.model.waits import LineKind
 
 
 @dataclass
@@ -19,9 +24,14 @@ class Candidate:
     # The worker's token, and the queue that it serves.
     owner: str
     queue: str
+    halt: Halt
     # The run's job, if this worker has read it.
     job: StoredJob | None = None
     lock: StoredLock | None = None
+    # The instant at which its throttle lets it start.
+    slot: Micros | None = None
+    # The tickets that it has written during this visit.
+    tickets: list[Ticket] = field(default_factory=list)
 
     @property
     def task(self) -> TaskSpec:
@@ -29,6 +39,28 @@ class Candidate:
         task = self.engine.task_of(self.run)
         assert task is not None
         return task
+
+    def stands_in(self, line: Line) -> bool:
+        held = Ticket.held_by(self.run)
+        return held is not None and held.line == line
+
+    def join(self, line: Line) -> None:
+        """Takes a ticket, or makes sure of the one that the run has. A gate does this before it says `lined_up`."""
+        if (ticket := Ticket.of(self.run, line)) not in self.tickets:
+            self.tickets.append(ticket)
+            lines.join(self.engine, ticket)
+
+    def must_join(self, line: Line) -> bool:
+        """Whether the run has no ticket in that line, or has had it for so long that it may have expired."""
+        return not self.stands_in(line) or (self.run.due or 0) <= self.engine.host.now()
+
+    def lined_up(self, line: Line) -> "Stay":
+        return Stay(self.run.lined_up(line.kind, line.name, self.task.expires, self.engine.host.now()))
+
+    def wait_in(self, line: Line) -> "Stay":
+        if self.must_join(line):
+            self.join(line)
+        return self.lined_up(line)
 
     def dismissed(self, dismissal: Dismissal) -> "End":
         return End(self.run.dismissed(dismissal, self.engine.host.now(), hooks=self.engine.has_hooks_for(self.run)))
@@ -44,6 +76,8 @@ class Stay:
     """The run can't start now. `run` is the run with its typed reason for waiting."""
 
     run: StoredRun
+    # Its job, if that must change in the same write.
+    job: StoredJob | None = None
 
 
 @dataclass(frozen=True)
@@ -56,11 +90,14 @@ class End:
 Verdict = Go | Stay | End
 
 
-class Gate(Protocol):
-    """A module with these two functions. A gate stores its own items, and leaves storing the run to the worker."""
+@dataclass(frozen=True)
+class Gate:
+    """A gate stores its own items, and leaves storing the run to the worker."""
 
-    def admit(self, candidate: Candidate, /) -> Verdict:
-        """Raises Conflict if something that it read has changed, and the worker then begins again."""
-
-    def leave(self, engine: Engine, run: StoredRun, lock: StoredLock | None, /) -> None:
-        """Wakes what waited behind a run whose attempt has ended. `lock` is the grant that this worker has, if any."""
+    # It raises Conflict if something that it read has changed, and the worker then begins again.
+    admit: Callable[[Candidate], Verdict]
+    # It wakes what waited behind a run whose attempt has ended. It is given the lock that the worker has, if any.
+    leave: Callable[[Engine, StoredRun, StoredLock | None], None] | None = None
+    # The kind of line that waits here, and how to wake the front of the one with a given name, if it can move.
+    line: LineKind | None = None
+    advance: Callable[[Engine, str], None] | None = None

@@ -1,6 +1,4 @@
-"""Taking, renewing and releasing locks, for runs and for any other process.
-
-Waiters line up in order of arrival. Each writes one ticket and then only reads, and a release wakes only the first.
+"""Taking, renewing and releasing a lock's places, for runs and for any other process.
 
     waiter:  writes its ticket ... looks at the lock again
     holder:  releases ............ looks at the line
@@ -14,85 +12,100 @@ from dataclasses import dataclass
 from tickwork.aws.connection import Conflict
 from tickwork.aws.table import LINE_PAGE
 from tickwork.engine import Engine
+from tickwork.engine.gates import lines
 from tickwork.errors import LockLost
 from tickwork.model.instants import Micros
-from tickwork.model.locks import StoredLock, Ticket
+from tickwork.model.lines import Line, Ticket
+from tickwork.model.locks import LockView, StoredLock
 from tickwork.model.policies import Lock
-from tickwork.model.wakeups import Wakeup
+
+# When many places are free, this many waiters are woken, and each that gets a place wakes as many again.
+_WOKEN_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
 class Busy:
-    lock: StoredLock
+    view: LockView
     # How many are ahead in the line, up to a page of them.
     ahead: int
-    # Whether the caller's ticket is in the line; None if the line is too long to tell.
-    in_line: bool | None
+
+    @property
+    def lock(self) -> StoredLock:
+        """The place that was granted last."""
+        return max(self.view.places, key=lambda place: place.token, default=StoredLock(name=self.view.name))
 
     @property
     def holder(self) -> str:
         return f"run {self.lock.run}" if self.lock.run else self.lock.holder or "a waiter"
 
+    def lacks(self, ticket: Ticket) -> bool:
+        """Whether the ticket is certainly not in the line."""
+        return self.ahead < LINE_PAGE and all(other.order != ticket.order for other in self.view.line)
 
-def take(
-    engine: Engine, policy: Lock, ticket: Ticket, owner: str, *, holder: str | None = None, resuming: bool = False
-) -> StoredLock | Busy:
-    """One try for the lock. With `resuming`, raises LockLost unless it has been kept for the ticket's run."""
+
+def take(engine: Engine, policy: Lock, ticket: Ticket, owner: str, holder: str | None = None) -> StoredLock | Busy:
+    """One try for a place, which is given only if there is room for everyone ahead of the ticket as well."""
     for _ in engine.table.tries():
-        now = engine.host.now()
-        lock, line = engine.table.lock(policy.name)
-        ahead = [other for other in line if other.order < ticket.order]
-        in_line = None if len(ahead) >= LINE_PAGE else any(other.order == ticket.order for other in line)
-        ours = ticket.run is not None and lock.run == ticket.run
-        if resuming and not lock.kept_for(ticket.run, now):
-            raise LockLost(f"lock {policy.name!r} reached its at_most_for, or was unlocked, between two invocations")
-        # The lock may be this owner's already: a grant whose answer was lost.
-        if not lock.held_by(owner, now):
-            if _must_wait(engine, lock, ahead, ours, now):
-                return Busy(lock, len(ahead), in_line)
-            grant = (
-                lock.resumed(owner, ticket.run, now)
-                if resuming
-                else lock.granted_to(owner, policy, ticket.run, holder, now)
-            )
-            try:
-                lock = engine.table.save(grant)
-            except Conflict:
-                continue
-        if in_line is not False:
-            engine.table.delete(ticket)
-        return lock
+        now, view = engine.host.now(), engine.table.lock(policy.name, policy.limit)
+        # A place may be this owner's already, if the answer to its grant was lost.
+        if granted := next((place for place in view.places if place.held_by(owner, now)), None):
+            return granted
+        ahead = [other for other in view.line if other.order < ticket.order]
+        own = view.place_of(ticket.run, now)
+        if own is None:
+            occupied = _occupied(engine, view, now)
+            room = view.room(occupied, policy.limit)
+            waiting = _still_waiting(engine, view, ahead, ticket) if room > 0 else ahead
+            if len(ahead) >= LINE_PAGE and room > 0 and len(waiting) < len(ahead) and ticket.run:
+                continue  # Some on that page had left, so the next page may have others who are ahead.
+            if len(waiting) >= min(room, LINE_PAGE):
+                return Busy(view, len(waiting))
+            own = view.vacancy(occupied)
+        elif own.is_taken(now):
+            return Busy(view, len(ahead))
+        with suppress(Conflict):
+            return _grant(engine, view, own.granted_to(owner, view.next_token(now), policy, ticket.run, holder, now))
     raise AssertionError
 
 
-def _must_wait(engine: Engine, lock: StoredLock, ahead: list[Ticket], ours: bool, now: Micros) -> bool:
-    if lock.is_taken(now):
-        return True
-    if ours and (lock.kept_at(now) or now < lock.not_before):
-        return False
-    if lock.is_reserved(now) or (lock.kept and lock.is_kept(engine.table.unfinished(lock.run), now)):
-        return True
-    for ticket in ahead:
-        if not ticket.forfeited(lock, now) and (ticket.run is None or engine.table.unfinished(ticket.run)):
-            return True
-        engine.table.delete(ticket)
-    return False
+def _occupied(engine: Engine, view: LockView, now: Micros) -> list[StoredLock]:
+    kept_for = (place.run for place in view.places if place.kept and not place.leased(now))
+    return view.occupied(engine.listings.runs_by_id(kept_for), now)
 
 
-def join(engine: Engine, ticket: Ticket) -> None:
-    with suppress(Conflict):
-        engine.table.save(ticket)
+def _still_waiting(engine: Engine, view: LockView, ahead: list[Ticket], ticket: Ticket) -> list[Ticket]:
+    """Leaves out those who have gone, and processes that have stopped polling. A process may also pass a slow run."""
+    now = engine.host.now()
+    free_at = max((place.free_at for place in view.places if place.free_at <= now), default=0)
+    waiting = []
+    for other in lines.without_spent(engine, ahead):
+        if not other.is_forfeit(free_at, now) or (other.run and ticket.run):
+            waiting.append(other)
+        elif other.run is None:
+            engine.table.delete(other)
+    return waiting
 
 
-def leave(engine: Engine, ticket: Ticket) -> None:
-    engine.table.delete(ticket)
-    wake_first(engine, ticket.lock)
+def _grant(engine: Engine, view: LockView, grant: StoredLock) -> StoredLock:
+    if grant.limit == 1:
+        return engine.table.save(grant)
+    granted: StoredLock = engine.table.transact([grant, view.tokens.issued(grant.token, grant.granted)])[0]
+    return granted
+
+
+def resume(engine: Engine, policy: Lock, run: str, owner: str) -> StoredLock | None:
+    """Leases the place that was kept for a run again. None if another worker has. Raises LockLost if there is none."""
+    now = engine.host.now()
+    place = engine.table.lock(policy.name, policy.limit).place_of(run, now)
+    if place is None or not place.kept_for(run, now):
+        raise LockLost(f"lock {policy.name!r} reached its at_most_for, or was unlocked, between two invocations")
+    place = engine.table.change(place, StoredLock.resumed, owner, run, now)
+    return place if place.held_by(owner, now) else None
 
 
 def renew(engine: Engine, lock: StoredLock) -> StoredLock:
-    """Raises LockLost unless the lock is still this owner's."""
+    """Raises LockLost unless the place is still this owner's. One that is being unlocked is returned as it is."""
     owner, now = lock.owner or "", engine.host.now()
-
     renewed = engine.table.change(lock, StoredLock.renewed, owner, now)
     if not renewed.held_by(owner, now):
         raise LockLost(f"Lock {lock.name!r} has lapsed or been unlocked, and may be someone else's.")
@@ -100,28 +113,29 @@ def renew(engine: Engine, lock: StoredLock) -> StoredLock:
 
 
 def release(engine: Engine, lock: StoredLock) -> bool:
-    """Lets go, and returns whether the lock was still this owner's."""
+    """Lets go, and returns whether the place was still this owner's."""
     now = engine.host.now()
     after = engine.table.change(lock, StoredLock.released, lock.owner, now)
-    wake_first(engine, lock.name)
+    call_next(engine, lock.name, lock.limit)
     return (after.token, after.until) == (lock.token, now)
 
 
 def keep(engine: Engine, lock: StoredLock) -> None:
-    """Ends the lease, but keeps the lock for the next invocation of its run."""
+    """Ends the lease, but keeps the place for the next invocation of its run."""
     engine.table.change(lock, StoredLock.kept_between_invocations, lock.owner, engine.host.now())
 
 
-def unlock(engine: Engine, name: str) -> bool:
-    """Frees a lock at once, and returns whether anyone had it."""
-    lock, _ = engine.table.lock(name)
-    after = engine.table.change(lock, StoredLock.unlocked, lock.token, engine.host.now())
-    wake_first(engine, name)
-    return after is not lock
-
-
-def wake_first(engine: Engine, name: str) -> None:
-    now = engine.host.now()
-    lock, line = engine.table.lock(name)
-    if line and line[0].queue and not lock.leased(now):
-        engine.wake([Wakeup("run", line[0].waiter, now, line[0].queue)])
+def call_next(engine: Engine, name: str, limit: int = 1) -> None:
+    """Wakes the first in line for each place that is free, or at the moment when `at_least_for` frees it."""
+    view, now = engine.table.lock(name, limit), engine.host.now()
+    if not view.line:
+        return
+    occupied = view.occupied({}, now)
+    kept = sum(place.kept_at(now) for place in view.places if place not in occupied)
+    reserved = sorted(place.not_before for place in occupied if not place.leased(now) and not place.kept)
+    times = [*[now] * (view.room(occupied, view.limit) - kept), *reserved][:_WOKEN_AT_ONCE]
+    if times:
+        first = lines.without_spent(engine, view.line[: len(times)])
+        if len(first) < len(view.line[: len(times)]):
+            first = lines.front(engine, Line("lock", name), len(times))
+        lines.call(engine, zip(first, times, strict=False))

@@ -1,65 +1,74 @@
-"""The lock: a run whose task names one starts only while it holds it."""
+"""The lock: a run whose task names one starts only while it holds one of its places."""
 
 from tickwork.engine import Engine
 from tickwork.engine.gates import leasing
-from tickwork.engine.gates.contract import Candidate, End, Go, Stay, Verdict
-from tickwork.errors import DefinitionError, LockLost
-from tickwork.model.locks import StoredLock, Ticket
+from tickwork.engine.gates.contract import Candidate, End, Gate, Go, Stay, Verdict
+from tickwork.errors import LockLost
+from tickwork.model.lines import Line, Ticket
+from tickwork.model.locks import StoredLock
 from tickwork.model.policies import Lock
 from tickwork.model.runs import Dismissal, Ending, RunState, StoredRun
-from tickwork.model.waits import Wait
 
 
 def admit(candidate: Candidate) -> Verdict:
-    engine, run, task = candidate.engine, candidate.run, candidate.task
+    run = candidate.run
+    if (policy := candidate.task.lock_for(run.args, run.kwargs)) is None:
+        return Go()
+    resuming = run.continuing and run.lock == policy.name and not run.in_line
+    return _resume(candidate, policy) if resuming else _take(candidate, policy)
+
+
+def _resume(candidate: Candidate, policy: Lock) -> Verdict:
+    engine, run, retry = candidate.engine, candidate.run, candidate.task.retry
     try:
-        policy = task.lock_for(run.args, run.kwargs)
-        return _take(candidate, policy) if policy else Go()
-    except DefinitionError as error:
-        return candidate.dismissed(Dismissal(RunState.FAILED, error=f"DefinitionError: {error}"))
+        candidate.lock = leasing.resume(engine, policy, run.id, candidate.owner)
     except LockLost as error:
-        ending, now = Ending.cut_short("timed_out", f"Timed out: {error}.", task.retry), engine.host.now()
-        return End(run.failed_between_invocations(ending, task.retry, now, hooks=engine.has_hooks_for(run)))
+        ending = Ending.cut_short("timed_out", f"Timed out: {error}.", retry)
+        ending = run.stopped_by_unlock(retry) if run.unlocked else ending
+        return End(run.failed_between_invocations(ending, retry, engine.host.now(), hooks=engine.has_hooks_for(run)))
+    return Go() if candidate.lock else Stay(run)
 
 
 def _take(candidate: Candidate, policy: Lock) -> Verdict:
-    engine, run = candidate.engine, candidate.run
-    ticket, resuming = Ticket.of(run, policy.name), run.continuing and run.lock == policy.name
-    found = leasing.take(engine, policy, ticket, candidate.owner, resuming=resuming)
+    engine, run, line = candidate.engine, candidate.run, Line("lock", policy.name)
+    ticket = Ticket.of(run, line)
+    found = leasing.take(engine, policy, ticket, candidate.owner)
     if isinstance(found, leasing.Busy):
-        if found.lock.run == run.id and found.lock.leased(engine.host.now()):
+        if found.view.place_of(run.id, engine.host.now()):
             return Stay(run)  # A duplicate of this wake-up got there first.
         if policy.busy == "skip" and not run.attempts:
             reason = f"lock {policy.name!r} was busy: {found.holder} had it"
             return candidate.dismissed(Dismissal(RunState.SKIPPED, reason))
-        if found.in_line is False or not run.in_line:
-            leasing.join(engine, ticket)
-            found = leasing.take(engine, policy, ticket, candidate.owner, resuming=resuming)
+        if candidate.must_join(line) or found.lacks(ticket):
+            candidate.join(line)
+            found = leasing.take(engine, policy, ticket, candidate.owner)
     if not isinstance(found, leasing.Busy):
         candidate.lock = found
         return Go()
-    # No release will mark the end of at_least_for, so the first in line sets its own alarm.
     now = engine.host.now()
-    reserved = found.ahead == 0 and not found.lock.leased(now) and found.lock.is_reserved(now)
-    due = min(filter(None, (found.lock.not_before, run.expiry(candidate.task.expires)))) if reserved else run.due
-    return Stay(run.made_to_wait(Wait("lock", policy.name), due))
+    if found.ahead == 0 and any(place.is_reserved(now) and not place.leased(now) for place in found.view.places):
+        leasing.call_next(engine, policy.name, policy.limit)  # No release will mark the end of at_least_for.
+    return candidate.lined_up(line)
 
 
 def hand_back(engine: Engine, run: StoredRun, lock: StoredLock) -> None:
-    """Returns a grant that went unused, because the run couldn't be claimed."""
+    """Returns a grant that went unused, because the run can't start after all."""
     if lock.kept and not run.finished:
         leasing.keep(engine, lock)
         return
     change = StoredLock.released if run.attempts else StoredLock.handed_back
     engine.table.change(lock, change, lock.owner, engine.host.now())
-    leasing.wake_first(engine, lock.name)
+    leasing.call_next(engine, lock.name, lock.limit)
 
 
 def leave(engine: Engine, run: StoredRun, lock: StoredLock | None) -> None:
     if lock:
         leasing.release(engine, lock)
-    elif run.lock is not None and not run.continuing:
-        if run.in_line:
-            engine.table.delete(Ticket.of(run, run.lock))
-        engine.table.change(engine.table.lock(run.lock)[0], StoredLock.abandoned_by, run.id, engine.host.now())
-        leasing.wake_first(engine, run.lock)
+    elif run.lock is not None and run.attempts and not run.continuing:
+        now = engine.host.now()
+        if place := engine.table.lock(run.lock).place_of(run.id, now):
+            engine.table.change(place, StoredLock.abandoned_by, run.id, now)
+        leasing.call_next(engine, run.lock)
+
+
+GATE = Gate(admit, leave, "lock", leasing.call_next)

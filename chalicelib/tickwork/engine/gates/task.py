@@ -1,11 +1,10 @@
 """The first gate: the worker must know the run's task and serve its queue, and the run must not have expired."""
 
-from tickwork.engine import Engine, reports
-from tickwork.engine.gates.contract import Candidate, Go, Stay, Verdict
+from tickwork.engine import reports
+from tickwork.engine.gates.contract import Candidate, Gate, Go, Stay, Verdict
 from tickwork.model.instants import MINUTE, Micros
-from tickwork.model.locks import StoredLock
 from tickwork.model.names import suggestion
-from tickwork.model.runs import Dismissal, RunState, StoredRun
+from tickwork.model.runs import Dismissal, RunState
 from tickwork.model.settling import expired
 
 # The dispatcher, or the program that enqueued, may have been deployed before the worker.
@@ -18,7 +17,7 @@ def admit(candidate: Candidate) -> Verdict:
         return _await_deploy(candidate, now)
     if (expiry := run.expiry(task.expires)) is not None and now >= expiry:
         return candidate.dismissed(Dismissal(RunState.MISSED, expired(task.expires or 0)))
-    return Go() if task.queue == candidate.queue else Stay(run.rerouted(task.queue))
+    return Go() if task.queue == candidate.queue else Stay(run.rerouted(task.queue, now))
 
 
 def _await_deploy(candidate: Candidate, now: Micros) -> Verdict:
@@ -32,5 +31,4 @@ def _await_deploy(candidate: Candidate, now: Micros) -> Verdict:
     return Stay(run.made_to_await_deploy(now))
 
 
-def leave(engine: Engine, run: StoredRun, lock: StoredLock | None) -> None:
-    """Nothing waits behind a run at this gate."""
+GATE = Gate(admit)

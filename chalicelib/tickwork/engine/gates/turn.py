@@ -1,31 +1,52 @@
 """The turn: a job's runs go one at a time, in the order in which they asked."""
 
+from contextlib import suppress
+
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
-from tickwork.engine.gates.contract import Candidate, Go, Stay, Verdict
-from tickwork.model.jobs import StoredJob
+from tickwork.engine.gates import lines
+from tickwork.engine.gates.contract import Candidate, Gate, Go, Stay, Verdict
+from tickwork.errors import AwsError
+from tickwork.model.jobs import MAX_WAITING, StoredJob
+from tickwork.model.lines import Line, Ticket
 from tickwork.model.locks import StoredLock
 from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.stored import Refused
 from tickwork.model.waits import Wait
 
 
 def admit(candidate: Candidate) -> Verdict:
-    engine, run, now = candidate.engine, candidate.run, candidate.engine.host.now()
-    if not run.takes_turn:
+    engine, run, now, read = candidate.engine, candidate.run, candidate.engine.host.now(), candidate.job
+    if read is None or read.lets_start(run):
         return Go()
-    job = read = candidate.job or engine.table.job(run.job or "")
-    if job.readable and not job.lets_start(run):
+    line, job = Line("turn", read.name), read
+    if read.readable:
+        if run.id not in read.waiting and not read.has_room and candidate.must_join(line):
+            candidate.join(line)
         job, holder = hand_over(engine, read, run)
-        job = store(engine, read, job, holder, run)
+        job = candidate.job = store(engine, read, job, holder, run)
         if holder and job.has_more(now):
             holder = follow(engine, holder)
             candidate.run = holder if holder.id == run.id else run
-    return Go() if job.lets_start(run) else Stay(run.made_to_wait(Wait("turn"), run.due))
+    if job.lets_start(run):
+        return Go()
+    if read.readable and (candidate.stands_in(line) or run.id not in job.waiting):
+        return candidate.wait_in(line)
+    return Stay(run.made_to_wait(Wait("turn", job.name), min(run.due or 0, now)))
 
 
 def leave(engine: Engine, run: StoredRun, lock: StoredLock | None) -> None:
     if run.finished and run.followed and run.job:
-        engine.nudge(run.job, run.queue)
+        engine.nudge("job", engine.job_of(run), run.queue)
+
+
+def line_up(engine: Engine, run: StoredRun, job: StoredJob | None = None) -> None:
+    """Gives a stored run its place now, since its wake-up may reach a worker later than those of later runs."""
+    if run.takes_turn and (job := job or engine.table.job(engine.job_of(run))).readable and job.version:
+        with suppress(AwsError):  # The run is stored, and its worker does the same.
+            job = engine.table.change(job, StoredJob.joined_by, run)
+            if run.id not in (job.turn, *job.waiting):
+                lines.join(engine, Ticket.of(run, Line("turn", job.name)))
 
 
 def hand_over(engine: Engine, job: StoredJob, mine: StoredRun | None) -> tuple[StoredJob, StoredRun | None]:
@@ -35,8 +56,14 @@ def hand_over(engine: Engine, job: StoredJob, mine: StoredRun | None) -> tuple[S
         return mine if mine and mine.id == run_id else engine.table.run(run_id) if run_id else None
 
     holder = job.turn_holder(read(job.turn))
-    job = job.joined_by(mine) if mine else job
-    while holder is None and job.waiting:
+    if mine:
+        with suppress(Refused):
+            job = job.joined_by(mine)
+    while holder is None and (job.waiting or job.crowded):
+        if not job.waiting:
+            job = job.refilled([ticket.waiter for ticket in lines.front(engine, Line("turn", job.name), MAX_WAITING)])
+            if not job.waiting:
+                break
         first, job = read(job.waiting[0]), job.first_waiter_dropped()
         if first and first.takes_turn and not first.finished:
             job, holder = job.turn_given_to(first), first
@@ -50,7 +77,7 @@ def store(
     if job != read:
         job = engine.table.save(job.marked_if_spent(engine.host.now()))
     if holder and job.turn != read.turn and holder.state is RunState.QUEUED and not (mine and mine.id == holder.id):
-        engine.announce(holder)
+        engine.nudge("run", holder.id, holder.queue)
     return job
 
 
@@ -60,3 +87,7 @@ def follow(engine: Engine, holder: StoredRun) -> StoredRun:
     if holder.finished:
         raise Conflict
     return holder
+
+
+# Whoever ends a run hands the turn on, so someone leaving this line moves nothing.
+GATE = Gate(admit, leave, "turn")

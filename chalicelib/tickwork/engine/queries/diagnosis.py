@@ -2,9 +2,9 @@
 
 from tickwork.engine import Engine
 from tickwork.engine.queries import lists as queries
+from tickwork.model.flow_records import LockInfo
 from tickwork.model.instants import Micros, to_datetime
 from tickwork.model.jobs import StoredJob
-from tickwork.model.records import LockInfo
 from tickwork.model.runs import StoredRun
 from tickwork.model.wakeups import OVERDUE_AFTER, TICK_HORIZON
 
@@ -29,6 +29,8 @@ def explain(engine: Engine, name: str) -> list[str]:
         said.append("It is finished: its schedule has no occurrence left.")
     if control.halt.since is not None:
         said.append(f"Everything has been halted since {when(control.halt.since)}.")
+    if control.halt.stops(job.definition.task):
+        said.append(f"Its task, {job.definition.task!r}, is halted.")
     if control.ticks.at is not None and now - control.ticks.at > TICK_HORIZON:
         said.append(f"The dispatcher hasn't completed a tick since {when(control.ticks.at)}.")
     if holder := engine.table.unfinished(job.turn):
@@ -42,7 +44,9 @@ def explain(engine: Engine, name: str) -> list[str]:
 
 def _about_holder(engine: Engine, job: StoredJob, holder: StoredRun, now: Micros) -> str:
     doing = holder.reason or holder.state.value
-    if holder.in_line and holder.lock and (lock := LockInfo.of(engine.table.lock(holder.lock)[0], now)):
-        doing += f", which is {lock.state} by {lock.holder}"
+    if holder.in_line and holder.lock:
+        held = [LockInfo.of(place, now) for place in engine.table.lock(holder.lock).places if place.is_in_use(now)]
+        others = f" and {len(held) - 1:,} more" if len(held) > 1 else ""
+        doing += f", which is {held[0].state} by {held[0].holder}{others}" if held else ""
     waits = job.waiting or (job.due is not None and job.due <= now)
     return f"{'It is waiting for run' if waits else 'Its turn is with run'} {holder.id}, which is {doing}."

@@ -1,14 +1,18 @@
 """Whether the system is well, judged from the table and the queues alone: it needs no working dispatcher."""
 
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import Literal
 
 from tickwork.aws.items import SHARDS, Key
 from tickwork.engine import Engine
 from tickwork.engine.tick.reconcile import fingerprint
 from tickwork.engine.tick.worker_check import worker_problems
 from tickwork.errors import NotDeployed
+from tickwork.model.control import Control
 from tickwork.model.instants import MINUTE, SECOND, Micros, show_span, to_datetime
 from tickwork.model.jobs import StoredJob
+from tickwork.model.lines import Watch
 from tickwork.model.names import DEAD_LETTERS, PROBE_PREFIX
 from tickwork.model.records import Overdue, QueueDepth, Status
 from tickwork.model.runs import StoredRun
@@ -20,34 +24,58 @@ _SHOWN = 50
 
 
 def _overdue(engine: Engine, now: Micros) -> list[Overdue]:
-    """The longest overdue, with what each is rightly waiting for."""
+    """What is overdue, longest first. It reads on past whatever is rightly waiting, until it has enough that isn't."""
 
-    def oldest(shard: int) -> list[Entry]:
-        return next(engine.listings.due(shard, now - OVERDUE_AFTER, _SHOWN))
+    def of_shard(shard: int) -> list[Overdue]:
+        found: list[Overdue] = []
+        for entries in engine.listings.due(shard, now - OVERDUE_AFTER, _SHOWN, growth=4):
+            found = _worst([*found, *_explained(engine, entries, now)])
+            if len(found) == _SHOWN and found[-1].waiting_for is None:
+                break
+        return found
 
-    entries = sorted(chain.from_iterable(engine.host.map(oldest, SHARDS)), key=lambda entry: entry.due)[:_SHOWN]
-    keys = [Key.of_job(entry.name) if entry.kind == "job" else Key.of_run(entry.name) for entry in entries]
-    items: list[StoredJob | StoredRun] = list(chain.from_iterable(engine.listings.read(keys)))
-    holders = engine.listings.runs_by_id(item.turn for item in items if isinstance(item, StoredJob))
-    found = []
+    return _worst(chain.from_iterable(engine.host.map(of_shard, SHARDS)))
+
+
+def _worst(overdue: Iterable[Overdue]) -> list[Overdue]:
+    return sorted(overdue, key=lambda item: (item.waiting_for is not None, item.due_at))[:_SHOWN]
+
+
+def _explained(engine: Engine, entries: list[Entry], now: Micros) -> Iterator[Overdue]:
+    keys = [Key.of_subject(entry.kind, entry.name) for entry in entries]
+    items: list[StoredJob | StoredRun | Watch] = list(chain.from_iterable(engine.listings.read(keys)))
+    items = [item for item in items if item.due is not None and item.due <= now - OVERDUE_AFTER and not _is_probe(item)]
+    waits = [(item, item.waiting_for) for item in items if isinstance(item, StoredRun) and not item.stands_in_line]
+    jobs = engine.listings.jobs_by_name(engine.job_of(run) for run, wait in waits if wait and wait.kind == "turn")
+    # For each job or run, the run that it stands behind.
+    behind = {item.name: item.turn for item in items if isinstance(item, StoredJob)}
+    for run, wait in waits:
+        if wait and wait.kind in ("turn", "debounce"):
+            job = jobs.get(engine.job_of(run))
+            behind[run.id] = job.turn if job and wait.kind == "turn" else run.after
+    others = engine.listings.runs_by_id(behind.values())
     for item in items:
-        if item.due is None or item.due > now - OVERDUE_AFTER or _is_probe(item):
+        if isinstance(item, Watch):
+            name = f"the line for {item.kind} {item.name!r}" if item.kind not in ("held", "journal") else item.label
+            yield Overdue("line", name, to_datetime(item.due), None)
             continue
-        if isinstance(item, StoredJob):
-            holder = holders.get(item.turn)
-            waiting_for = f"run {holder.id}" if holder and not holder.finished else None
-            found.append(Overdue("job", item.name, to_datetime(item.due), waiting_for))
-        else:
-            found.append(Overdue("run", item.id, to_datetime(item.due), _held_up_by(item)))
-    return found
+        kind: Literal["job", "run"]
+        kind, name = ("job", item.name) if isinstance(item, StoredJob) else ("run", item.id)
+        other = others.get(behind.get(name))
+        rightly = f"run {other.id}" if other and not other.finished and other.id != name else None
+        yield Overdue(kind, name, to_datetime(item.due or 0), rightly)
 
 
-def _held_up_by(run: StoredRun) -> str | None:
-    wait = run.waiting_for
-    return wait.in_english().removeprefix("waiting for ") if wait and wait.kind in ("lock", "turn") else None
+def _notices(engine: Engine, control: Control) -> Iterator[str]:
+    guarded = [queue for queue in engine.registry.queues if queue not in control.loops.queues]
+    if guarded and not engine.settings.emulated:
+        yield (
+            f"Lambda's loop guard is on for the workers of {_some(guarded)}, so a long line or a run that goes on many "
+            "times pauses for up to a minute after every 12 hand-offs. `tickwork deploy` turns it off."
+        )
 
 
-def _is_probe(item: StoredJob | StoredRun) -> bool:
+def _is_probe(item: StoredJob | StoredRun | Watch) -> bool:
     return isinstance(item, StoredRun) and item.task.startswith(PROBE_PREFIX)
 
 
@@ -78,6 +106,8 @@ def status(engine: Engine) -> Status:
         problems.append("Everything is halted. `tickwork unhalt` starts it again.")
     else:
         problems += worker_problems(engine, queues)
+    if control.halt.tasks:
+        problems.append(f"Halted: {_some(list(control.halt.tasks))}. `tickwork unhalt TASK` starts one again.")
     long_ago = to_datetime(now if stalled else now - _STUCK_AFTER)
     if stuck := [item.name for item in overdue if item.waiting_for is None and item.due_at <= long_ago]:
         problems.append(f"Overdue: {_some(stuck)}.")
@@ -100,4 +130,6 @@ def status(engine: Engine) -> Status:
         set_aside=tuple(set_aside),
         queues=tuple(queues),
         dead_letters=dead.waiting,
+        halted_tasks=control.halt.tasks,
+        notices=tuple(_notices(engine, control)),
     )

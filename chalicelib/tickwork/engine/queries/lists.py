@@ -1,16 +1,19 @@
 """Reading jobs, runs and locks for users."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import chain, islice
 
 from tickwork.engine import Engine
 from tickwork.errors import DefinitionError, JobNotFound, RunNotFound, StateError, WaitTimeout
+from tickwork.model import keys
 from tickwork.model.instants import MINUTE, SECOND, Micros, read_instant, show_span
 from tickwork.model.jobs import StoredJob
+from tickwork.model.keys import RunKey
 from tickwork.model.names import NAME, RunAddress, check_name, suggestion
 from tickwork.model.policies import choose
-from tickwork.model.records import Job, LockInfo, Run
+from tickwork.model.records import Job, Run
 from tickwork.model.runs import RunState, StoredRun
 
 
@@ -57,8 +60,12 @@ def records_of(engine: Engine, jobs: Sequence[StoredJob]) -> list[Job]:
 
 def _page_size(limit: int | None) -> int:
     if limit is not None and (type(limit) is not int or limit < 1):
-        raise DefinitionError(f"limit is {limit!r}. Use a whole number from 1 up.")
+        raise DefinitionError(f"limit is {limit!r:.80}. Use a whole number from 1 up.")
     return min(limit or 100, 100)
+
+
+def _countable(limit: int | None) -> int | None:
+    return limit and min(limit, sys.maxsize)
 
 
 def jobs(engine: Engine, prefix: str, after: str | None, limit: int | None) -> Iterator[Job]:
@@ -66,7 +73,7 @@ def jobs(engine: Engine, prefix: str, after: str | None, limit: int | None) -> I
         raise DefinitionError(f"prefix is {prefix!r:.150}. Use the start of a job's name.")
     pages = engine.listings.jobs(prefix, after and check_name(after, "job"), _page_size(limit))
     records = (records_of(engine, [job for job in page if _exists(engine, job)]) for page in pages)
-    return islice(chain.from_iterable(records), limit)
+    return islice(chain.from_iterable(records), _countable(limit))
 
 
 def runs(
@@ -78,12 +85,39 @@ def runs(
     after: str | None,
     limit: int | None,
 ) -> Iterator[Run]:
+    found = stored_runs(engine, name, state, since, until, after, _page_size(limit))
+    return islice(map(Run.of, found), _countable(limit))
+
+
+def stored_runs(
+    engine: Engine,
+    name: str | None,
+    state: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    after: str | None = None,
+    page: int = 100,
+) -> Iterator[StoredRun]:
     name = None if name is None else check_name(str(name).strip(), "job or task")
     wanted = None if state is None else RunState(choose(state, "state", tuple(each.value for each in RunState)))
     span = (read_instant(since, "since") if since else None, read_instant(until, "until") if until else None)
     # The run named by `after` is read too, and then left out.
-    page = min(_page_size(limit) + bool(after), 100)
-    return islice(map(Run.of, engine.listings.runs(name, wanted, span, after, page, engine.host.now())), limit)
+    return engine.listings.runs(name, wanted, span, after, min(page + bool(after), 100), engine.host.now())
+
+
+def key_and_holder(engine: Engine, task: str, key: str) -> tuple[RunKey, StoredRun | None]:
+    """A key's item, and the run that had the key last."""
+    pointer = engine.table.stored(RunKey(task=task, key=key))
+    holder = engine.table.run(pointer.run) if pointer.run else None
+    # A run that a format 1 writer stored doesn't know its key, so its retry couldn't move the item.
+    while holder and holder.retried_by and (retry := engine.table.run(holder.retried_by)):
+        holder = retry
+    return RunKey(task=task, key=key, version=pointer.version) if pointer.fault else pointer, holder
+
+
+def find(engine: Engine, task: str, key: str) -> StoredRun | None:
+    holder = key_and_holder(engine, task, key)[1]
+    return None if holder is None or keys.has_lapsed(holder, engine.history, engine.host.now()) else holder
 
 
 def wait(engine: Engine, run_id: str, timeout: Micros | None) -> StoredRun:
@@ -93,13 +127,8 @@ def wait(engine: Engine, run_id: str, timeout: Micros | None) -> StoredRun:
         if timeout is not None and waited >= timeout:
             raise WaitTimeout(f"Run {run.id} is still {run.state} after {show_span(timeout)}.")
         pause = min(max(waited // 10, SECOND // 40), SECOND)
-        if run.state is RunState.QUEUED and not run.in_line:
+        if run.state is RunState.QUEUED and (run.waiting_for is None or run.waiting_for.kind in ("retry", "sleep")):
             # Nothing but a cancellation can end it before it is due.
             pause = max(pause, min((run.due or 0) - began - waited, waited // 10 + SECOND, MINUTE))
         engine.host.sleep((pause if timeout is None else min(pause, timeout - waited)) / SECOND)
     return run
-
-
-def locks(engine: Engine) -> Iterator[LockInfo]:
-    now = engine.host.now()
-    return filter(None, (LockInfo.of(lock, now) for lock in engine.listings.locks()))

@@ -8,6 +8,7 @@ from tickwork.aws.items import JOB_SHARDS, SHARDS
 from tickwork.engine import Engine
 from tickwork.engine.tick.reconcile import reconcile
 from tickwork.engine.tick.worker_check import send_canaries
+from tickwork.engine.tick.zones import check_cursors
 from tickwork.errors import AwsError, TickworkError
 from tickwork.model.control import Sweep, Ticks
 from tickwork.model.instants import SECOND, Micros
@@ -132,7 +133,9 @@ def tick(engine: Engine, ends: Micros | None) -> dict[str, int]:
     shards, sweeps = ([], []) if halted else sweep(engine, control.ticks, ends)
     errors += [error for shard in shards for error in shard.errors]
     if any(sweeps) or not errors:
-        engine.table.change(control.ticks, Ticks.advanced, sweeps, None if errors else began)
+        ticks = engine.table.change(control.ticks, Ticks.advanced, sweeps, None if errors else began)
+        if not errors and not halted:
+            check_cursors(engine, ticks, ends)
     if errors:
         engine.telemetry.log("tick.failed", str(errors[0]), level="error")
         raise errors[0]

@@ -12,7 +12,7 @@ from tickwork.aws.codec import encode
 from tickwork.aws.connection import Conflict
 from tickwork.aws.table import chunks
 from tickwork.engine import Engine
-from tickwork.engine.commands.jobs import moved, retimed
+from tickwork.engine.commands.jobs import cancel_what_waits, moved, retimed
 from tickwork.errors import NewerFormat
 from tickwork.model.control import Declared, Reconciliation
 from tickwork.model.instants import Micros
@@ -75,8 +75,13 @@ def _read(engine: Engine, names: Sequence[str]) -> list[StoredJob]:
 
 def diff(engine: Engine) -> Iterator[Change]:
     definitions, now = engine.registry.definitions(engine.settings.stage), engine.host.now()
-    for job in _read(engine, sorted({*definitions, *engine.table.declared()})):
-        if change := _change(job, definitions.get(job.name), now):
+    listed, renamed = engine.table.declared(), engine.registry.renamed
+    # A former name is never shown, because it may hold a password.
+    renaming = {renamed[former] for former in listed.keys() & renamed.keys()}
+    for job in _read(engine, sorted({*definitions, *listed} - renamed.keys())):
+        if job.name in renaming and job.removed:
+            yield Change("change", job.name, "renamed, with its pause and its next run")
+        elif change := _change(job, definitions.get(job.name), now):
             yield change
 
 
@@ -87,6 +92,10 @@ def reconcile(engine: Engine, reconciliation: Reconciliation) -> None:
         return
     marker = engine.table.change(reconciliation, Reconciliation.begun)
     definitions, listed = engine.registry.definitions(engine.settings.stage), engine.table.declared()
+    for former in sorted(listed.keys() & engine.registry.renamed.keys()):
+        if not _rename(engine, listed[former], definitions[engine.registry.renamed[former]], marker):
+            return
+    listed = {name: entry for name, entry in listed.items() if name not in engine.registry.renamed}
     blocked: list[str] = []
     for names in chunks(sorted({*definitions, *listed}), _BATCH):
         changes = _apply(engine, names, definitions, listed, marker)
@@ -97,6 +106,25 @@ def reconcile(engine: Engine, reconciliation: Reconciliation) -> None:
             engine.telemetry.log(f"job.{change.action}", change.detail, level=level, job=change.name)
         blocked += [change.name for change in changes if change.action == "blocked"]
     engine.table.change(marker, Reconciliation.completed, marker.version, fingerprint(engine), blocked)
+
+
+def _rename(engine: Engine, entry: Declared, definition: Definition, marker: Reconciliation) -> bool:
+    """Moves a crontab's job from the name that 0.1.0 derived. False if another reconcile has taken over."""
+    for _ in engine.table.tries():
+        (former, job), now = engine.table.jobs([entry.name, definition.name]), engine.host.now()
+        moves = job.removed and not former.removed and former.fault is None and not _is_runtime(former)
+        writes = [job.in_place_of(former)] if moves else []
+        try:
+            if not _is_runtime(former):
+                writes.append(former.as_removed(now).retimed(former, now))
+            saved = engine.table.transact(writes, [entry], marker)
+        except Conflict:
+            if engine.table.control().reconciliation.version != marker.version:
+                return False
+        else:
+            engine.announce(*saved)
+            return True
+    raise AssertionError
 
 
 def _apply(
@@ -126,5 +154,7 @@ def _apply(
             listed = engine.table.declared() | {name: listed[name] for name in listed.keys() - definitions.keys()}
             continue
         engine.announce(*(new for old, new in edited if moved(old, new)))
+        for job in (new for _, new in edited if new.removed):
+            cancel_what_waits(engine, job)
         return [change for job in jobs if (change := _change(job, definitions.get(job.name), now))]
     raise AssertionError

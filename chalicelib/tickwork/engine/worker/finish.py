@@ -5,14 +5,17 @@ reminded by a tick, a lock's lease lapses, and a run that is owed more than that
 """
 
 from contextlib import suppress
+from functools import partial
 
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine, reports
-from tickwork.engine.gates import GATES, leasing
+from tickwork.engine.gates import leasing
+from tickwork.engine.gates.order import GATES, advance
 from tickwork.engine.worker.hooks import call_hooks
 from tickwork.engine.worker.supervise import Executed
 from tickwork.errors import AwsError
 from tickwork.model.instants import Micros
+from tickwork.model.lines import Ticket
 from tickwork.model.locks import StoredLock
 from tickwork.model.runs import StoredRun
 
@@ -22,7 +25,13 @@ def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None) ->
     reports.ended(engine, run)
     for gate in reversed(GATES):
         with suppress(AwsError):
-            gate.leave(engine, run, lock)
+            if gate.leave:
+                gate.leave(engine, run, lock)
+    if run.finished and (ticket := Ticket.held_by(run)):
+        with suppress(AwsError):
+            engine.table.delete(ticket)
+            if ticket.kind in ("lock", "throttle"):
+                advance(engine, ticket.line)
     if not run.unreported:
         engine.announce(run)
 
@@ -32,7 +41,7 @@ def finish(engine: Engine, executed: Executed, ends: Micros | None) -> None:
     run, ending, lock, owner = executed.run, executed.ending, executed.lock, executed.run.owner
     if lock and ending.outcome is None:
         # This comes before the run is queued again, so that the lock is never there for the taking.
-        leasing.keep(engine, lock)
+        engine.persist(partial(leasing.keep, engine, lock), ends)
         lock = None
     now, hooks = engine.host.now(), engine.has_hooks_for(run)
     recorded = engine.persist(

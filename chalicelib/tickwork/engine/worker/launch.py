@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tickwork.aws.codec import encode
 from tickwork.engine import Engine
-from tickwork.engine.current_run import CHAIN
+from tickwork.engine.chain import CHAIN
 from tickwork.engine.worker.perform import Assignment, perform
 from tickwork.model.registry import Registry
 from tickwork.model.runs import Ending, Progress, StoredRun

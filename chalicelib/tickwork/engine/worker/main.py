@@ -5,17 +5,20 @@ from dataclasses import dataclass, field
 
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
-from tickwork.engine.current_run import CHAIN, Chain
+from tickwork.engine.chain import CHAIN, Chain
 from tickwork.engine.gates.contract import Candidate
 from tickwork.engine.tick import reconcile
 from tickwork.engine.worker.admit import admit, claim
 from tickwork.engine.worker.finish import close_out, finish, finish_unexecuted
 from tickwork.engine.worker.settle import Settlement
 from tickwork.engine.worker.supervise import execute
+from tickwork.engine.worker.watches import visit_watch
 from tickwork.errors import NewerFormat, RunNotFound
 from tickwork.model import names
+from tickwork.model.control import Halt
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.jobs import StoredJob
+from tickwork.model.lines import Watch
 from tickwork.model.runs import StoredRun
 from tickwork.model.wakeups import WRITER_HORIZON, Wakeup
 
@@ -32,7 +35,7 @@ def work(engine: Engine, messages: Iterable[str], ends: Micros | None, *, in_lam
         except ValueError as error:
             engine.telemetry.log("wakeup.unreadable", f"Dropped a message: {error}", level="warning")
             continue
-        with CHAIN.holding(Chain(wakeup.hops + 1 if in_lambda else 0)) as chain:
+        with CHAIN.holding(Chain(wakeup.queue, wakeup.hops + 1 if in_lambda else 0)) as chain:
             _handle(engine, wakeup, ends)
             # At the end of a chain, what can't be sent on is done here, while the invocation is still young.
             for _ in range(_MAX_INLINE):
@@ -63,7 +66,9 @@ class Visit:
     # When the worker's Lambda ends, if it is one.
     ends: Micros | None
     owner: str = field(default_factory=lambda: names.new_token())
+    # When the item was read, and the halt switch as it was then.
     read_at: Micros = 0
+    halt: Halt = field(default_factory=Halt)
 
     def carry_out(self) -> None:
         if (item := self._wait_and_read()) is None:
@@ -74,10 +79,10 @@ class Visit:
             return
         if (run := claim(candidate)) is None:
             return
-        executed = execute(self.engine, candidate.task, run, candidate.lock, self.ends)
+        executed = execute(candidate, run, self.ends)
         finish(self.engine, executed, self.ends)
 
-    def _wait_and_read(self) -> StoredJob | StoredRun | None:
+    def _wait_and_read(self) -> StoredJob | StoredRun | Watch | None:
         """Step 1: what the wake-up is about, as it is at the wake-up's instant. None if there is nothing to do."""
         engine, wakeup = self.engine, self.wakeup
         if (early := wakeup.at - engine.host.now()) > _MAX_SLEEP:
@@ -85,22 +90,26 @@ class Visit:
             return None
         engine.sleep_until(wakeup.at)
         self.read_at = engine.host.now()
-        item, halt = engine.table.target(wakeup)
-        if item is None or halt.stops_everything:
+        item, self.halt = engine.table.target(wakeup)
+        if item is None or self.halt.stops_everything:
             return None
+        if isinstance(item, Watch):
+            return item
         if fault := item.fault or (item.timing.problem() if isinstance(item, StoredJob) and item.due else None):
             self._set_aside(item, fault)
             return None
         return item
 
-    def _settle(self, item: StoredJob | StoredRun) -> Candidate | None:
+    def _settle(self, item: StoredJob | StoredRun | Watch) -> Candidate | None:
         """Step 2: the run to start, if the item is one or gives one."""
         engine = self.engine
         if isinstance(item, StoredJob):
-            if candidate := Settlement(engine, item, self.owner, self.wakeup.queue).settle(self.read_at):
+            if candidate := Settlement(engine, item, self.owner, self.wakeup.queue, self.halt).settle(self.read_at):
                 self.wakeup = self.wakeup._replace(kind="run", name=candidate.run.id)
             return candidate
-        if item.finished:
+        if isinstance(item, Watch):
+            visit_watch(engine, item)
+        elif item.finished:
             close_out(engine, item, self.ends)
         elif item.lease_lapsed(self.read_at):
             task, hooks = engine.task_of(item), engine.has_hooks_for(item)
@@ -108,7 +117,7 @@ class Visit:
                 engine, item.recovered(self.owner, task.retry if task else None, self.read_at, hooks=hooks)
             )
         else:
-            return Candidate(engine, item, self.owner, self.wakeup.queue)
+            return Candidate(engine, item, self.owner, self.wakeup.queue, self.halt)
         return None
 
     def _set_aside(self, item: StoredJob | StoredRun, fault: str) -> None:

@@ -4,11 +4,14 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from tickwork.aws.codec import decode, encode
 from tickwork.engine import Engine
-from tickwork.engine.current_run import CHAIN, RUN, Chain, CurrentRun
+from tickwork.engine.chain import CHAIN, Chain
+from tickwork.engine.current_run import RUN, CurrentRun
+from tickwork.engine.gates.throttle import start_on_time
 from tickwork.errors import LockLost
 from tickwork.model.instants import Micros
 from tickwork.model.records import Run
@@ -24,6 +27,8 @@ class Assignment:
     lock_token: int | None = None
     # When the task will be told to stop, if anything but a cancellation or a lost lease will do so.
     stops_at: Micros | None = None
+    # The instant at which its throttle lets it start.
+    slot: Micros | None = None
     # The position of the failure hook to call instead of the task.
     hook: int | None = None
     hops: int = 0
@@ -39,12 +44,16 @@ class Assignment:
 
 
 def perform(engine: Engine, assignment: Assignment, report: Callable[[Progress], None]) -> Ending:
-    with CHAIN.for_a_run(CHAIN.get() or Chain(assignment.hops)):
+    with CHAIN.for_a_run(Chain(assignment.run.queue, assignment.hops, assignment.run.depth + 1)):
         if assignment.hook is not None:
             with RUN.for_a_run(CurrentRun()):
                 return call(engine.registry.hooks[assignment.hook], [Run.of(assignment.run)], {})
         run, task = assignment.run, engine.task_of(assignment.run)
         assert task is not None
+        if assignment.slot is not None and (throttle := task.throttle_for(run.args, run.kwargs)):
+            ready = call(partial(start_on_time, engine, throttle, assignment.slot), [], {}, task.retry)
+            if ready.outcome != "succeeded":
+                return ready
         with RUN.for_a_run(_current_run(engine, assignment, report)):
             return call(task.function, run.args, run.kwargs, task.retry)
 
@@ -57,7 +66,7 @@ def _current_run(engine: Engine, assignment: Assignment, report: Callable[[Progr
 
     def save(meta: dict[str, Any]) -> None:
         nonlocal run
-        run = engine.table.change(run, StoredRun.meta_saved, owner, meta)
+        run = engine.persist(lambda: engine.table.change(run, StoredRun.meta_saved, owner, meta))
         if not run.owned_by(owner):
             raise LockLost(f"Run {run.id} is no longer this worker's.")
 

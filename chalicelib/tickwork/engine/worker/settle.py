@@ -11,10 +11,12 @@ from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.gates import turn
 from tickwork.engine.gates.contract import Candidate
+from tickwork.engine.queries.occurrences import made_good
 from tickwork.engine.worker.finish import follow_up
 from tickwork.errors import AwsError
+from tickwork.model.control import Halt
 from tickwork.model.instants import Micros
-from tickwork.model.jobs import StoredBackfill, StoredJob
+from tickwork.model.jobs import StoredJob
 from tickwork.model.names import run_id
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.settling import PassOver, Start, decide
@@ -31,6 +33,7 @@ class Settlement:
     job: StoredJob
     owner: str
     queue: str
+    halt: Halt
     # The run that this worker created, and the unfinished run that has the turn.
     mine: StoredRun | None = None
     holder: StoredRun | None = None
@@ -51,9 +54,11 @@ class Settlement:
             with suppress(AwsError):
                 self._hand_back()
             raise
-        if self.mine and not self.job.lets_start(self.mine):
+        if self.mine and (
+            not self.job.lets_start(self.mine) or self.job.holds(self.mine) or self.job.cancels(self.mine)
+        ):
             self._hand_back()
-        return Candidate(self.engine, self.mine, self.owner, self.queue, self.job) if self.mine else None
+        return Candidate(self.engine, self.mine, self.owner, self.queue, self.halt, self.job) if self.mine else None
 
     def _hand_back(self) -> None:
         if self.mine:
@@ -62,7 +67,7 @@ class Settlement:
     def _pass(self, now: Micros) -> None:
         if not (read := self.job).readable:
             return
-        self.job, self.holder = turn.hand_over(self.engine, read, self.mine)
+        self.job, self.holder = turn.hand_over(self.engine, corrected := read.corrected(), self.mine)
         for _ in range(_MAX_STEPS):
             before = self.job
             self._settle_cursor(now)
@@ -72,6 +77,8 @@ class Settlement:
             if self.job is before or self.mine:
                 break
         self.job = turn.store(self.engine, read, self.job, self.holder, self.mine)
+        if corrected is not read:
+            self.engine.announce(self.job)
         if self.job.has_more(now):
             self._arrange_next(now)
 
@@ -83,6 +90,8 @@ class Settlement:
         job, mine = self.job, self.mine
         if mine and job.cursor is not None and mine.id == run_id(job.name, job.cursor):
             record = mine
+        elif job.occurrence_is_due(now) and (former := self._record_under_other_rules()):
+            record = former
         elif isinstance(verdict := self._decide(now), PassOver):
             record = self._pass_over(verdict, now)
         elif verdict and not mine:
@@ -92,6 +101,10 @@ class Settlement:
             return
         self.job = job.moved_past(record)
         self._offer_turn(record)
+
+    def _record_under_other_rules(self) -> StoredRun | None:
+        ids = (run_id(self.job.name, instant) for instant in self.job.former_cursors)
+        return next(filter(None, map(self.engine.table.run, ids)), None)
 
     def _offer_turn(self, run: StoredRun) -> None:
         if run.takes_turn and not run.finished and self.holder is None:
@@ -110,7 +123,7 @@ class Settlement:
         task, run = self.engine.task_of(run), run.created_by(self.owner)
         if run.takes_turn and job_afterwards.has_more(now):
             run = run.marked_as_followed()
-        if task and task.lock is None and task.queue == self.queue:
+        if task and not task.policies and task.queue == self.queue and not self.halt.stops(run.task):
             run = run.claimed(run, self.owner, self.queue, None, self.engine.host.now())
         # This is set first, so that the claim is handed back even if the write lands but its answer is lost.
         self.mine = run if run.state is RunState.RUNNING else None
@@ -120,27 +133,20 @@ class Settlement:
 
     def _settle_backfill(self, now: Micros) -> None:
         job, fill = self.job, self.job.backfill
-        if fill is None or job.fault or self.holder or self.mine:
+        if fill is None or not job.is_backfilling or self.holder or self.mine:
             return
         ahead = fill.timing.between(fill.cursor, fill.end - 1, _BACKFILL_LOOKAHEAD)
-        done = self._already_done(fill, ahead, now)
+        done = set() if fill.rerun else made_good(self.engine, job.name, fill.timing, ahead, besides=fill.id)
         wanted = next((instant for instant in ahead if instant not in done), None)
         self.job = job.backfill_advanced([instant for instant in ahead if wanted is None or instant <= wanted])
         if wanted is not None:
             self._offer_turn(self._begin(job.backfill_run(wanted, now), self.job, now))
 
-    def _already_done(self, fill: StoredBackfill, instants: list[Micros], now: Micros) -> set[Micros]:
-        if fill.rerun or not instants:
-            return set()
-        runs = self.engine.listings.runs(self.job.name, None, (instants[0], instants[-1] + 1), None, 100, now)
-        good = (RunState.SUCCEEDED, RunState.QUEUED, RunState.RUNNING)
-        return {run.scheduled for run in runs if run.state in good and not run.id.endswith(f"-{fill.id}")}
-
     def _arrange_next(self, now: Micros) -> None:
         """Sees to it that whatever still waits gets a wake-up when it can move."""
         verdict = self._decide(now)
         if self.holder is None or (isinstance(verdict, Start) and not verdict.takes_turn):
-            self.engine.nudge(self.job.name, self.queue)
+            self.engine.nudge("job", self.job.name, self.queue)
         if self.holder and self.mine and self.holder.id == self.mine.id:
             self.mine = self.engine.table.change(self.mine, StoredRun.marked_as_followed)
         elif self.holder:

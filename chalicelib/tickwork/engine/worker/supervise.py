@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from tickwork.aws.items import Key
 from tickwork.engine import Engine, reports
 from tickwork.engine.gates import leasing
+from tickwork.engine.gates.contract import Candidate
 from tickwork.engine.worker.launch import launch, prepare
 from tickwork.engine.worker.perform import Assignment
 from tickwork.errors import AwsError, LockLost
@@ -53,10 +54,11 @@ class Executed:
     lock: StoredLock | None
 
 
-def execute(engine: Engine, task: TaskSpec, run: StoredRun, lock: StoredLock | None, ends: Micros | None) -> Executed:
+def execute(candidate: Candidate, run: StoredRun, ends: Micros | None) -> Executed:
+    engine, task = candidate.engine, candidate.task
     reports.started(engine, run)
     prepare(engine, task.isolate)  # Before the deadlines are set, so that an import uses none of the task's timeout.
-    supervisor = Supervisor(engine, task, run, lock, ends)
+    supervisor = Supervisor(engine, task, run, candidate.lock, candidate.slot, ends)
     ending = supervisor.execute()
     return Executed(supervisor.run, ending, supervisor.progress, task.retry, supervisor.lock)
 
@@ -67,6 +69,7 @@ class Supervisor:
     task: TaskSpec
     run: StoredRun
     lock: StoredLock | None
+    slot: Micros | None
     # When the worker's Lambda ends, if it is one.
     ends: Micros | None
 
@@ -91,7 +94,9 @@ class Supervisor:
         if deadline.soft <= self.engine.host.now():
             return self._ending(Exit(None, deadline.cause))
         stops_at = min((limit.soft for limit in self._limits), default=None)
-        assignment = Assignment(self.run, lock_token=self.lock.token if self.lock else None, stops_at=stops_at)
+        assignment = Assignment(
+            self.run, lock_token=self.lock.token if self.lock else None, stops_at=stops_at, slot=self.slot
+        )
         with closing(launch(self.engine, assignment, deadline)) as execution:
             while True:
                 ended = execution.wait(_POLL)
@@ -120,8 +125,11 @@ class Supervisor:
             reports.trouble(self.engine, self.run, "run.upkeep_failed", str(error))
         except LockLost:
             self._limits.append(Deadline(now, now, "lost"))
-        if self.run.cancelling and not any(limit.cause == "cancel" for limit in self._limits):
+        if (self.run.cancelling or self._is_unlocked()) and not any(limit.cause == "cancel" for limit in self._limits):
             self._limits.append(dead_by(now + GRACE, "cancel"))
+
+    def _is_unlocked(self) -> bool:
+        return self.lock is not None and self.lock.revoked
 
     def _saved_as(self, run: StoredRun, now: Micros) -> None:
         if not run.owned_by(self._owner):
@@ -151,10 +159,12 @@ class Supervisor:
             raise LockLost
         if self.lock and not (isinstance(lock, StoredLock) and lock.owner == self._owner):
             raise LockLost
-        self.run = run
+        self.run, self.lock = run, lock if isinstance(lock, StoredLock) else None
 
     def _ending(self, ended: Exit) -> Ending:
         traceback = ended.ending.traceback if ended.ending else None
+        if ended.cause and self._is_unlocked() and not self.run.cancelling:
+            return self.run.stopped_by_unlock(self.task.retry, traceback)
         if ended.cause:
             outcome, error = _STOPS[ended.cause]
             error = error.format(timeout=show_span(self.task.timeout or 0))

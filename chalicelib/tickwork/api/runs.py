@@ -1,0 +1,181 @@
+"""The part of `Scheduler` that starts, finds and stops runs."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Unpack
+
+from tickwork.api.declaring import Declarations
+from tickwork.api.task import EnqueueOptions, Task, read_request
+from tickwork.durations import Duration
+from tickwork.engine.commands import enqueuing, runs
+from tickwork.engine.queries import flow, lists
+from tickwork.model.flow_records import Waiting
+from tickwork.model.instants import read_span
+from tickwork.model.names import check_label
+from tickwork.model.options import read_flag
+from tickwork.model.policies import choose
+from tickwork.model.records import Run
+from tickwork.model.runs import RunState
+
+_FINAL_STATES = tuple(state.value for state in RunState if state.finished)
+
+
+class ManagingRuns(Declarations):
+    """Each method raises `NotDeployed` if the stack isn't there, and `AwsError` if AWS fails."""
+
+    def enqueue(
+        self,
+        task: Task[..., Any] | str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[EnqueueOptions],
+    ) -> Run:
+        """Enqueues a task by name. This program needn't have its code.
+
+        Args:
+            task: The task, or its name.
+            args: Its positional arguments.
+            kwargs: Its keyword arguments.
+            **options: Those of `Task.options`. Where the task isn't declared here, `queue` saves the run a detour.
+
+        Returns:
+            The queued run, or the one that has the key already.
+
+        Raises:
+            DefinitionError: The name, an argument or an option is refused, and nothing was stored.
+        """
+        return Run.of(enqueuing.enqueue(self._engine(), read_request(self._task(task), args, kwargs, **options)))
+
+    def get_run(self, run_id: str) -> Run:
+        """Returns the run with this id, as it is now. Raises `RunNotFound` if there is none."""
+        return Run.of(lists.stored_run(self._engine(), run_id))
+
+    def find(self, task: Task[..., Any] | str, key: str) -> Run | None:
+        """As `Task.find`, for a task that is given by name: returns the run that has the key, or None."""
+        run = lists.find(self._engine(), self._task_name(task), check_label(key, "key"))
+        return Run.of(run) if run else None
+
+    def wait(self, run_id: str, timeout: Duration | None = None) -> Run:
+        """Waits for a run to end.
+
+        Args:
+            run_id: The run's id.
+            timeout: How long to wait. By default, for ever.
+
+        Returns:
+            The run, in whichever state it ended.
+
+        Raises:
+            RunNotFound: No run has that id.
+            WaitTimeout: It hadn't ended in time. It goes on.
+        """
+        return Run.of(lists.wait(self._engine(), run_id, None if timeout is None else read_span(timeout, "timeout")))
+
+    def waiting(self, run_id: str) -> Waiting | None:
+        """Says why a run hasn't started, where it stands in line, and about how long it has left to wait.
+
+        Args:
+            run_id: The run's id.
+
+        Returns:
+            None if the run is running or has ended.
+
+        Raises:
+            RunNotFound: No run has that id.
+        """
+        engine = self._engine()
+        return flow.waiting(engine, lists.stored_run(engine, run_id))
+
+    def runs(
+        self,
+        name: str | None = None,
+        *,
+        state: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> Iterator[Run]:
+        """Lists runs lazily, latest instant first.
+
+        Args:
+            name: A job, or a task for its enqueued runs. By default, all.
+            state: Only runs in this state.
+            since: Only runs whose instant is at or after this.
+            until: Only runs whose instant is before this.
+            after: The id of the last run of the previous page.
+            limit: The most to list.
+
+        Raises:
+            DefinitionError: A filter is refused.
+        """
+        return lists.runs(self._engine(), name, state, since, until, after, limit)
+
+    def cancel(self, run_id: str) -> Run:
+        """Cancels a queued run at once, or has a running one stopped within seconds.
+
+        Args:
+            run_id: The run's id.
+
+        Returns:
+            The run: `cancelled`, or still `running` with `cancelling` set.
+
+        Raises:
+            RunNotFound: No run has that id.
+            StateError: It has ended in another way.
+        """
+        return Run.of(runs.cancel(self._engine(), run_id))
+
+    def retry(self, run_id: str, fresh: bool = False) -> Run:
+        """Starts a new run with a finished run's task, arguments and key. It is safe to repeat.
+
+        Args:
+            run_id: The finished run's id.
+            fresh: Start from nothing. Otherwise a run that didn't succeed goes on from its `meta` and its steps.
+
+        Returns:
+            The new run. Nothing is started if the run has a retry already, if its key has gone to another run, or if
+            it succeeded and its key still holds: the result is then that retry, that other run, or the run itself.
+
+        Raises:
+            RunNotFound: No run has that id.
+            StateError: It hasn't ended.
+        """
+        return Run.of(runs.retry(self._engine(), run_id, fresh=read_flag(fresh, "fresh")))
+
+    def retry_many(
+        self,
+        name: str | None = None,
+        *,
+        task: Task[..., Any] | str | None = None,
+        state: str = "failed",
+        since: datetime | None = None,
+        until: datetime | None = None,
+        dry_run: bool = False,
+        progress: Callable[[int], object] | None = None,
+    ) -> list[Run]:
+        """Retries each run that the filters match, oldest first. Repeating it retries nothing twice.
+
+        It leaves out a run that has a retry, one whose key has gone to another run, and an occurrence that a backfill
+        has made good.
+
+        Args:
+            name: A job, or a task for its enqueued runs.
+            task: A task, for all of its runs whichever job made them.
+            state: The state that the runs ended in.
+            since: Only runs whose instant is at or after this.
+            until: Only runs whose instant is before this.
+            dry_run: Start nothing, and return the runs that would be retried.
+            progress: It is called now and then with the number retried so far.
+
+        Returns:
+            The new runs.
+
+        Raises:
+            DefinitionError: A filter is refused.
+            BulkError: AWS failed partway. Make the same call again.
+        """
+        engine, wanted = self._engine(), None if task is None else self._task_name(task)
+        found = lists.stored_runs(engine, name, choose(state, "state", _FINAL_STATES), since, until)
+        matching = runs.retriable(engine, (run for run in found if wanted in (None, run.task)))
+        return [Run.of(run) for run in (matching if dry_run else runs.retry_each(engine, matching, progress))]

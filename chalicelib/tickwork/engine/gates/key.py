@@ -1,0 +1,27 @@
+"""The key: a debounced run waits for the run that had its key before it."""
+
+from tickwork.engine import Engine
+from tickwork.engine.gates.contract import Candidate, Gate, Go, Stay, Verdict
+from tickwork.model.keys import RunKey
+from tickwork.model.locks import StoredLock
+from tickwork.model.runs import StoredRun
+from tickwork.model.waits import Wait
+
+
+def admit(candidate: Candidate) -> Verdict:
+    run = candidate.run
+    if run.follows(predecessor := candidate.engine.table.unfinished(None if run.started else run.after)):
+        assert predecessor
+        return Stay(run.made_to_wait(Wait("debounce", predecessor.id), min(run.due or 0, candidate.engine.host.now())))
+    return Go()
+
+
+def leave(engine: Engine, run: StoredRun, lock: StoredLock | None) -> None:
+    if run.finished and run.successor:
+        engine.nudge("run", run.successor, run.queue)
+    if run.finished and run.key is not None:
+        # Only now may the key's item expire. If this write is lost, the item stays, and the key lapses all the same.
+        engine.table.change(engine.table.stored(RunKey(task=run.task, key=run.key)), RunKey.left_by, run)
+
+
+GATE = Gate(admit, leave)

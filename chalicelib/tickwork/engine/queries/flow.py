@@ -1,0 +1,108 @@
+"""Locks and throttles with their lines, and how long a run will wait."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from tickwork.aws.table import LINE_PAGE, chunks
+from tickwork.engine import Engine
+from tickwork.model.control import Halt
+from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
+from tickwork.model.instants import SECOND, Micros, show_span, to_datetime
+from tickwork.model.lines import Line, Ticket
+from tickwork.model.policies import Throttle
+from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.throttles import StoredThrottle
+from tickwork.model.waits import Wait
+
+_LISTED_AT_ONCE = 100
+
+
+def _line(engine: Engine, line: Line) -> tuple[int, tuple[str, ...]]:
+    """How many wait, and the first runs among them."""
+    first = engine.table.tickets(line, LINE_PAGE)
+    length = len(first) if len(first) < LINE_PAGE else engine.table.line_length(line)
+    return length, tuple(ticket.waiter for ticket in first if ticket.run)
+
+
+def locks(engine: Engine) -> Iterator[LockInfo]:
+    now = engine.host.now()
+    for places in chunks((place for place in engine.listings.locks() if place.is_in_use(now)), _LISTED_AT_ONCE):
+        names = list(dict.fromkeys(place.name for place in places))
+        lines = dict(zip(names, engine.host.map(lambda name: _line(engine, Line("lock", name)), names), strict=True))
+        for place in sorted(places, key=lambda place: (place.name, place.token)):
+            yield LockInfo.of(place, now, *lines[place.name])
+
+
+def _policy_of(state: StoredThrottle) -> Throttle:
+    return Throttle(state.name, state.limit, timedelta(microseconds=state.per), state.burst)
+
+
+def _slot_for(state: StoredThrottle, position: int, now: Micros) -> Micros:
+    policy = _policy_of(state)
+    return state.next_slot(policy, now) + (position - 1) * policy.spacing
+
+
+def throttles(engine: Engine) -> Iterator[ThrottleInfo]:
+    def info(state: StoredThrottle) -> ThrottleInfo:
+        (waiting, line), now = _line(engine, Line("throttle", state.name)), engine.host.now()
+        clear_at = to_datetime(_slot_for(state, waiting, now)) if waiting else None
+        per, next_slot_at = timedelta(microseconds=state.per), to_datetime(_slot_for(state, 1, now))
+        return ThrottleInfo(state.name, state.limit, per, state.burst, next_slot_at, waiting, line, clear_at)
+
+    for states in chunks((state for state in engine.listings.throttles() if not state.fault), _LISTED_AT_ONCE):
+        yield from engine.host.map(info, states)
+
+
+def waiting(engine: Engine, run: StoredRun) -> Waiting | None:
+    if run.state is not RunState.QUEUED:
+        return None
+    now, wait, due = engine.host.now(), run.waiting_for, run.due or 0
+    halt = engine.table.stored(Halt())
+    if halt.stops_everything:
+        return Waiting("halt", None, "waiting, because everything is halted", None, None)
+    # A run learns of a halt or a pause when it is next woken, which may be long after.
+    if halt.stops(run.task):
+        wait = wait if wait and wait.kind == "halt" else Wait("halt", run.task)
+    elif run.job and (job := engine.table.job(engine.job_of(run))).holds(run):
+        wait = wait if wait and wait.kind == "pause" else Wait("pause", job.name)
+    if wait is None:
+        if due <= now:
+            return Waiting("worker", run.queue, f"waiting for a worker of queue {run.queue!r}", None, None)
+        return Waiting("time", None, f"not due for {_about(due - now)}", None, to_datetime(due))
+    position = _position(engine, run, wait)
+    expected = _expected(engine, wait, position or 1, due, now)
+    reason = wait.in_english() + (f", number {position:,} in line" if position else "")
+    reason += f", for about {_about(expected - now)}" if expected and expected > now else ""
+    return Waiting(
+        wait.kind, wait.name or None, reason, position, to_datetime(max(expected, now)) if expected else None
+    )
+
+
+def _position(engine: Engine, run: StoredRun, wait: Wait) -> int | None:
+    ticket = Ticket.held_by(run) if wait.ticket is not None else None
+    if wait.kind == "turn" and run.id in (job := engine.table.job(engine.job_of(run))).waiting:
+        return job.waiting.index(run.id) + 1
+    return engine.table.line_length(ticket.line, ticket.order) + 1 if ticket else None
+
+
+def _expected(engine: Engine, wait: Wait, position: int, due: Micros, now: Micros) -> Micros | None:
+    match wait.kind:
+        case "retry" | "sleep" | "continuation":
+            return due
+        case "throttle" if (state := engine.table.stored(StoredThrottle(name=wait.name))).limit:
+            return _slot_for(state, position, now)
+        case "lock":
+            # Each hold is taken to last as long as the latest ones did, or as long as the present ones have so far.
+            view = engine.table.lock(wait.name)
+            held = [place for place in view.places if place.is_in_use(now)]
+            paces = [max(place.pace, place.not_before - place.granted, now - place.granted) for place in held]
+            if any(paces):
+                first_free = min(place.granted + pace for place, pace in zip(held, paces, strict=True))
+                return first_free + (position - 1) * sum(paces) // len(paces) // view.limit
+    return None
+
+
+def _about(span: Micros) -> str:
+    """A span in its largest units only."""
+    unit = next(unit * SECOND for unit in (3600, 60, 1) if span >= 10 * unit * SECOND or unit == 1)
+    return show_span(max(round(span / unit), 1) * unit)

@@ -1,0 +1,36 @@
+"""After a deploy with new time zone rules, having workers correct the cursors that those rules have moved."""
+
+from tickwork.aws.items import JOB_SHARDS
+from tickwork.engine import Engine
+from tickwork.model.control import Ticks
+from tickwork.model.cursors import ZONE_RULES
+from tickwork.model.instants import SECOND, Micros
+from tickwork.model.wakeups import Entry, Wakeup
+
+_PAGE = 2000
+_TIME_TO_STORE: Micros = 5 * SECOND
+
+
+def check_cursors(engine: Engine, ticks: Ticks, ends: Micros | None) -> None:
+    """It reads every active job once for each version of the rules, as far as the tick's time allows.
+
+    No promise rests on this: a worker checks a cursor before it acts on it. But a run that the new rules make earlier
+    would be late if nobody looked until the old instant.
+    """
+    if ticks.zone_rules == ZONE_RULES:
+        return
+
+    def check_shard(shard: int) -> None:
+        for entries in engine.listings.due(shard, None, _PAGE):
+            now = engine.host.now()
+            if ends is not None and now > ends - _TIME_TO_STORE:
+                return
+            engine.send(Wakeup("job", entry.name, now, entry.queue) for entry in entries if _has_moved(entry))
+
+    engine.host.map(check_shard, JOB_SHARDS)
+    engine.table.change(ticks, Ticks.checked_under, ZONE_RULES)
+
+
+def _has_moved(entry: Entry) -> bool:
+    timing = entry.timing
+    return timing is not None and timing.timezone != "UTC" and timing.usable and not timing.includes(entry.due)

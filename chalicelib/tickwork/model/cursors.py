@@ -1,0 +1,42 @@
+"""Finding an occurrence again when the rules that gave its instant have changed: the zone's, or the jitter."""
+
+import tzdata
+
+from tickwork.model.instants import Micros
+from tickwork.model.names import RunAddress, stamp
+from tickwork.model.runs import StoredRun
+from tickwork.model.timing import Timing
+
+ZONE_RULES: str = tzdata.IANA_VERSION
+
+
+def under_present_rules(
+    timing: Timing, cursor: Micros, utc_offset: Micros | None, updated: Micros, last_run: str | None
+) -> Micros | None:
+    """The instant that this program gives to the occurrence for which another stored `cursor`.
+
+    `utc_offset` is the zone's offset at the cursor by that program's rules, if it was stored.
+    """
+    valid = timing.includes(cursor)
+    shift = 0 if utc_offset is None else utc_offset - timing.utc_offset(cursor)
+    # A schedule that fires on both sides as well, such as an hourly one, goes by real time, as at a clock change.
+    if shift and timing.includes(cursor + shift) and not (valid and timing.includes(cursor - shift)):
+        return cursor + shift
+    if valid:
+        return cursor
+    later, earlier = timing.next_after(cursor), timing.latest(cursor)
+    if earlier is None or earlier <= updated or (last_run and stamp(earlier) <= RunAddress.of(last_run).order):
+        return later
+    return earlier if later is None or cursor - earlier < later - cursor else later
+
+
+def occurrence_of(run: StoredRun, timing: Timing) -> Micros | None:
+    """The instant without jitter that a job's run stands for. A plain trigger stands for none."""
+    if run.jitter is not None:
+        return run.scheduled - run.jitter
+    if run.origin == "trigger" and (run.requested or run.scheduled) <= run.scheduled + 1:
+        return None
+    # A format 1 writer didn't note the jitter. It was none, or today's, or else less than the schedule's period.
+    plain = timing.unjittered
+    candidates = (run.scheduled, run.scheduled - timing.offset)
+    return next((instant for instant in candidates if plain.includes(instant)), None) or plain.latest(run.scheduled)

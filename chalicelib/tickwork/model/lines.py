@@ -1,0 +1,129 @@
+"""Lines of waiters, and the watch that has a tick remind the front of each."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, cast
+
+from tickwork.model.instants import MINUTE, SECOND, Micros
+from tickwork.model.names import stamp
+from tickwork.model.runs import StoredRun
+from tickwork.model.stored import Stored, note, require
+from tickwork.model.waits import LineKind
+
+# How long a free place is kept for the first in line. A process polls; a run may have to wait for the next tick.
+PROCESS_PATIENCE: Micros = 5 * SECOND
+RUN_PATIENCE: Micros = 150 * SECOND
+
+# Besides lines, a watch stands for wake-ups that were held back, and for steps that must be deleted one day.
+WatchKind = Literal[LineKind, "held", "journal"]
+
+
+class Line(NamedTuple):
+    kind: LineKind
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ticket(Stored):
+    """A place in a line. It is written once, so waiting costs each waiter a fixed number of writes."""
+
+    # The name of the line, which in format 1 is always a lock's.
+    lock: str
+    kind: LineKind = note("lock")
+    # A run's id, or a token for a process.
+    waiter: str
+    since: Micros
+    # A run's queue, or when a process gives up.
+    queue: str | None = None
+    until: Micros | None = None
+    # How many moves the run had made when it took the ticket.
+    moves: int = note(0)
+
+    @classmethod
+    def of(cls, run: StoredRun, line: Line) -> "Ticket":
+        """The ticket that the run has in that line, or the one that it would take now."""
+        held = cls.held_by(run)
+        if held and held.line == line:
+            return held
+        return cls(
+            kind=line.kind,
+            lock=line.name,
+            waiter=run.id,
+            since=run.next_ticket(line.kind),
+            queue=run.queue,
+            moves=run.moves,
+        )
+
+    @classmethod
+    def held_by(cls, run: StoredRun) -> "Ticket | None":
+        """The ticket with which the run last stood in a line, unless it has been claimed or has moved on since."""
+        if (wait := run.last_wait) is None or wait.ticket is None:
+            return None
+        kind, moves = cast(LineKind, wait.kind), max(run.moves - 1, 0)
+        return cls(kind=kind, lock=wait.name, waiter=run.id, since=wait.ticket, queue=run.queue, moves=moves)
+
+    @property
+    def line(self) -> Line:
+        return Line(self.kind, self.lock)
+
+    @property
+    def order(self) -> str:
+        return f"{stamp(self.since)}#{self.waiter}" + ("" if self.kind == "lock" else f"#{self.moves}")
+
+    @property
+    def run(self) -> str | None:
+        return self.waiter if self.queue else None
+
+    def is_spent(self, run: StoredRun | None) -> bool:
+        """Whether its run has left the line. A run never takes the same ticket again, so a spent one can be deleted."""
+        if run is None or run.finished:
+            return True
+        held = Ticket.held_by(run)
+        return self.moves < run.moves and not (held and (held.line, held.order) == (self.line, self.order))
+
+    def is_forfeit(self, free_at: Micros, now: Micros) -> bool:
+        """Whether its waiter has left a free place untaken for too long, or has given up."""
+        patience = RUN_PATIENCE if self.run else PROCESS_PATIENCE
+        return now > max(free_at, self.since) + patience or (self.until is not None and now > self.until)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch(Stored):
+    """A duty in the `due` index that belongs to no one run. A worker visits it when it is due.
+
+    A line's watch ends in two visits, so that it can't be deleted under someone who has just joined:
+
+        joiner:   writes its ticket ......... reads the watch, and reopens it if it is closing
+        visitor:  marks the watch closing ... finds the line empty, and deletes the watch if it is unchanged
+    """
+
+    kind: WatchKind
+    name: str
+    due: Micros = 0
+    closing: bool = False
+    # The ticket that was first in line at the last visit, and since when it has been.
+    front: str | None = None
+    front_since: Micros = 0
+    # The messages that a "held" watch is to send.
+    messages: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def line(self) -> Line:
+        return Line(cast(LineKind, self.kind), self.name)
+
+    @property
+    def is_open(self) -> bool:
+        return self.version is not None and not self.closing and self.fault is None
+
+    def opened(self, now: Micros) -> "Watch":
+        require(not self.is_open)
+        return replace(self, due=now + MINUTE, closing=False, fault=None)
+
+    def visited(self, front: Ticket | None, now: Micros) -> "Watch":
+        require(self.due <= now)
+        order = front.order if front else None
+        since = self.front_since if order == self.front else now
+        return replace(self, due=now + MINUTE, closing=front is None, front=order, front_since=since)

@@ -1,0 +1,70 @@
+"""Runs that are asked for rather than scheduled."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tickwork.model import names
+from tickwork.model.instants import Micros
+from tickwork.model.runs import StoredRun
+
+
+@dataclass(frozen=True)
+class Request:
+    """One call of `enqueue`, checked."""
+
+    task: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    queue: str
+    delay: Micros = 0
+    at: Micros | None = None
+    key: str | None = None
+    key_for: Micros | None = None
+    debounce: Micros | None = None
+    max_wait: Micros | None = None
+    replace: bool = False
+
+    @property
+    def supersedes(self) -> bool:
+        """Whether it takes the place of an earlier call with its key, rather than giving way to it."""
+        return self.replace or self.debounce is not None
+
+    def instant(self, now: Micros, first_call: Micros | None = None) -> Micros:
+        if self.debounce is None:
+            return now + self.delay if self.at is None else self.at
+        latest = None if self.max_wait is None else (first_call or now) + self.max_wait
+        return min(now + self.debounce, latest or now + self.debounce)
+
+    def new_run(self, now: Micros, depth: int = 0) -> StoredRun:
+        instant = self.instant(now)
+        return StoredRun(
+            id=names.run_id(self.task, instant, names.request_suffix()),
+            task=self.task,
+            args=self.args,
+            kwargs=self.kwargs,
+            queue=self.queue,
+            origin="enqueue",
+            scheduled=instant,
+            due=max(instant, now),
+            key=self.key,
+            key_for=self.key_for,
+            first_call=None if self.debounce is None else now,
+            depth=depth,
+        )
+
+
+def following(run: StoredRun, predecessor: StoredRun) -> StoredRun:
+    """A new run that mustn't start until another has ended."""
+    return replace(run, after=predecessor.id)
+
+
+def retry_of(old: StoredRun, now: Micros, *, fresh: bool) -> StoredRun:
+    """A new run with a finished one's task, arguments and key. One that didn't succeed goes on from its `meta`."""
+    run = Request(old.task, old.args, old.kwargs, old.queue, key=old.key, key_for=old.key_for).new_run(now)
+    run = replace(run, retry_of=old.id, meta={} if fresh or old.state == "succeeded" else old.meta)
+    if old.job is None:
+        return run
+    # It stands for the same occurrence, so the task sees the same scheduled_at.
+    occurrence = names.run_id(old.job, old.scheduled, names.request_suffix())
+    run = replace(run, id=occurrence, job=old.job, timezone=old.timezone, scheduled=old.scheduled, jitter=old.jitter)
+    return replace(run, origin="trigger", requested=now, takes_turn=True)
