@@ -2,7 +2,7 @@
 
 import sys
 
-from tickwork.cli.extra import missing_extra
+from tickwork.cli.missing_extra import missing_extra
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Finding an occurrence again when the rules that gave its instant have changed: the zone's, or the jitter."""
+"""Finding an occurrence again when what gave its instant has changed: the zone's rules, the holidays or the jitter."""
 
 import tzdata
 
@@ -6,8 +6,14 @@ from tickwork.model.instants import Micros
 from tickwork.model.names import RunAddress, stamp
 from tickwork.model.runs import StoredRun
 from tickwork.model.timing import Timing
+from tickwork.schedules import public_holidays
 
 ZONE_RULES: str = tzdata.IANA_VERSION
+
+
+def with_holidays(zone_rules: str) -> str:
+    """A version of the zone rules, joined to that of the holidays package: all that can move an occurrence."""
+    return f"{zone_rules} {public_holidays.version()}".strip()
 
 
 def under_present_rules(
@@ -17,6 +23,8 @@ def under_present_rules(
 
     `utc_offset` is the zone's offset at the cursor by that program's rules, if it was stored.
     """
+    if timing.problem(cursor):
+        return cursor
     valid = timing.includes(cursor)
     shift = 0 if utc_offset is None else utc_offset - timing.utc_offset(cursor)
     # A schedule that fires on both sides as well, such as an hourly one, goes by real time, as at a clock change.
@@ -24,7 +32,7 @@ def under_present_rules(
         return cursor + shift
     if valid:
         return cursor
-    later, earlier = timing.next_after(cursor), timing.latest(cursor)
+    later, earlier = timing.cursor_after(cursor), timing.latest(cursor)
     if earlier is None or earlier <= updated or (last_run and stamp(earlier) <= RunAddress.of(last_run).order):
         return later
     return earlier if later is None or cursor - earlier < later - cursor else later

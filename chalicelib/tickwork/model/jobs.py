@@ -189,7 +189,7 @@ class StoredJob(Stored):
         """With the cursor just after a record, whoever wrote it."""
         require(self.cursor is not None and record.scheduled in (self.cursor, *self.former_cursors))
         through = record.through + (self.cursor or 0) - record.scheduled
-        return replace(self._with_cursor(self.timing.next_after(through)), last_run=record.id)
+        return replace(self._with_cursor(self.timing.cursor_after(through)), last_run=record.id)
 
     def corrected(self) -> "StoredJob":
         """With the cursor where this program's zone rules put the same occurrence."""
@@ -266,7 +266,7 @@ class StoredJob(Stored):
         if self.active and old.active and self.timing.unjittered == old.timing.unjittered and old.cursor is not None:
             # Only the jitter has changed, so the next occurrence is the same one, at another instant.
             after = old.cursor - old.timing.offset + self.timing.offset - 1
-        job = self._with_cursor(self.timing.next_after(after) if self.active else None, late_from=now)
+        job = self._with_cursor(self.timing.cursor_after(after) if self.active else None, late_from=now)
         return replace(job, last_run=old.last_run).marked_if_spent(now)
 
     def in_place_of(self, former: "StoredJob") -> "StoredJob":
@@ -287,7 +287,9 @@ class StoredJob(Stored):
 
     def defined_as(self, definition: Definition, now: Micros) -> "StoredJob":
         """The job with a new definition. Like the edits below, it leaves the cursor to `retimed`."""
-        if not self.removed and self.fault is None and not definition.differences(self.definition):
+        # The same definition repairs a job that was set aside, unless its calendar's holidays are still missing.
+        needs_repair = self.fault is not None and definition.timing.problem(now) is None
+        if not self.removed and not needs_repair and not definition.differences(self.definition):
             return self
         anchor = None
         if definition.timing.parse().anchored:

@@ -41,7 +41,7 @@ class PassOver:
 def decide(job: StoredJob, holder: StoredRun | None, expires: Micros | None, now: Micros) -> Start | PassOver | None:
     """The next step at the cursor, given the unfinished run that has the turn. None if the cursor stays put."""
     cursor, policy, timing = job.cursor, job.definition, job.timing
-    if cursor is None or not job.occurrence_is_due(now):
+    if cursor is None or not job.occurrence_is_due(now) or timing.problem(cursor):
         return None
     if expires is not None and cursor + expires <= now:
         return PassOver(RunState.MISSED, cursor, timing.last_until(now - expires, since=cursor), expired(expires))

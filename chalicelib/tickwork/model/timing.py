@@ -6,9 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from tickwork.errors import DefinitionError, ScheduleError
-from tickwork.model.instants import Micros, to_datetime, to_micros
+from tickwork.model.instants import SECOND, Micros, to_datetime, to_micros
 from tickwork.model.stored import Extensible, since_format_2
 from tickwork.schedules import Calendar, Schedule, parse_schedule
+from tickwork.schedules.public_holidays import UncoveredYear
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,42 @@ class Timing(Extensible):
     def usable(self) -> bool:
         return self.problem() is None
 
-    def problem(self) -> str | None:
-        """Why the stored schedule can't be used, if it can't."""
+    @property
+    def follows_rules(self) -> bool:
+        """Whether new zone rules or new holidays can move its instants."""
+        return self.timezone != "UTC" or self.calendar is not None
+
+    def problem(self, since: Micros | None = None) -> str | None:
+        """Why the stored schedule can't be used, if it can't: at all, or from an instant on."""
         try:
-            _parse(self)
+            schedule = _parse(self)
+            if self.calendar and since is not None:
+                schedule.next_after(to_datetime(since - 1))
         except (DefinitionError, OverflowError) as error:
             return f"the stored schedule can't be used: {error}"
         return None
 
     def next_after(self, instant: Micros) -> Micros | None:
-        found = _parse(self).next_after(to_datetime(instant))
+        """The next occurrence, as far as any calendar's holidays are known."""
+        return self._next_after(instant, if_unknown=None)
+
+    def cursor_after(self, instant: Micros) -> Micros | None:
+        """The next occurrence. If the holidays run out first, a moment at which a worker is to report that problem."""
+        return self._next_after(instant, if_unknown=instant + SECOND)
+
+    def _next_after(self, instant: Micros, if_unknown: Micros | None) -> Micros | None:
+        try:
+            found = _parse(self).next_after(to_datetime(instant))
+        except UncoveredYear:
+            return if_unknown
         return None if found is None else to_micros(found)
+
+    def require_known(self, first: Micros, last: Micros) -> None:
+        """Raises ScheduleError if the calendar lacks the holidays for the occurrences at either end of a range."""
+        if self.calendar:
+            bounded = replace(_parse(self), end=to_datetime(last))
+            for instant in (first, last):
+                bounded.next_after(to_datetime(instant - 1))
 
     @property
     def offset(self) -> Micros:

@@ -12,8 +12,8 @@ from tickwork.engine.queries import lists
 from tickwork.errors import AwsError, DefinitionError, ScheduleError, StateError
 from tickwork.model import names
 from tickwork.model.control import Ticks
-from tickwork.model.cursors import ZONE_RULES
-from tickwork.model.instants import Micros
+from tickwork.model.cursors import ZONE_RULES, with_holidays
+from tickwork.model.instants import Micros, to_datetime
 from tickwork.model.jobs import Definition, StoredBackfill, StoredJob
 from tickwork.model.lines import Line
 from tickwork.model.records import Backfill
@@ -75,9 +75,9 @@ def _apply(engine: Engine, job: StoredJob, edit: Edit) -> StoredJob:
 
 def _have_cursors_checked(engine: Engine, jobs: Sequence[StoredJob]) -> None:
     """If the workers have other zone rules than this program, one of them puts each cursor right before it is due."""
-    zoned = [job for job in jobs if job.cursor is not None and job.timing.timezone != "UTC"]
+    zoned = [job for job in jobs if job.cursor is not None and job.timing.follows_rules]
     with suppress(AwsError):  # It is put right when it is due in any case, though perhaps late.
-        if zoned and engine.table.stored(Ticks()).zone_rules != ZONE_RULES:
+        if zoned and engine.table.stored(Ticks()).zone_rules != with_holidays(ZONE_RULES):
             engine.wake(Wakeup("job", job.name, engine.host.now(), job.definition.queue) for job in zoned)
 
 
@@ -105,6 +105,7 @@ def _defining(engine: Engine, definition: Definition) -> Edit:
         _refuse_declared(engine, job, "edited")
         new = job.defined_as(definition, now)
         if (job.removed or new.timing != job.timing) and new.timing.next_after(now) is None:
+            new.timing.parse().next_after(to_datetime(now))  # This raises if a calendar's holidays have run out.
             raise ScheduleError(
                 f"job {job.name!r}: {definition.timing.schedule!r} has no occurrence left, so it would never run. "
                 "Give a later time, or use enqueue() to run the task now."
@@ -181,6 +182,7 @@ def backfill(engine: Engine, name: str, start: Micros, end: Micros, rerun: bool)
     lists.require_usable(engine, job)
     # What is still to come is the live schedule's.
     until = min(end, now)
+    job.timing.require_known(start, until - 1)
     instants = job.timing.between(start, until - 1, MAX_BACKFILL + 1)
     if len(instants) > MAX_BACKFILL:
         raise DefinitionError(f"job {name!r}: that range has over {MAX_BACKFILL:,} occurrences. Backfill it in parts.")

@@ -1,9 +1,10 @@
-"""After a deploy with new time zone rules, having workers correct the cursors that those rules have moved."""
+"""After a deploy with new time zone rules or holidays, having workers correct the cursors that they have moved."""
 
 from tickwork.aws.items import JOB_SHARDS
 from tickwork.engine import Engine
+from tickwork.engine.tick import reconcile
 from tickwork.model.control import Ticks
-from tickwork.model.cursors import ZONE_RULES
+from tickwork.model.cursors import ZONE_RULES, with_holidays
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.wakeups import Entry, Wakeup
 
@@ -17,7 +18,8 @@ def check_cursors(engine: Engine, ticks: Ticks, ends: Micros | None) -> None:
     No promise rests on this: a worker checks a cursor before it acts on it. But a run that the new rules make earlier
     would be late if nobody looked until the old instant.
     """
-    if ticks.zone_rules == ZONE_RULES:
+    rules = with_holidays(ZONE_RULES)
+    if ticks.zone_rules == rules:
         return
 
     def check_shard(shard: int) -> None:
@@ -28,9 +30,11 @@ def check_cursors(engine: Engine, ticks: Ticks, ends: Micros | None) -> None:
             engine.send(Wakeup("job", entry.name, now, entry.queue) for entry in entries if _has_moved(entry))
 
     engine.host.map(check_shard, JOB_SHARDS)
-    engine.table.change(ticks, Ticks.checked_under, ZONE_RULES)
+    if ticks.zone_rules and any(job.definition.timing.calendar for job in engine.registry.jobs.values()):
+        reconcile.invalidate(engine)  # A declared job that was set aside for want of holidays may now have them.
+    engine.table.change(ticks, Ticks.checked_under, rules)
 
 
 def _has_moved(entry: Entry) -> bool:
     timing = entry.timing
-    return timing is not None and timing.timezone != "UTC" and timing.usable and not timing.includes(entry.due)
+    return timing is not None and timing.follows_rules and timing.usable and not timing.includes(entry.due)

@@ -95,7 +95,8 @@ class Visit:
             return None
         if isinstance(item, Watch):
             return item
-        if fault := item.fault or (item.timing.problem() if isinstance(item, StoredJob) and item.due else None):
+        problem = item.timing.problem(item.cursor) if isinstance(item, StoredJob) and item.due else None
+        if fault := item.fault or problem:
             self._set_aside(item, fault)
             return None
         return item
