@@ -26,8 +26,9 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/lint-imports
 	$(BIN)/cfn-lint infra/template.json
 
+# Each file has emulators of its own, and spends much of its time waiting, so more run at once than there are cores.
 test-deployed: $(VENV)/.dev-installed ministack
-	$(BIN)/pytest tests/deployed $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile tests/deployed $(ARGS)
 
 # Needs chromium on PATH.
 test-browser: $(VENV)/.dev-installed

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.deployed.ministack import pointed_at_ministack
 from tests.deployed.support import allow_batch_sends, run
 from tests.integration.projects import Folder
 
@@ -42,7 +43,8 @@ def tools(request, source, tmp_path_factory):
     else:
         origin = f"git+{source.as_uri()}"
     run(sys.executable, "-m", "venv", folder / "venv")
-    tools, pins = folder / "venv/bin", ["--constraint", REPOSITORY / "constraints.txt"]
+    # Compiling every module of moto and botocore would take longer than all the rest.
+    tools, pins = folder / "venv/bin", ["--no-compile", "--constraint", REPOSITORY / "constraints.txt"]
     run(tools / "pip", "install", origin, *pins)
 
     run(tools / "tickwork", "init", "bare", cwd=folder)
@@ -70,7 +72,7 @@ def import_from_zip(tools, root, jobs=("disk_report", "heartbeat")):
 
 
 def test_new_project_runs_a_job_locally(tools, demo):
-    printed = run(tools / "tickwork", "local", "--for", "15s", "--port", "0", cwd=demo)
+    printed = run(tools / "tickwork", "local", "--for", "7s", "--port", "0", cwd=demo)
 
     assert any("heartbeat" in line and "succeeded" in line for line in printed.splitlines()), printed
 
@@ -92,8 +94,10 @@ def test_existing_apps_zip_imports(tools, tmp_path):
 
 
 @pytest.mark.parametrize("tools", ["wheel"], indirect=True)
-def test_new_project_deploys_and_runs_there(aws, tools, demo):
+def test_new_project_deploys_and_runs_there(tools, demo):
+    """Unlike the other deploys of these tests, this one has the whole of botocore in its zip."""
     allow_batch_sends(demo)
 
-    assert "the dispatcher ticked" in run(tools / "tickwork", "deploy", cwd=demo)
-    run(tools / "tickwork", "trigger", "disk_report", "--stage", "dev", "--wait", cwd=demo)
+    with pointed_at_ministack():
+        assert "the dispatcher ticked" in run(tools / "tickwork", "deploy", cwd=demo)
+        run(tools / "tickwork", "trigger", "disk_report", "--stage", "dev", "--wait", cwd=demo)
