@@ -11,10 +11,12 @@ DEPENDENCIES = pyproject.toml requirements.txt constraints.txt
 MINISTACK = .tools/ministack
 MINISTACK_PINS = tests/deployed/ministack-requirements.txt
 
-.PHONY: run test lint test-deployed test-browser soak bench bench-dispatch ministack
+.PHONY: run install test lint test-deployed test-browser soak bench bench-dispatch ministack
 
 run: $(VENV)/.local-installed
 	$(BIN)/tickwork local $(ARGS)
+
+install: $(VENV)/.dev-installed
 
 test: $(VENV)/.dev-installed
 	$(BIN)/pytest -n 2 $(ARGS)
@@ -54,13 +56,14 @@ $(VENV)/.local-installed: $(DEPENDENCIES) | $(BIN)/pip
 	@$(PRECOMPILE)
 	@touch $@
 
+# Most of what these tools install is never imported, so Python is left to compile the rest when it is.
 $(VENV)/.dev-installed: $(DEPENDENCIES) | $(BIN)/pip
 	@echo "Installing Tickwork and its development tools in $(VENV)"
-	$(INSTALL) --editable '.[local,dev]'
+	$(INSTALL) --no-compile --editable '.[local,dev]'
 	@$(PRECOMPILE)
 	@touch $@ $(VENV)/.local-installed
 
 $(MINISTACK)/.installed: $(MINISTACK_PINS) | $(BIN)/pip
 	$(BIN)/python -m venv $(MINISTACK)
-	$(MINISTACK)/bin/python -m pip install --quiet --requirement $(MINISTACK_PINS)
+	$(MINISTACK)/bin/python -m pip install --quiet --no-compile --requirement $(MINISTACK_PINS)
 	@touch $@

@@ -49,9 +49,10 @@ class Snapshot:
         return list(self._functions)
 
     def restore(self) -> None:
-        """Puts everything back, and waits until Lambda runs it."""
+        """Puts back whatever has changed, and waits until Lambda runs it."""
         for role, policy in self._policies.items():
-            self._iam.put_role_policy(RoleName=role, PolicyName=role, PolicyDocument=json.dumps(policy))
+            if self._read_policy(role) != policy:
+                self._iam.put_role_policy(RoleName=role, PolicyName=role, PolicyDocument=json.dumps(policy))
         layers = self._restore_layer()
         for name, saved in self._functions.items():
             self._restore_function(name, saved, layers)
@@ -98,6 +99,8 @@ class Snapshot:
         was = saved.configuration
         # Lambda refuses a change while another is under way.
         self._settle(name)
+        if self._lambda.get_function_configuration(FunctionName=name)["RevisionId"] == was["RevisionId"]:
+            return
         self._lambda.update_function_code(FunctionName=name, ZipFile=saved.code, Architectures=was["Architectures"])
         self._settle(name)
         self._lambda.update_function_configuration(

@@ -58,7 +58,9 @@ class Canaries:
             if self._is_halted():
                 self.say(f"{function} starts. The stage is halted, so it ran no canary")
             else:
-                self._judge(function, runs.wait([run], _ROUND_SECONDS, is_answered)[0], "ran a canary")
+                # It is still running only if a tick's reminder got it to another worker first.
+                [run] = runs.wait([run], _ROUNDS * _ROUND_SECONDS, lambda found: found.state is not RunState.RUNNING)
+                self._judge(function, run, "ran a canary")
 
     def try_queue(self, function: str, queue: str) -> None:
         """Sends a canary through the queue, which proves that the queue feeds its worker."""

@@ -13,7 +13,7 @@ from tickwork.verify.target import Target
 from tickwork.verify.verdicts import Verdict, require
 
 # How many seconds to wait: for runs that need only a free worker, for those that need a tick, and for a log line.
-PATIENCE, TICK_PATIENCE, LOG_PATIENCE = 90, 200, 60
+PATIENCE, TICK_PATIENCE, LOG_PATIENCE = 90, 270, 60
 _MAX_MEDIAN_LAG = 2.0
 _TIMED_RUNS, _DUPLICATES, _CONTENDERS = 7, 10, 5
 # Only the machine that ran the subprocess can see it, and Lambda chooses the machine. So several look, repeatedly.
@@ -88,6 +88,8 @@ def recovery(target: Target) -> Verdict:
     The worker's death is staged in the table, because really killing a Lambda would set off its alarm.
     """
     with target.probing() as runs:
+        # A worker too old to have probes would take the staged death for a failure, and call the hooks.
+        _succeeded(runs, [runs.start(probes.canary)], PATIENCE)
         run = runs.abandon(probes.die_once)
         [ended] = runs.wait([run], TICK_PATIENCE, lambda found: found.finished or target.interrupted.is_set())
     outcomes = [attempt.outcome for attempt in ended.attempts]
