@@ -159,7 +159,12 @@ def test_setting_among_the_stages_is_ignored_with_a_warning(project):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"tickwork": "on"}, {"environment_variables": ["A=1"]}, {"lambda_functions": {"lambda_timeout": 60}}],
+    [
+        {"tickwork": "on"},
+        {"lambda_timeout": "60"},
+        {"environment_variables": ["A=1"]},
+        {"lambda_functions": {"lambda_timeout": 60}},
+    ],
 )
 def test_setting_of_the_wrong_shape_is_named(project, settings):
     with project.editing(CONFIG) as config:

@@ -8,7 +8,7 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from tickwork.aws.account import Account, message_of, unless_absent
-from tickwork.aws.clients import error_code
+from tickwork.aws.clients import error_code, translated
 from tickwork.errors import AwsError
 
 _LONGEST_INVOCATION = 910
@@ -65,7 +65,8 @@ class Functions:
 
     def concurrency_quota(self) -> int:
         """How many invocations may run at once, among all the account's functions that have none reserved."""
-        return int(self._lambda.get_account_settings()["AccountLimit"]["UnreservedConcurrentExecutions"])
+        with translated("read the account's Lambda quota"):
+            return int(self._lambda.get_account_settings()["AccountLimit"]["UnreservedConcurrentExecutions"])
 
     def allow_loops(self, worker: str) -> None:
         """Stops Lambda from cutting a chain of messages that a worker sends to its own queue."""

@@ -28,6 +28,7 @@ CONFIG_PATH = Path(".chalice/config.json")
 # Unless its settings say otherwise, any other stage is protected and watched as production is.
 DEVELOPMENT_STAGE = "dev"
 _OBJECTS = ("stages", "tickwork", "environment_variables", "lambda_functions")
+_NUMBERS = ("lambda_memory_size", "lambda_timeout", "log_retention_in_days", "reserved_concurrency")
 
 
 class ProjectError(TickworkError):
@@ -98,9 +99,9 @@ class Project:
         return [name for name, stage in stages.items() if isinstance(stage, dict)] or [DEVELOPMENT_STAGE]
 
     def settings(self) -> dict[str, Any]:
-        """All of config.json. Raises a TickworkError if it isn't JSON, or has something else where an object goes."""
+        """All of config.json. Raises a TickworkError if it isn't JSON, or has a setting of the wrong shape."""
         settings = read_json(self.root / CONFIG_PATH)
-        _check_objects(settings, "")
+        _check_shapes(settings, "")
         return settings
 
     def config(self, stage: str) -> Config:
@@ -219,15 +220,18 @@ class Project:
         return place
 
 
-def _check_objects(level: dict[str, Any], where: str) -> None:
+def _check_shapes(level: dict[str, Any], where: str) -> None:
     """Refuses a wrong shape at the top of config.json, in a stage or in a function's settings."""
     for key in _OBJECTS:
         if not isinstance(value := level.get(key, {}), dict):
             raise ProjectError(f"{CONFIG_PATH}: {where}{key} is {value!r:.80}. It must be an object, in braces.")
+    for key in _NUMBERS:
+        if not isinstance(value := level.get(key), int | None):
+            raise ProjectError(f"{CONFIG_PATH}: {where}{key} is {value!r:.80}. Use a whole number, without quotes.")
     for key in ("stages", "lambda_functions"):
         for name, inner in level.get(key, {}).items():
             if isinstance(inner, dict):
-                _check_objects(inner, f"{where}{key}.{name}.")
+                _check_shapes(inner, f"{where}{key}.{name}.")
             elif key == "lambda_functions":
                 raise ProjectError(f"{CONFIG_PATH}: {where}{key}.{name} must be a function's settings, in braces.")
 

@@ -11,6 +11,7 @@ from tickwork.aws.functions import Functions
 from tickwork.aws.settings import LOCAL_STAGE, Settings
 from tickwork.aws.stack import Stack, Template
 from tickwork.engine.commands.chains import allow_loops
+from tickwork.errors import AwsError
 from tickwork.model.records import Change
 from tickwork.project.chalice_cli import DeployedRecord, run_chalice
 from tickwork.project.chalice_plan import ChalicePlan
@@ -59,8 +60,11 @@ class Deployment:
         return ChalicePlan(self._project, self._stage)
 
     def passed_quotas(self) -> list[str]:
-        """A sentence for each of the account's quotas that the stage's settings pass."""
-        return passed_quotas(self.handlers, self.functions.concurrency_quota())
+        """A sentence for each of the account's quotas that the stage's settings pass, or on why that isn't known."""
+        try:
+            return passed_quotas(self.handlers, self.functions.concurrency_quota())
+        except AwsError as error:
+            return [f"{str(error).rstrip('.')}. So the settings weren't compared with it."]
 
     def job_changes(self) -> list[Change]:
         """What the first tick of this code would do to the table's jobs."""

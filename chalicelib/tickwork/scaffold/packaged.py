@@ -10,7 +10,7 @@ FILES = Path(__file__).parent / "files"
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The object in a JSON file, which a user may have edited."""
+    """The object in a JSON file, which a user may have edited. Raises DefinitionError if it can't be read as one."""
     try:
         document = json.loads(path.read_text(encoding="utf-8"))
     except OSError as error:
