@@ -30,7 +30,7 @@ lint: $(VENV)/.dev-installed
 
 # Each file has emulators of its own, and spends much of its time waiting, so more run at once than there are cores.
 test-deployed: $(VENV)/.dev-installed ministack
-	$(BIN)/pytest -n 4 --dist loadfile tests/deployed $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder tests/deployed $(ARGS)
 
 # Needs chromium on PATH.
 test-browser: $(VENV)/.dev-installed

@@ -95,12 +95,16 @@ class Canaries:
         return self.scheduler.engine.table.control().halt.stops_everything
 
     def _patiently(self, function: str, invoke: Callable[[], None]) -> None:
-        for wait in (*RETRY_WAITS, None):
+        """A refusal is waited out. Any other failure gets one more try at once, since it may be the platform's."""
+        waits, errors = list(RETRY_WAITS), []
+        while True:
             try:
-                invoke()
-                return
+                return invoke()
             except InvocationFailed as error:
-                if wait is None or not (error.was_denied or isinstance(error, Throttled)):
-                    raise FunctionBroken(f"{function} failed: {' '.join(str(error).split()).rstrip('.')}.") from error
-                self.say(f"{function} was refused; trying again in {wait} s")
-                time.sleep(wait)
+                errors.append(" ".join(str(error).split()).rstrip("."))
+                if waits and (error.was_denied or isinstance(error, Throttled)):
+                    self.say(f"{function} was refused; trying again in {waits[0]} s")
+                    time.sleep(waits.pop(0))
+                    errors.pop()
+                elif len(errors) > 1:
+                    raise FunctionBroken(f"{function} failed: {'. Then: '.join(dict.fromkeys(errors))}.") from error
