@@ -17,6 +17,7 @@ from tickwork.errors import (
     RunNotFound,
     ScheduleError,
     StateError,
+    StepFailed,
     TickworkError,
     WaitTimeout,
 )
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from tickwork.model.policies import GiveUp, Lock, Retry, RetryAfter, Throttle
     from tickwork.model.records import Attempt, Backfill, Change, Job, Run, Status
     from tickwork.model.runs import Progress, RunState
+    from tickwork.model.step_records import RunInterval, Step
     from tickwork.process.execution import TaskStopped
     from tickwork.scheduler import Scheduler
     from tickwork.schedules import Calendar, Schedule, parse_schedule
@@ -41,6 +43,7 @@ _HOMES = {
     "model.policies": ("GiveUp", "Lock", "Retry", "RetryAfter", "Throttle"),
     "model.flow_records": ("LockInfo", "ThrottleInfo", "Waiting"),
     "model.records": ("Attempt", "Backfill", "Change", "Job", "Run", "Status"),
+    "model.step_records": ("RunInterval", "Step"),
     "model.runs": ("Progress", "RunState"),
     "scheduler": ("Scheduler",),
     "schedules": ("Calendar", "Schedule", "parse_schedule"),
@@ -71,6 +74,7 @@ __all__ = [
     "Retry",
     "RetryAfter",
     "Run",
+    "RunInterval",
     "RunNotFound",
     "RunState",
     "Schedule",
@@ -78,6 +82,8 @@ __all__ = [
     "Scheduler",
     "StateError",
     "Status",
+    "Step",
+    "StepFailed",
     "Task",
     "TaskStopped",
     "Throttle",

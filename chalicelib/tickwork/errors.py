@@ -29,7 +29,7 @@ class StateError(TickworkError):
 
 
 class WaitTimeout(TickworkError, TimeoutError):
-    """The run hadn't finished when the time to wait ran out."""
+    """The run hadn't finished, or the signal hadn't come, when the time to wait ran out."""
 
 
 class LockBusy(TickworkError):
@@ -38,6 +38,18 @@ class LockBusy(TickworkError):
 
 class LockLost(TickworkError):
     """The lock is no longer held by the caller."""
+
+
+class StepFailed(TickworkError):
+    """A step raised, or a child didn't succeed. The original is its `__cause__`, unless this is a replay.
+
+    Attributes:
+        step: The step's name.
+    """
+
+    def __init__(self, message: str, step: str = "") -> None:
+        super().__init__(message)
+        self.step = step
 
 
 class CommandFailed(TickworkError):

@@ -8,7 +8,7 @@ from tickwork.api.declaring import Declarations
 from tickwork.api.task import EnqueueOptions, Task, read_request
 from tickwork.durations import Duration
 from tickwork.engine.commands import enqueuing, runs
-from tickwork.engine.queries import flow, lists
+from tickwork.engine.queries import flow, lists, steps
 from tickwork.model.flow_records import Waiting
 from tickwork.model.instants import read_span
 from tickwork.model.names import check_label
@@ -16,6 +16,8 @@ from tickwork.model.options import read_flag
 from tickwork.model.policies import choose
 from tickwork.model.records import Run
 from tickwork.model.runs import RunState
+from tickwork.model.step_records import Step
+from tickwork.model.values import MAX_RESULT, json_size
 
 _FINAL_STATES = tuple(state.value for state in RunState if state.finished)
 
@@ -95,6 +97,7 @@ class ManagingRuns(Declarations):
         until: datetime | None = None,
         after: str | None = None,
         limit: int | None = None,
+        parent: str | None = None,
     ) -> Iterator[Run]:
         """Lists runs lazily, latest instant first.
 
@@ -105,14 +108,49 @@ class ManagingRuns(Declarations):
             until: Only runs whose instant is before this.
             after: The id of the last run of the previous page.
             limit: The most to list.
+            parent: Only the children of the run with this id.
 
         Raises:
             DefinitionError: A filter is refused.
         """
-        return lists.runs(self._engine(), name, state, since, until, after, limit)
+        return lists.runs(self._engine(), name, state, since, until, after, limit, parent)
+
+    def steps(self, run_id: str) -> list[Step]:
+        """Lists a run's steps, with those of any run that it is a retry of.
+
+        Args:
+            run_id: The run's id.
+
+        Returns:
+            The steps, in the order in which they were first stored.
+
+        Raises:
+            RunNotFound: No run has that id.
+        """
+        engine = self._engine()
+        return steps.steps(engine, lists.stored_run(engine, run_id))
+
+    def signal(self, run_id: str, name: str, value: Any = None) -> bool:
+        """Sends a signal to a run, which gets it from `wait_for(name)` whether it is waiting already or not.
+
+        Args:
+            run_id: The run's id.
+            name: The signal's name.
+            value: A JSON value, for `wait_for` to return.
+
+        Returns:
+            Whether it was the first of its name. A later one changes nothing.
+
+        Raises:
+            RunNotFound: No run has that id.
+            StateError: The run has ended.
+            DefinitionError: The name or the value is refused.
+        """
+        json_size(value, f"the value of signal {name!r:.80}", MAX_RESULT)
+        return runs.signal(self._engine(), run_id, check_label(name, "signal's name"), value)
 
     def cancel(self, run_id: str) -> Run:
-        """Cancels a queued run at once, or has a running one stopped within seconds.
+        """Cancels a queued run at once, or has a running one stopped within seconds. Its descendants follow.
 
         Args:
             run_id: The run's id.
@@ -139,7 +177,7 @@ class ManagingRuns(Declarations):
 
         Raises:
             RunNotFound: No run has that id.
-            StateError: It hasn't ended.
+            StateError: It hasn't ended, or it is a child whose parent should be retried instead.
         """
         return Run.of(runs.retry(self._engine(), run_id, fresh=read_flag(fresh, "fresh")))
 

@@ -17,7 +17,7 @@ from tickwork.model.instants import read_instant, read_span
 from tickwork.model.names import DEFAULT_QUEUE, check_label, check_name, check_queue
 from tickwork.model.options import blaming, check_known, read_flag
 from tickwork.model.records import Run
-from tickwork.model.requests import Request
+from tickwork.model.requests import ExactCall, Request
 from tickwork.model.tasks import TaskSpec, read_arguments
 
 P = ParamSpec("P")
@@ -94,6 +94,10 @@ class Enqueuer(Generic[P]):
 
     def enqueue_many(self, calls: Iterable[Any]) -> list[Run]:
         """As `Task.enqueue_many`, with these options for each call that doesn't give its own."""
+        return [Run.of(run) for run in enqueuing.enqueue_many(self._engine(), self.as_requests(calls)[1])]
+
+    def as_requests(self, calls: Iterable[Any]) -> tuple[TaskSpec, list[Request]]:
+        """For Tickwork's own use: the task, and the calls as checked requests."""
         if isinstance(calls, str | bytes | Mapping) or not isinstance(calls, Iterable):
             raise DefinitionError(f"task {self._spec.name!r}: enqueue_many takes a list of calls.")
         if self._options.get("key") is not None:
@@ -102,9 +106,11 @@ class Enqueuer(Generic[P]):
         for position, call in enumerate(calls):
             with blaming("call", position):
                 wanted.append(read_request(self._spec, **{**self._options, **self._read_call(call)}))
-        return [Run.of(run) for run in enqueuing.enqueue_many(self._engine(), wanted)]
+        return self._spec, wanted
 
     def _read_call(self, call: object) -> Mapping[str, Any]:
+        if isinstance(call, ExactCall):
+            return vars(call)
         if not isinstance(call, Mapping):
             return {"args": call if isinstance(call, tuple | list) else [call]}
         parameters = self._spec.signature.parameters.values()
@@ -194,6 +200,10 @@ class Task(Generic[P, R]):
         with blaming("task", self.name):
             check_known(options, EnqueueOptions.__annotations__)
         return Enqueuer(self._enqueuer._engine, self._enqueuer._spec, options)
+
+    def as_requests(self, calls: Iterable[Any]) -> tuple[TaskSpec, list[Request]]:
+        """For Tickwork's own use: the task, and the calls as checked requests."""
+        return self._enqueuer.as_requests(calls)
 
     def find(self, key: str) -> Run | None:
         """Looks up the run that has a key.

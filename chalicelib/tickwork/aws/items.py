@@ -22,6 +22,7 @@ from tickwork.model.lines import Line, Ticket, Watch
 from tickwork.model.locks import LockTokens, StoredLock
 from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX, RunAddress
 from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.steps import ChildOutcome, Join, JournalItem, LogEntry, Signal
 from tickwork.model.stored import FORMAT, Stored
 from tickwork.model.throttles import StoredThrottle
 from tickwork.model.timing import Timing
@@ -41,6 +42,12 @@ UNSUCCESSFUL = (RunState.FAILED, RunState.CANCELLED, RunState.SKIPPED, RunState.
 
 CONTROL, DECLARED = "control", "declared"
 _CONTROLS: dict[str, type[Stored]] = {"halt": Halt, "ticks": Ticks, "deployment": Reconciliation, "loops": Loops}
+_JOURNAL_BLANKS: dict[str, JournalItem] = {
+    "log": LogEntry(),
+    "child": ChildOutcome(group="", position=0),
+    "join": Join(group=""),
+    "signal": Signal(name=""),
+}
 
 
 class DueIndex(GlobalSecondaryIndex["Item"]):  # type: ignore[no-untyped-call]
@@ -115,6 +122,10 @@ class Key(NamedTuple):
         return cls(f"watch#{label}", "job")
 
     @classmethod
+    def of_journal(cls, journal: str, place: str = "") -> "Key":
+        return cls(f"steps#{journal}", place)
+
+    @classmethod
     def of_subject(cls, kind: Kind, name: str) -> "Key":
         """The item that a wake-up, or an entry of the `due` index, is about."""
         return {"job": cls.of_job, "run": cls.of_run, "watch": cls.of_watch}[kind](name)
@@ -143,6 +154,14 @@ class Key(NamedTuple):
                 return cls(f"throttle#{record.name}", "throttle")
             case Ticket():
                 return cls.of_ticket(record.line, record.order)
+            case LogEntry():
+                return cls.of_journal(record.journal, f"log#{record.number:08}")
+            case ChildOutcome():
+                return cls.of_journal(record.journal, f"child#{record.group}#{record.position:06}")
+            case Join():
+                return cls.of_journal(record.journal, f"join#{record.group}")
+            case Signal():
+                return cls.of_journal(record.journal, f"signal#{record.name}")
             case Watch():
                 return cls.of_watch(record.label)
             case RunKey():
@@ -170,6 +189,8 @@ class Key(NamedTuple):
                 return LockTokens(name=self.name)
             case "lock":
                 return StoredLock(name=self.name, place=int(self.sk.partition("#")[2] or 0))
+            case "steps":
+                return _JOURNAL_BLANKS.get(self.sk.partition("#")[0], JournalItem())
             case "throttle":
                 return StoredThrottle(name=self.name)
             case "watch":

@@ -229,9 +229,9 @@ class Table:
                 self._clock.sleep(random.uniform(pause / 2, pause))
         return [saved for saved, _ in versioned]
 
-    def delete(self, record: Stored) -> None:
+    def delete(self, record: Stored | Key) -> None:
         with self._connection.translating():
-            self._connection.delete_item(self.name, *Key.of(record))
+            self._connection.delete_item(self.name, *(record if isinstance(record, Key) else Key.of(record)))
 
     def delete_if_unchanged(self, record: Stored) -> None:
         with suppress(Conflict), self._connection.translating():

@@ -8,6 +8,7 @@ from itertools import filterfalse
 from typing import TypeVar
 
 from tickwork.aws.clients import Clients
+from tickwork.aws.journals import Journals
 from tickwork.aws.listings import Listings
 from tickwork.aws.queues import BATCH, Queues
 from tickwork.aws.settings import Settings
@@ -46,6 +47,7 @@ class Engine:
         self.clients = Clients(settings)
         self.table = Table(self.clients, host, history)
         self.listings = Listings(self.table, host.map)
+        self.journals = Journals(self.table)
         self.queues = Queues(self.clients, host)
         self.telemetry = Telemetry(settings.stack)
         # Bulk enqueues that stopped partway, by their content: when, and the runs that they were to store.

@@ -1,5 +1,7 @@
 """Finding an occurrence again when what gave its instant has changed: the zone's rules, the holidays or the jitter."""
 
+from dataclasses import replace
+
 import tzdata
 
 from tickwork.model.instants import Micros
@@ -48,3 +50,11 @@ def occurrence_of(run: StoredRun, timing: Timing) -> Micros | None:
     plain = timing.unjittered
     candidates = (run.scheduled, run.scheduled - timing.offset)
     return next((instant for instant in candidates if plain.includes(instant)), None) or plain.latest(run.scheduled)
+
+
+def interval_of(run: StoredRun, timing: Timing) -> tuple[Micros, Micros]:
+    """From the schedule's previous occurrence to the run's own. A first occurrence looks back as far as the next is."""
+    end = occurrence_of(run, timing) or run.scheduled
+    # The bounds say which occurrences run, and not where the stretch before the first begins.
+    plain = replace(timing.unjittered, start=None, end=None)
+    return plain.latest(end - 1) or 2 * end - (plain.next_after(end) or end), end

@@ -16,6 +16,9 @@ SKEW: Micros = 2 * SECOND
 LEASE: Micros = 60 * SECOND
 RENEW_EVERY: Micros = 15 * SECOND
 
+# In the year 2286, which is after any instant that users can give.
+NEVER: Micros = 10**16
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 

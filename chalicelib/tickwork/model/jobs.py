@@ -7,7 +7,7 @@ from tickwork.model import cursors
 from tickwork.model.instants import DAY, MINUTE, SECOND, Micros
 from tickwork.model.names import DEFAULT_QUEUE, request_suffix, run_id
 from tickwork.model.runs import Origin, StoredRun
-from tickwork.model.stored import Extensible, Stored, note, require
+from tickwork.model.stored import Extensible, Stored, note, require, since_format_2
 from tickwork.model.timing import Timing
 from tickwork.model.values import dumps
 
@@ -34,6 +34,7 @@ class Definition(Extensible):
     catch_up: CatchUp = "latest"
     grace: Micros = MINUTE
     in_stage: bool = True
+    stale_after: Micros | None = since_format_2(None)
 
     def differences(self, other: "Definition") -> list[str]:
         mine, theirs = self._settings(), other._settings()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, cast
 
-from tickwork.model.instants import MINUTE, SECOND, Micros
+from tickwork.model.instants import MINUTE, NEVER, SECOND, Micros
 from tickwork.model.names import stamp
 from tickwork.model.runs import StoredRun
 from tickwork.model.stored import Stored, note, require
@@ -105,6 +105,8 @@ class Watch(Stored):
     front_since: Micros = 0
     # The messages that a "held" watch is to send.
     messages: tuple[str, ...] = ()
+    # The run that uses a "journal" watch's journal, or used it last.
+    user: str | None = None
 
     @property
     def label(self) -> str:
@@ -121,6 +123,15 @@ class Watch(Stored):
     def opened(self, now: Micros) -> "Watch":
         require(not self.is_open)
         return replace(self, due=now + MINUTE, closing=False, fault=None)
+
+    def passed_to(self, run: str) -> "Watch":
+        """A retry goes on from the journal, which must therefore stay."""
+        require(self.user != run)
+        return replace(self, user=run, due=NEVER)
+
+    def left_by(self, run: str, expiry: Micros) -> "Watch":
+        require(self.user in (None, run) and self.due != expiry)
+        return replace(self, user=run, due=expiry)
 
     def visited(self, front: Ticket | None, now: Micros) -> "Watch":
         require(self.due <= now)

@@ -95,6 +95,7 @@ class Run(Record):
         key: The key that it was enqueued with.
         retry_of: The id of the run that this one retries. `retried_by` is the reverse.
         waiting_for: What holds a queued run up, such as "lock" or "throttle". `Scheduler.waiting` says more.
+        parent: The id of the run whose `call` or `map` made this one.
     """
 
     id: str
@@ -122,6 +123,7 @@ class Run(Record):
     retry_of: str | None
     retried_by: str | None
     waiting_for: WaitKind | None
+    parent: str | None
 
     @property
     def finished(self) -> bool:
@@ -162,6 +164,7 @@ class Run(Record):
             retry_of=run.retry_of,
             retried_by=run.retried_by,
             waiting_for=run.waiting_for.kind if run.waiting_for else None,
+            parent=run.parentage.parent if run.parentage else None,
         )
 
 

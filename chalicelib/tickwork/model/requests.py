@@ -5,7 +5,15 @@ from typing import Any
 
 from tickwork.model import names
 from tickwork.model.instants import Micros
-from tickwork.model.runs import StoredRun
+from tickwork.model.runs import Parentage, StoredRun
+
+
+@dataclass(frozen=True)
+class ExactCall:
+    """Arguments that need no interpreting, unlike the several forms of call that `enqueue_many` takes."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -58,10 +66,16 @@ def following(run: StoredRun, predecessor: StoredRun) -> StoredRun:
     return replace(run, after=predecessor.id)
 
 
+def as_child(run: StoredRun, run_id: str, parentage: Parentage) -> StoredRun:
+    return replace(run, id=run_id, parentage=parentage)
+
+
 def retry_of(old: StoredRun, now: Micros, *, fresh: bool) -> StoredRun:
-    """A new run with a finished one's task, arguments and key. One that didn't succeed goes on from its `meta`."""
+    """A new run with a finished one's task, arguments and key. One that didn't succeed goes on from its steps."""
     run = Request(old.task, old.args, old.kwargs, old.queue, key=old.key, key_for=old.key_for).new_run(now)
-    run = replace(run, retry_of=old.id, meta={} if fresh or old.state == "succeeded" else old.meta)
+    run = replace(run, retry_of=old.id)
+    if not fresh and old.state != "succeeded":
+        run = replace(run, meta=old.meta, journal=old.journal)
     if old.job is None:
         return run
     # It stands for the same occurrence, so the task sees the same scheduled_at.

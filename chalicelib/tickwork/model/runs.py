@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal
 
-from tickwork.model.instants import DAY, LEASE, SECOND, Micros
+from tickwork.model.instants import DAY, LEASE, NEVER, SECOND, Micros
 from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.model.policies import Retry
 from tickwork.model.stored import Extensible, Stored, note, require, since_format_2
@@ -79,6 +79,9 @@ class Ending:
     retryable: bool = False
     retry_after: Micros | None = None
     meta: dict[str, Any] | None = None
+    # For one that continues later: what it waits for, and until when at the latest.
+    wait: Wait | None = None
+    until: Micros | None = None
 
     @classmethod
     def cut_short(cls, outcome: Outcome, error: str, retry: Retry | None, traceback: str | None = None) -> "Ending":
@@ -94,6 +97,18 @@ class Dismissal:
     state: RunState
     reason: str | None = None
     error: str | None = None
+
+
+@dataclass(frozen=True)
+class Parentage(Extensible):
+    """Where a child's outcome goes."""
+
+    parent: str
+    journal: str
+    group: str
+    position: int
+    # The locks that its ancestors keep while they wait for it.
+    locks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +140,12 @@ class StoredRun(Stored):
     after: str | None = since_format_2(None)
     successor: str | None = note(None)
 
+    # Its journal, once it has a step or a signal, and its parent if it is a child.
+    journal: str | None = since_format_2(None)
+    parentage: Parentage | None = since_format_2(None)
+    # A signal came, or its children ended, during this invocation. If it suspends itself, it is due again at once.
+    nudged: bool = since_format_2(False)
+
     state: RunState = RunState.QUEUED
     reason: str | None = None
     wait: Wait | None = note(None)
@@ -153,6 +174,7 @@ class StoredRun(Stored):
     # What a worker has yet to do for a finished run, which stays in the index until then.
     unreported: bool = False
     unhooked: bool = False
+    owes_kin: bool = since_format_2(False)
 
     @property
     def finished(self) -> bool:
@@ -200,7 +222,7 @@ class StoredRun(Stored):
     @property
     def has_a_time(self) -> bool:
         """Whether `due` is when it is expected to go on, rather than a last resort."""
-        return not self.stands_in_line and not (self.waiting_for and self.waiting_for.kind in ("children", "signal"))
+        return not self.stands_in_line and not (self.waiting_for and self.waiting_for.is_for_news)
 
     def next_ticket(self, kind: LineKind) -> Micros:
         # Each of a run's tickets is another item, so that deleting an old one never takes a new one. The key of a
@@ -290,7 +312,7 @@ class StoredRun(Stored):
         require(self.is_as_admitted(admitted))
         attempts = self.attempts if self.continuing else (*self.attempts, StoredAttempt(now))
         run = replace(self._moved(), state=RunState.RUNNING, owner=owner, due=now + LEASE, attempts=attempts)
-        return replace(run, queue=queue, lock=lock, unlocked=False)
+        return replace(run, queue=queue, lock=lock, unlocked=False, nudged=False)
 
     def dismissed(self, dismissal: Dismissal, now: Micros, *, hooks: bool) -> "StoredRun":
         require(self.state is RunState.QUEUED)
@@ -301,10 +323,10 @@ class StoredRun(Stored):
         """Ended by a program that isn't a worker, which leaves the log line, the hooks and the gates to one."""
         return replace(self.dismissed(dismissal, now, hooks=True), unreported=True, due=now)
 
-    def cancelled(self, now: Micros) -> "StoredRun":
+    def cancelled(self, now: Micros, reason: str = "cancelled while queued") -> "StoredRun":
         """A queued run ends now. A running one is marked, for its supervisor to stop."""
         if self.state is RunState.QUEUED:
-            return self.dismissed_by_user(Dismissal(RunState.CANCELLED, "cancelled while queued"), now)
+            return self.dismissed_by_user(Dismissal(RunState.CANCELLED, reason), now)
         require(self.state is RunState.RUNNING and not self.cancelling)
         return replace(self, cancelling=True)
 
@@ -316,6 +338,18 @@ class StoredRun(Stored):
         """One that was waiting to go on with its attempt is woken, to learn that it can't."""
         require(self.state is RunState.RUNNING or self.continuing)
         return replace(self, unlocked=True, due=now if self.continuing else self.due)
+
+    def told_of_news(self, now: Micros) -> "StoredRun":
+        """Something has been written to its journal that it may be waiting for."""
+        require(not self.finished)
+        if self.state is RunState.RUNNING:
+            return replace(self, nudged=True)
+        return (
+            replace(self, due=min(self.due or now, now)) if self.waiting_for and self.waiting_for.is_for_news else self
+        )
+
+    def signalled(self, now: Micros) -> "StoredRun":
+        return replace(self.told_of_news(now), journal=self.journal or self.id)
 
     def succeeded_by(self, successor: str) -> "StoredRun":
         require(not self.finished)
@@ -344,6 +378,10 @@ class StoredRun(Stored):
     def meta_saved(self, owner: str | None, meta: dict[str, Any]) -> "StoredRun":
         require(self.owned_by(owner))
         return replace(self, meta=meta)
+
+    def journal_opened(self, owner: str | None) -> "StoredRun":
+        require(self.owned_by(owner) and self.journal is None)
+        return replace(self, journal=self.id)
 
     def executed(
         self,
@@ -378,14 +416,19 @@ class StoredRun(Stored):
         require(self.key is None)
         return replace(self, key=key)
 
-    def taken_for_hooks(self, now: Micros) -> "StoredRun":
-        """Stays in the index under a lease, so that the hooks are called again only if their worker dies."""
-        require(self.finished and self.unhooked)
+    def taken_for_closing(self, now: Micros) -> "StoredRun":
+        """Stays in the index under a lease, so that what is left is done again only if its worker dies."""
+        require(self.finished and (self.unhooked or self.owes_kin))
         return replace(self, unreported=False, due=now + LEASE)
+
+    def kin_told(self) -> "StoredRun":
+        """Its parent has its outcome, and its journal and its children have been seen to."""
+        require(self.finished and self.owes_kin)
+        return replace(self, owes_kin=False, due=self.due if self.unhooked or self.unreported else None)
 
     def closed(self) -> "StoredRun":
         """Nothing is left to do for it, so it leaves the index."""
-        require(self.finished and self.due is not None)
+        require(self.finished and self.due is not None and not self.owes_kin)
         return replace(self, unreported=False, unhooked=False, due=None)
 
     def _after(self, ending: Ending, retry: Retry | None, now: Micros, *, hooks: bool) -> "StoredRun":
@@ -403,7 +446,10 @@ class StoredRun(Stored):
             return run._concluded(RunState.CANCELLED, now, "cancelled while running", hooks=hooks)
         queued = replace(run, state=RunState.QUEUED)
         if ending.outcome is None:
-            return queued.made_to_wait(Wait("continuation"), now)
+            wait = ending.wait or Wait("continuation")
+            if wait.is_for_news and not run.nudged:
+                return queued.made_to_wait(wait, ending.until or NEVER)
+            return queued.made_to_wait(wait, now if wait.is_for_news else max(ending.until or now, now))
         if retry and ending.retryable and len(run.attempts) < allowed:
             delay = retry.delay(len(run.attempts)) if ending.retry_after is None else ending.retry_after
             return queued.made_to_wait(Wait("retry", f"{len(run.attempts) + 1} of {allowed}"), now + delay)
@@ -417,4 +463,7 @@ class StoredRun(Stored):
             each if each.outcome else replace(each, finished=now, outcome=outcome) for each in self.attempts
         )
         run = replace(self, state=state, reason=reason, finished_at=now, attempts=attempts)
-        return replace(run, unhooked=unhooked, due=now if unhooked else None)
+        # The worker that ends it tells its kin at once. The lease is for the case that it dies first.
+        owes_kin = self.journal is not None or self.parentage is not None
+        due = now if unhooked else now + LEASE if owes_kin else None
+        return replace(run, unhooked=unhooked, owes_kin=owes_kin, due=due)

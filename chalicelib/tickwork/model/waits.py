@@ -34,5 +34,10 @@ class Wait(Extensible):
     # The time on the run's ticket, if it stands in a line.
     ticket: Micros | None = None
 
+    @property
+    def is_for_news(self) -> bool:
+        """Whether it ends when someone else writes to the run's journal."""
+        return self.kind in ("children", "signal")
+
     def in_english(self) -> str:
         return _ENGLISH[self.kind].format(name=self.name)

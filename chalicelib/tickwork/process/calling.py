@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from tickwork.errors import DefinitionError
+from tickwork.errors import DefinitionError, StepFailed
 from tickwork.model.policies import GiveUp, Retry, RetryAfter
 from tickwork.model.runs import Ending
 from tickwork.model.values import MAX_RESULT, clip, dumps, json_size
@@ -64,6 +64,12 @@ def _leaves(error: BaseException) -> list[BaseException]:
     return [error]
 
 
+def _causes(error: BaseException) -> list[BaseException]:
+    """What the steps inside a step raised, from the outermost in."""
+    leaves = _leaves(error.__cause__) if isinstance(error, StepFailed) and error.__cause__ else []
+    return [found for leaf in leaves for found in (leaf, *_causes(leaf))]
+
+
 def _ending_of(error: BaseException, retry: Retry | None) -> Ending:
     suspensions = [each for each in _leaves(error) if isinstance(each, Suspension)]
     # A real error beside a suspension fails the attempt: otherwise nobody would hear of it.
@@ -84,6 +90,8 @@ def _failed(error: BaseException, retry: Retry | None) -> Ending:
         f"{type(each).__name__}: {traceback.TracebackException(type(each), each, None)}".removesuffix(": ")
         for each in failures[:10]
     )
+    # A step's failure is retried, or not, as whatever the step raised would be.
+    failures += [cause for each in failures for cause in _causes(each)]
     delay = max((each.delay for each in failures if isinstance(each, RetryAfter)), default=None)
     covered = retry is not None and any(retry.covers(type(each)) for each in (error, *failures))
     given_up = any(isinstance(each, GiveUp) for each in failures)

@@ -63,6 +63,7 @@ class Application:
             options = dict(options)
             task = tasks[options.pop("task")]
             scheduler.job(options.pop("schedule"), name=name, **options)(task)
+        self.world.flows.declare(scheduler)
         scheduler.on_failure(lambda run: self.world.promises.hooked.add(run.id))
         return scheduler
 
@@ -103,6 +104,7 @@ class Application:
             *("enqueue", "enqueue_keyed", "enqueue_many", "enqueue_chain", "trigger", "trigger", "cancel", "retry"),
             *("add_job", "add_job", "add_jobs", "remove_job", "pause", "deploy", "backfill", "hold_lock", "halt"),
             *("unlock", "retry_many", "flood", "debounce", "halt_task", "trigger_many", "change_zone_rules"),
+            *("flow", "signal", "cancel_flow", "retry_flow"),
         )
         getattr(self, self.random.choice(actions))()
 
@@ -165,6 +167,26 @@ class Application:
 
     def change_zone_rules(self):
         self.world.zone_rules.change()
+
+    def flow(self):
+        self.accept(self.scheduler.enqueue("flow", [self.flip()]))
+
+    def some_flow(self, tasks, finished):
+        runs = self.world.promises.runs.values()
+        return self.random.choice([run.id for run in runs if run.task in tasks and run.finished == finished] or [None])
+
+    def signal(self):
+        if run := self.some_flow(("flow", "branch"), finished=False):
+            self.world.spawn(lambda: self.scheduler.signal(run, "go", 1))
+            self.scheduler.signal(run, "go", 2)
+
+    def cancel_flow(self):
+        if run := self.some_flow(("flow", "branch"), finished=False):
+            self.scheduler.cancel(run)
+
+    def retry_flow(self):
+        if run := self.some_flow(("flow",), finished=True):
+            self.accept(self.scheduler.retry(run))
 
     def cancel_keyed(self):
         if ids := [run.id for run in self.world.promises.runs.values() if run.key and not run.finished]:

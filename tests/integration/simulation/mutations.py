@@ -9,8 +9,9 @@ from unittest.mock import patch
 from tests.integration.simulation.weather import CROWD, FAIR, FROST, STORM, Weather
 from tickwork.aws import table
 from tickwork.aws.items import Item
+from tickwork.engine.steps import kin
 from tickwork.engine.tick.dispatcher import ShardSweep
-from tickwork.model import cursors, deadlines, keys
+from tickwork.model import cursors, deadlines, keys, names
 from tickwork.model.control import Halt, Reconciliation
 from tickwork.model.instants import LEASE, SECOND
 from tickwork.model.jobs import StoredJob
@@ -19,6 +20,7 @@ from tickwork.model.lines import Ticket, Watch
 from tickwork.model.locks import LockTokens, LockView, StoredLock
 from tickwork.model.policies import Throttle
 from tickwork.model.runs import StoredRun
+from tickwork.model.steps import LogEntry, Signal
 from tickwork.model.throttles import StoredThrottle
 from tickwork.model.wakeups import Window
 
@@ -53,6 +55,10 @@ def unconditional(applies, weather):
     return Mutation(table, "unchanged", lambda real, record: anything if applies(record) else real(record), weather)
 
 
+def unowed(run):
+    return run if run.unhooked else replace(run, due=None)
+
+
 def only(weather, *actions, **changes):
     return replace(weather, actions=actions, **changes)
 
@@ -63,6 +69,7 @@ EDITS = only(CROWD, "add_job", "pause", "remove_job", "trigger")
 KEYS = only(CROWD, "enqueue_keyed", "enqueue_keyed", "cancel_keyed", "retry_keyed", "retry_many", minutes=2, busyness=2)
 FLOODS = only(CROWD, "flood", minutes=1, busyness=8)
 DEBOUNCES = only(CROWD, "debounce", minutes=2, busyness=8)
+FLOWS = only(STORM, "flow", "flow", "signal", "cancel_flow", "retry_flow", minutes=2, busyness=4)
 DEPLOYS = only(CROWD, "deploy", death=0.03, minutes=2)
 
 MUTATIONS = {
@@ -110,7 +117,9 @@ MUTATIONS = {
     ),
     "the halt switch": Mutation(Halt, "stops_everything", always(False), only(STORM, "halt")),
     "reminders": Mutation(Window, "owes_reminder", always(False), replace(STORM, minutes=2)),
-    "hooks keep a run in the index": Mutation(StoredRun, "taken_for_hooks", then(due=None), replace(STORM, death=0.05)),
+    "hooks keep a run in the index": Mutation(
+        StoredRun, "taken_for_closing", then(due=None), replace(STORM, death=0.05)
+    ),
     "the second look at the index": Mutation(ShardSweep, "may_be_moving", always(False), FAIR),
     "a retry takes the key": Mutation(StoredRun, "retried_as", lambda _, run, retry: replace(run), KEYS),
     "a key holds": Mutation(keys, "holds", lambda real, run, *rest: real(run, *rest) and not run.finished, KEYS),
@@ -123,7 +132,7 @@ MUTATIONS = {
         StoredLock,
         "unlocked",
         lambda _, lock, token, now: lock.handed_back(lock.owner, now),
-        only(LOCKS, "enqueue_many", "unlock"),
+        only(STORM, "enqueue_many", "unlock", minutes=2, busyness=4),
     ),
     "a cursor follows the zone's rules": Mutation(
         cursors,
@@ -147,5 +156,22 @@ MUTATIONS = {
         StoredRun, "called_again", lambda _, run, *call: replace(run), DEBOUNCES
     ),
     "a debounced run follows the last": Mutation(StoredRun, "follows", always(False), DEBOUNCES),
+    "a stored step stands": Mutation(
+        LogEntry, "stands", lambda real, entry: real(entry) and entry.kind != "step", FLOWS
+    ),
+    "an entry's number is taken once": unconditional(
+        lambda r: isinstance(r, LogEntry), replace(FLOWS, late_request=0.05)
+    ),
+    "a child's id follows from its step": Mutation(
+        LogEntry, "child_id", lambda real, *args: real(*args) + names.new_token(), replace(FLOWS, death=0.02)
+    ),
+    "a run stays in the index until its parent knows": Mutation(
+        StoredRun, "_concluded", lambda real, *args, **hooks: unowed(real(*args, **hooks)), replace(FLOWS, death=0.03)
+    ),
+    "news reaches a run that is still running": Mutation(
+        StoredRun, "told_of_news", then(nudged=False), replace(FLOWS, latency=1, actions=("flow", *["signal"] * 4))
+    ),
+    "the first signal wins": unconditional(lambda r: isinstance(r, Signal), replace(FLOWS, latency=1)),
+    "a cancellation reaches the children": Mutation(kin, "_cancel_children", always(None), FLOWS),
     "a task's halt": Mutation(Halt, "stops", always(False), only(STORM, "halt_task", "enqueue", busyness=2)),
 }

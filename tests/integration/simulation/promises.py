@@ -135,7 +135,12 @@ class Promises:
         self.require(self.halted is None or invocation().began <= self.halted, "halt", f"{run.id} started")
         if earlier and earlier[-1][0][0] == current.attempt:
             self.require(earlier[-1][1] == current.lock_token, "overlap", f"{run.id} lost its lock between invocations")
-        if not earlier and self.world.weather.punctual and run.origin != "trigger" and not options.get("lock"):
+        if (
+            not earlier
+            and self.world.weather.punctual
+            and run.origin != "trigger"
+            and not {"lock", "throttle"} & options.keys()
+        ):
             late = now - max(run.scheduled, self.turn_freed.get(run.job, 0) if run.takes_turn else 0)
             self.require(late < 3 * SECOND, "late", f"{run.id} by {late / SECOND} s")
         self.check_holds(run, resumes=bool(earlier) and earlier[-1][0][0] == current.attempt)

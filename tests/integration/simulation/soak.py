@@ -36,7 +36,7 @@ def quickest_seed(guard):
     took, seed, why = min(found, default=(0, None, "NOT CAUGHT"))
     if found and (sound := outcome(seed, mutation.weather).broken):
         seed, why = None, f"BROKEN WITH THE GUARD IN PLACE, by seed {seed}: {sound[0]}"
-    print(f"{guard}: {why:.900} ({took:.1f} s)", flush=True)
+    print(f"{guard}: {why:.300} ({took:.1f} s)", flush=True)
     return seed
 
 

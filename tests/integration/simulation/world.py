@@ -12,6 +12,7 @@ from botocore.client import BaseClient
 
 from tests.integration.simulation.application import ZONE, ZONED, Application
 from tests.integration.simulation.cloud import Cloud, invocation
+from tests.integration.simulation.flows import Flows
 from tests.integration.simulation.promises import Promises
 from tests.integration.simulation.weather import ALL, CALM
 from tests.integration.simulation.zone_rules import ZoneRules
@@ -87,6 +88,7 @@ class World:
         self.timeline = Timeline(START)
         self.host = SkewedHost(self)
         self.promises = Promises(self)
+        self.flows = Flows(self)
         self.cloud = Cloud(self)
         self.app = Application(self)
         self.zone_rules = ZoneRules(self)
@@ -177,6 +179,8 @@ class World:
         self.weather = CALM
         for quiet in range(MAX_QUIET_MINUTES):
             self.app.scheduler.unhalt()
+            for run in self.flows.unsignalled():
+                self.app.scheduler.signal(run, "go", 3)
             for task in self.promises.halted_tasks.copy():
                 self.app.scheduler.unhalt(task)
             for name, job in list(self.promises.jobs.items()):
@@ -189,6 +193,7 @@ class World:
         occurrences = 0
         if not self.promises.broken:
             declared = self.app.scheduler.registry.definitions(SETTINGS.stage)
+            self.flows.check_the_end()
             occurrences = self.promises.check_the_end(declared, self.timeline.now)
         return Result(occurrences, sum(map(len, self.promises.starts.values())), self.promises.broken)
 

@@ -1,4 +1,4 @@
-"""Triggering, retrying and cancelling runs."""
+"""Triggering, retrying, signalling and cancelling runs."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,8 +11,11 @@ from tickwork.engine.queries import lists
 from tickwork.engine.queries.occurrences import is_made_good
 from tickwork.errors import StateError
 from tickwork.model import keys
+from tickwork.model.instants import MINUTE
+from tickwork.model.lines import Watch
 from tickwork.model.requests import retry_of
 from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.steps import Signal
 from tickwork.model.stored import Stored
 
 
@@ -42,6 +45,10 @@ def _retry(engine: Engine, run_id: str, fresh: bool) -> tuple[StoredRun, bool]:
             raise StateError(f"Run {old.id} can't be retried: {old.fault or f'it is still {old.state}'}.")
         if old.retried_by:
             return lists.stored_run(engine, old.retried_by), new is not None and new.id == old.retried_by
+        if (parent := _parent_that_would_retry(engine, old)) is not None:
+            raise StateError(
+                f"Run {old.id} is a child of {parent}, which runs it again when it is retried. Retry that."
+            )
         engine.queues.url(old.queue)
         job = engine.table.job(engine.job_of(old)) if old.job else None
         new = new or retry_of(old, now, fresh=fresh)
@@ -54,6 +61,12 @@ def _retry(engine: Engine, run_id: str, fresh: bool) -> tuple[StoredRun, bool]:
             if old.state is RunState.SUCCEEDED and keys.holds(old, engine.history, now):
                 return old, False
             writes.append(pointer.given_to(new))
+        if new.journal:
+            if _steps_have_expired(engine, old):
+                raise StateError(
+                    f"The steps of run {old.id} have expired with history. Retry it fresh to do them all again."
+                )
+            writes.append(engine.table.stored(Watch(kind="journal", name=new.journal)).passed_to(new.id))
         with suppress(Conflict):
             new = engine.table.transact(writes)[0]
             assert new is not None
@@ -62,10 +75,27 @@ def _retry(engine: Engine, run_id: str, fresh: bool) -> tuple[StoredRun, bool]:
     raise AssertionError
 
 
+def _parent_that_would_retry(engine: Engine, run: StoredRun) -> str | None:
+    """Retrying both a child and its parent would do the child's work twice."""
+    parent = engine.table.run(run.parentage.parent) if run.parentage and run.state is not RunState.SUCCEEDED else None
+    while parent and parent.retried_by:
+        parent = engine.table.run(parent.retried_by)
+    return parent.id if parent and parent.state is not RunState.SUCCEEDED else None
+
+
+def _steps_have_expired(engine: Engine, run: StoredRun) -> bool:
+    # The minute keeps a retry clear of the worker that deletes them.
+    return run.journal is not None and engine.host.now() + MINUTE >= (run.finished_at or 0) + engine.history
+
+
 def retriable(engine: Engine, runs: Iterable[StoredRun]) -> list[StoredRun]:
     """Those of the runs that a bulk retry would retry, oldest first. Work that was made good already is left out."""
 
     def is_wanted(run: StoredRun) -> bool:
+        if _parent_that_would_retry(engine, run) or (
+            run.state is not RunState.SUCCEEDED and _steps_have_expired(engine, run)
+        ):
+            return False
         if run.key is not None:
             holder = lists.key_and_holder(engine, run.task, run.key)[1]
             lapsed = keys.has_lapsed(run, engine.history, engine.host.now())
@@ -90,6 +120,23 @@ def retry_each(engine: Engine, runs: list[StoredRun], progress: OnProgress) -> l
         return found, is_new
 
     return [run for run in store_each(engine, "retries", runs, store, progress) if run.id in started]
+
+
+def signal(engine: Engine, run_id: str, name: str, value: object) -> bool:
+    """The signal and the news of it are one write, so a sender that dies can't leave the run asleep."""
+    for _ in engine.table.tries():
+        if (run := lists.stored_run(engine, run_id)).finished:
+            raise StateError(f"Run {run.id} can't be signalled: it has already ended as {run.state}.")
+        signalled = run.signalled(engine.host.now())
+        sent = Signal(journal=signalled.journal or "", name=name, value=value)
+        if engine.table.reread(sent):
+            return False
+        with suppress(Conflict):
+            engine.table.transact([sent, signalled])
+            if signalled.due != run.due:
+                engine.nudge("run", run.id, run.queue)
+            return True
+    raise AssertionError
 
 
 def cancel(engine: Engine, run_id: str) -> StoredRun:

@@ -1,11 +1,21 @@
 """The gates, in the order in which a run passes them."""
 
 from tickwork.engine import Engine
-from tickwork.engine.gates import holds, key, lock, task, throttle, turn
+from tickwork.engine.gates import holds, key, lock, parent, task, throttle, turn
 from tickwork.model.lines import Line
 
 # The throttle is last, so that a slot is never spent on a run that then has to wait.
-GATES = (task.GATE, holds.PAUSE, holds.HALT, key.GATE, turn.GATE, throttle.LOOK_AHEAD, lock.GATE, throttle.GATE)
+GATES = (
+    task.GATE,
+    parent.GATE,
+    holds.PAUSE,
+    holds.HALT,
+    key.GATE,
+    turn.GATE,
+    throttle.LOOK_AHEAD,
+    lock.GATE,
+    throttle.GATE,
+)
 
 
 def advance(engine: Engine, line: Line) -> None:

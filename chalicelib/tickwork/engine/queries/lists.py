@@ -6,9 +6,10 @@ from datetime import datetime
 from itertools import chain, islice
 
 from tickwork.engine import Engine
+from tickwork.engine.queries import steps
 from tickwork.errors import DefinitionError, JobNotFound, RunNotFound, StateError, WaitTimeout
 from tickwork.model import keys
-from tickwork.model.instants import MINUTE, SECOND, Micros, read_instant, show_span
+from tickwork.model.instants import MINUTE, NEVER, SECOND, Micros, read_instant, show_span
 from tickwork.model.jobs import StoredJob
 from tickwork.model.keys import RunKey
 from tickwork.model.names import NAME, RunAddress, check_name, suggestion
@@ -84,8 +85,9 @@ def runs(
     until: datetime | None,
     after: str | None,
     limit: int | None,
+    parent: str | None = None,
 ) -> Iterator[Run]:
-    found = stored_runs(engine, name, state, since, until, after, _page_size(limit))
+    found = stored_runs(engine, name, state, since, until, after, _page_size(limit), parent)
     return islice(map(Run.of, found), _countable(limit))
 
 
@@ -97,10 +99,17 @@ def stored_runs(
     until: datetime | None,
     after: str | None = None,
     page: int = 100,
+    parent: str | None = None,
 ) -> Iterator[StoredRun]:
     name = None if name is None else check_name(str(name).strip(), "job or task")
     wanted = None if state is None else RunState(choose(state, "state", tuple(each.value for each in RunState)))
     span = (read_instant(since, "since") if since else None, read_instant(until, "until") if until else None)
+    if parent is not None:
+        within = range(span[0] or 0, span[1] or NEVER)
+        found = steps.children(engine, stored_run(engine, parent), after)
+        return (
+            run for run in found if name in (None, run.task) and wanted in (None, run.state) and run.scheduled in within
+        )
     # The run named by `after` is read too, and then left out.
     return engine.listings.runs(name, wanted, span, after, min(page + bool(after), 100), engine.host.now())
 
@@ -127,7 +136,9 @@ def wait(engine: Engine, run_id: str, timeout: Micros | None) -> StoredRun:
         if timeout is not None and waited >= timeout:
             raise WaitTimeout(f"Run {run.id} is still {run.state} after {show_span(timeout)}.")
         pause = min(max(waited // 10, SECOND // 40), SECOND)
-        if run.state is RunState.QUEUED and (run.waiting_for is None or run.waiting_for.kind in ("retry", "sleep")):
+        if run.state is RunState.QUEUED and not run.has_a_time:
+            pause = max(pause, min(waited // 50, MINUTE))
+        elif run.state is RunState.QUEUED:
             # Nothing but a cancellation can end it before it is due.
             pause = max(pause, min((run.due or 0) - began - waited, waited // 10 + SECOND, MINUTE))
         engine.host.sleep((pause if timeout is None else min(pause, timeout - waited)) / SECOND)

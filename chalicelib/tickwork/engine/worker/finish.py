@@ -11,6 +11,7 @@ from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine, reports
 from tickwork.engine.gates import leasing
 from tickwork.engine.gates.order import GATES, advance
+from tickwork.engine.steps.kin import fence_off, tell_kin
 from tickwork.engine.worker.hooks import call_hooks
 from tickwork.engine.worker.supervise import Executed
 from tickwork.errors import AwsError
@@ -21,7 +22,7 @@ from tickwork.model.runs import StoredRun
 
 
 def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None) -> None:
-    """Leaves the gates, wakes what waited, and reports. `lock` is the grant that this worker still has."""
+    """Reports, leaves the gates, wakes what waited, and tells the parent. `lock` is this worker's grant."""
     reports.ended(engine, run)
     for gate in reversed(GATES):
         with suppress(AwsError):
@@ -32,8 +33,19 @@ def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None) ->
             engine.table.delete(ticket)
             if ticket.kind in ("lock", "throttle"):
                 advance(engine, ticket.line)
-    if not run.unreported:
-        engine.announce(run)
+    if run.attempts and run.attempts[-1].outcome == "crashed":
+        with suppress(AwsError):  # The next attempt's worker does the same.
+            fence_off(engine, run)
+    if run.unreported:
+        return  # The rest is for `close_out`, which has it under a lease.
+    engine.announce(_kin_told(engine, run))
+
+
+def _kin_told(engine: Engine, run: StoredRun) -> StoredRun:
+    if not run.owes_kin:
+        return run
+    engine.persist(partial(tell_kin, engine, run))
+    return engine.table.change(run, StoredRun.kin_told)
 
 
 def finish(engine: Engine, executed: Executed, ends: Micros | None) -> None:
@@ -65,17 +77,18 @@ def finish_unexecuted(engine: Engine, ended: StoredRun) -> None:
 
 
 def close_out(engine: Engine, run: StoredRun, ends: Micros | None) -> None:
-    """Does what is left for a finished run that is still in the index: its follow-up, or its hooks."""
+    """Does what is left for a finished run that is still in the index: its follow-up, its kin, its hooks."""
     now = engine.host.now()
     if run.due is None or run.due > now:
         return
     has_hooks = run.unhooked and engine.has_hooks_for(run)
     try:
-        taken = engine.table.save(run.taken_for_hooks(now) if has_hooks else run.closed())
+        taken = engine.table.save(run.taken_for_closing(now) if has_hooks or run.owes_kin else run.closed())
     except Conflict:
         return
     if run.unreported:
         follow_up(engine, run)
+    taken = _kin_told(engine, taken)
     if has_hooks:
         call_hooks(engine, run, ends)
-        engine.table.change(taken, StoredRun.closed)
+    engine.table.change(taken, StoredRun.closed)

@@ -1,10 +1,11 @@
 """What happens inside the task's process: an assignment becomes a call of the user's function."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import timedelta
-from functools import partial
+from datetime import UTC, timedelta
+from functools import cache, partial, wraps
 from typing import Any
 
 from tickwork.aws.codec import decode, encode
@@ -12,10 +13,15 @@ from tickwork.engine import Engine
 from tickwork.engine.chain import CHAIN, Chain
 from tickwork.engine.current_run import RUN, CurrentRun
 from tickwork.engine.gates.throttle import start_on_time
+from tickwork.engine.steps.base import Steps
+from tickwork.engine.steps.durable import DurableSteps
 from tickwork.errors import LockLost
-from tickwork.model.instants import Micros
+from tickwork.model.cursors import interval_of
+from tickwork.model.instants import Micros, to_datetime
 from tickwork.model.records import Run
 from tickwork.model.runs import Ending, Progress, StoredRun
+from tickwork.model.step_records import RunInterval
+from tickwork.model.tasks import TaskSpec
 from tickwork.process.calling import call
 
 
@@ -27,6 +33,8 @@ class Assignment:
     lock_token: int | None = None
     # When the task will be told to stop, if anything but a cancellation or a lost lease will do so.
     stops_at: Micros | None = None
+    # When half of the invocation has gone, after which a run with steps moves to a new one.
+    moves_at: Micros | None = None
     # The instant at which its throttle lets it start.
     slot: Micros | None = None
     # The position of the failure hook to call instead of the task.
@@ -54,12 +62,32 @@ def perform(engine: Engine, assignment: Assignment, report: Callable[[Progress],
             ready = call(partial(start_on_time, engine, throttle, assignment.slot), [], {}, task.retry)
             if ready.outcome != "succeeded":
                 return ready
-        with RUN.for_a_run(_current_run(engine, assignment, report)):
-            return call(task.function, run.args, run.kwargs, task.retry)
+        return _call_task(engine, assignment, task, report)
 
 
-def _current_run(engine: Engine, assignment: Assignment, report: Callable[[Progress], None]) -> CurrentRun:
+def _call_task(engine: Engine, assignment: Assignment, task: TaskSpec, report: Callable[[Progress], None]) -> Ending:
+    run = assignment.run
+    steps = DurableSteps(engine, run, assignment.moves_at, lambda: current.checked_meta())
+    current = _current_run(engine, assignment, steps, report)
+    function = task.function
+    if inspect.iscoroutinefunction(function):
+
+        @wraps(task.function)
+        async def function(*args: Any, **kwargs: Any) -> Any:
+            steps.note_main_strand()
+            return await task.function(*args, **kwargs)
+
+    with RUN.for_a_run(current):
+        ending = call(function, run.args, run.kwargs, task.retry)
+    # A task that swallowed its suspension has not succeeded.
+    return steps.suspension if steps.suspension and ending.outcome == "succeeded" else ending
+
+
+def _current_run(
+    engine: Engine, assignment: Assignment, steps: Steps, report: Callable[[Progress], None]
+) -> CurrentRun:
     run, owner, stops_at = assignment.run, assignment.run.owner, assignment.stops_at
+    scheduled_at = Run.of(run).scheduled_at
 
     def remaining() -> timedelta:
         return timedelta.max if stops_at is None else timedelta(microseconds=max(stops_at - engine.host.now(), 0))
@@ -70,14 +98,23 @@ def _current_run(engine: Engine, assignment: Assignment, report: Callable[[Progr
         if not run.owned_by(owner):
             raise LockLost(f"Run {run.id} is no longer this worker's.")
 
+    @cache
+    def interval() -> RunInterval | None:
+        if run.job is None:
+            return None
+        timing = engine.persist(lambda: engine.table.job(engine.job_of(run))).timing
+        return RunInterval(*(to_datetime(instant, scheduled_at.tzinfo or UTC) for instant in interval_of(run, timing)))
+
     return CurrentRun(
         id=run.id,
         job=run.job,
-        scheduled_at=Run.of(run).scheduled_at,
+        scheduled_at=scheduled_at,
         attempt=len(run.attempts),
         lock_token=assignment.lock_token,
         meta=copy.deepcopy(run.meta),
         _remaining=remaining,
         _report=report,
         _save=save,
+        _interval=interval,
+        _steps=steps,
     )

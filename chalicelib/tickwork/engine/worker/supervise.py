@@ -95,7 +95,11 @@ class Supervisor:
             return self._ending(Exit(None, deadline.cause))
         stops_at = min((limit.soft for limit in self._limits), default=None)
         assignment = Assignment(
-            self.run, lock_token=self.lock.token if self.lock else None, stops_at=stops_at, slot=self.slot
+            self.run,
+            lock_token=self.lock.token if self.lock else None,
+            stops_at=stops_at,
+            moves_at=self._halfway(),
+            slot=self.slot,
         )
         with closing(launch(self.engine, assignment, deadline)) as execution:
             while True:
@@ -106,6 +110,11 @@ class Supervisor:
                 self._upkeep()
                 if deadline != (deadline := self._deadline()):
                     execution.set_deadline(deadline)
+
+    def _halfway(self) -> Micros | None:
+        """Through the invocation. A lock's cap doesn't count, since a new invocation would have the same."""
+        ends = [limit.soft for limit in self._limits if limit.cause in ("timeout", "lambda")]
+        return (self._began + min(ends)) // 2 if ends else None
 
     def _deadline(self) -> Deadline:
         return earliest([*self._limits, dead_by(deadlines.last_safe_instant(self._lease, self.lock), "lease")])

@@ -1,4 +1,4 @@
-"""Visiting a watch: reminding the front of a line, or sending the wake-ups that were held back."""
+"""Visiting a watch: reminding the front of a line, sending wake-ups that were held back, or deleting old steps."""
 
 from contextlib import suppress
 from itertools import takewhile
@@ -8,6 +8,7 @@ from tickwork.aws.table import LINE_PAGE
 from tickwork.engine import Engine
 from tickwork.engine.gates import lines
 from tickwork.engine.gates.order import advance
+from tickwork.engine.steps.kin import delete_journal
 from tickwork.model.lines import RUN_PATIENCE, Ticket, Watch
 from tickwork.model.runs import StoredRun
 from tickwork.model.throttles import StoredThrottle
@@ -17,6 +18,8 @@ from tickwork.model.wakeups import Wakeup
 def visit_watch(engine: Engine, watch: Watch) -> None:
     if watch.fault:
         engine.table.delete(watch)
+    elif watch.kind == "journal":
+        delete_journal(engine, watch)
     elif watch.kind == "held":
         engine.wake(map(Wakeup.from_json, watch.messages))
         engine.table.delete(watch)
