@@ -11,11 +11,13 @@ from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from tickwork.api.task import Task
 from tickwork.engine import Engine
+from tickwork.engine.queries.records import run_record
 from tickwork.errors import DefinitionError
 from tickwork.model.names import check_name
 from tickwork.model.options import JobOptions, TaskOptions, blaming, check_known
 from tickwork.model.records import Run
 from tickwork.model.registry import Registry
+from tickwork.model.runs import StoredRun
 from tickwork.model.tasks import TaskSpec
 from tickwork.process.shell import run_command
 from tickwork.schedules import ScheduleSpec
@@ -62,6 +64,9 @@ class Declarations:
                 f"{getattr(task, '__name__', task)!r:.80} isn't a task. Decorate it: @scheduler.task."
             )
         return self.registry.tasks.get(name, name)
+
+    def _run_record(self, run: StoredRun) -> Run:
+        return run_record(self._engine(), run)
 
     def _task_name(self, task: Task[..., Any] | str) -> str:
         found = self._task(task)

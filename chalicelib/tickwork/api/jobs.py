@@ -160,7 +160,7 @@ class ManagingJobs(Declarations):
         Raises:
             JobNotFound: No job has that name.
         """
-        return Run.of(runs.trigger(self._engine(), name))
+        return self._run_record(runs.trigger(self._engine(), name))
 
     def backfill(self, name: str, start: datetime, end: datetime, *, rerun: bool = False) -> Backfill:
         """Runs a job's past occurrences that haven't succeeded, oldest first and one at a time.

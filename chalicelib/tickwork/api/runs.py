@@ -46,16 +46,18 @@ class ManagingRuns(Declarations):
         Raises:
             DefinitionError: The name, an argument or an option is refused, and nothing was stored.
         """
-        return Run.of(enqueuing.enqueue(self._engine(), read_request(self._task(task), args, kwargs, **options)))
+        return self._run_record(
+            enqueuing.enqueue(self._engine(), read_request(self._task(task), args, kwargs, **options))
+        )
 
     def get_run(self, run_id: str) -> Run:
         """Returns the run with this id, as it is now. Raises `RunNotFound` if there is none."""
-        return Run.of(lists.stored_run(self._engine(), run_id))
+        return self._run_record(lists.stored_run(self._engine(), run_id))
 
     def find(self, task: Task[..., Any] | str, key: str) -> Run | None:
         """As `Task.find`, for a task that is given by name: returns the run that has the key, or None."""
         run = lists.find(self._engine(), self._task_name(task), check_label(key, "key"))
-        return Run.of(run) if run else None
+        return self._run_record(run) if run else None
 
     def wait(self, run_id: str, timeout: Duration | None = None) -> Run:
         """Waits for a run to end.
@@ -71,7 +73,9 @@ class ManagingRuns(Declarations):
             RunNotFound: No run has that id.
             WaitTimeout: It hadn't ended in time. It goes on.
         """
-        return Run.of(lists.wait(self._engine(), run_id, None if timeout is None else read_span(timeout, "timeout")))
+        return self._run_record(
+            lists.wait(self._engine(), run_id, None if timeout is None else read_span(timeout, "timeout"))
+        )
 
     def waiting(self, run_id: str) -> Waiting | None:
         """Says why a run hasn't started, where it stands in line, and about how long it has left to wait.
@@ -162,7 +166,7 @@ class ManagingRuns(Declarations):
             RunNotFound: No run has that id.
             StateError: It has ended in another way.
         """
-        return Run.of(runs.cancel(self._engine(), run_id))
+        return self._run_record(runs.cancel(self._engine(), run_id))
 
     def retry(self, run_id: str, fresh: bool = False) -> Run:
         """Starts a new run with a finished run's task, arguments and key. It is safe to repeat.
@@ -179,7 +183,7 @@ class ManagingRuns(Declarations):
             RunNotFound: No run has that id.
             StateError: It hasn't ended, or it is a child whose parent should be retried instead.
         """
-        return Run.of(runs.retry(self._engine(), run_id, fresh=read_flag(fresh, "fresh")))
+        return self._run_record(runs.retry(self._engine(), run_id, fresh=read_flag(fresh, "fresh")))
 
     def retry_many(
         self,
@@ -216,4 +220,4 @@ class ManagingRuns(Declarations):
         engine, wanted = self._engine(), None if task is None else self._task_name(task)
         found = lists.stored_runs(engine, name, choose(state, "state", _FINAL_STATES), since, until)
         matching = runs.retriable(engine, (run for run in found if wanted in (None, run.task)))
-        return [Run.of(run) for run in (matching if dry_run else runs.retry_each(engine, matching, progress))]
+        return [self._run_record(run) for run in (matching if dry_run else runs.retry_each(engine, matching, progress))]

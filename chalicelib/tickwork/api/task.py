@@ -12,6 +12,7 @@ from tickwork.engine import Engine
 from tickwork.engine.commands import enqueuing
 from tickwork.engine.current_run import RUN, CurrentRun, current_run
 from tickwork.engine.queries import lists
+from tickwork.engine.queries.records import run_record
 from tickwork.errors import DefinitionError
 from tickwork.model.instants import read_instant, read_span
 from tickwork.model.names import DEFAULT_QUEUE, check_label, check_name, check_queue
@@ -90,11 +91,12 @@ class Enqueuer(Generic[P]):
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Run:
         """As `Task.enqueue`, with these options."""
         request = read_request(self._spec, args, kwargs, **self._options)
-        return Run.of(enqueuing.enqueue(self._engine(), request))
+        return run_record(self._engine(), enqueuing.enqueue(self._engine(), request))
 
     def enqueue_many(self, calls: Iterable[Any]) -> list[Run]:
         """As `Task.enqueue_many`, with these options for each call that doesn't give its own."""
-        return [Run.of(run) for run in enqueuing.enqueue_many(self._engine(), self.as_requests(calls)[1])]
+        engine, requests = self._engine(), self.as_requests(calls)[1]
+        return [run_record(engine, run) for run in enqueuing.enqueue_many(engine, requests)]
 
     def as_requests(self, calls: Iterable[Any]) -> tuple[TaskSpec, list[Request]]:
         """For Tickwork's own use: the task, and the calls as checked requests."""
@@ -215,7 +217,7 @@ class Task(Generic[P, R]):
             The latest run with that key, in whatever state. None if there was none, or if the key has lapsed.
         """
         run = lists.find(self._enqueuer._engine(), self.name, check_label(key, "key"))
-        return Run.of(run) if run else None
+        return run_record(self._enqueuer._engine(), run) if run else None
 
 
 async def _within(run: CurrentRun, awaitable: Awaitable[R]) -> R:

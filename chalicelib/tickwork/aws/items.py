@@ -18,6 +18,7 @@ from tickwork.model.control import Declared, Halt, Loops, Reconciliation, Ticks
 from tickwork.model.instants import DAY, SECOND, Micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.keys import RunKey
+from tickwork.model.large_values import Chunk
 from tickwork.model.lines import Line, Ticket, Watch
 from tickwork.model.locks import LockTokens, StoredLock
 from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX, RunAddress
@@ -166,6 +167,8 @@ class Key(NamedTuple):
                 return cls.of_watch(record.label)
             case RunKey():
                 return cls(f"key#{record.task}#{hashlib.sha256(record.key.encode()).hexdigest()[:32]}", "key")
+            case Chunk():
+                return cls(f"value#{record.label}", f"chunk#{record.number}")
             case Declared():
                 return cls(DECLARED, record.name)
         return cls(CONTROL, next(name for name, kind in _CONTROLS.items() if isinstance(record, kind)))
@@ -198,6 +201,8 @@ class Key(NamedTuple):
                 return Watch(kind=cast(Any, kind), name=name)
             case "key":
                 return RunKey(task="", key="")
+            case "value":
+                return Chunk(label=self.name, number=int(self.sk.partition("#")[2]))
             case "declared":
                 return Declared(name=self.sk)
         return _CONTROLS.get(self.sk, Stored)()
@@ -242,7 +247,7 @@ def _expiry(record: Stored, now: Micros, history: Micros) -> Micros | None:
             return max(record.latest, record.called_until) + record.per * -(-record.burst // (record.limit or 1)) + DAY
         case Ticket():
             return record.until or max(record.since, now) + max(history, 30 * DAY)
-        case Watch() if record.kind != "journal":
+        case Watch() if record.kind not in ("journal", "value"):
             return record.due + 7 * DAY
         case RunKey() if not record.in_use:
             return record.at + (history if record.lasts is None else record.lasts)

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from tickwork.aws.clients import Clients
 from tickwork.aws.journals import Journals
+from tickwork.aws.large_values import LargeValues
 from tickwork.aws.listings import Listings
 from tickwork.aws.queues import BATCH, Queues
 from tickwork.aws.settings import Settings
@@ -46,6 +47,7 @@ class Engine:
         self.history = history
         self.clients = Clients(settings)
         self.table = Table(self.clients, host, history)
+        self.values = LargeValues(self.table, host)
         self.listings = Listings(self.table, host.map)
         self.journals = Journals(self.table)
         self.queues = Queues(self.clients, host)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from tickwork.model import cursors
 from tickwork.model.instants import DAY, MINUTE, SECOND, Micros
+from tickwork.model.large_values import LargeValue, arguments_text, digest_of
 from tickwork.model.names import DEFAULT_QUEUE, request_suffix, run_id
 from tickwork.model.runs import Origin, StoredRun
 from tickwork.model.stored import Extensible, Stored, note, require, since_format_2
@@ -29,6 +30,8 @@ class Definition(Extensible):
     source: Source = "runtime"
     args: list[Any] = field(default_factory=list)
     kwargs: dict[str, Any] = field(default_factory=dict)
+    # Arguments that are kept apart. `args` and `kwargs` are then empty.
+    large_arguments: LargeValue | None = since_format_2(None)
     queue: str = DEFAULT_QUEUE
     overlap: Overlap = "skip"
     catch_up: CatchUp = "latest"
@@ -38,7 +41,14 @@ class Definition(Extensible):
 
     def differences(self, other: "Definition") -> list[str]:
         mine, theirs = self._settings(), other._settings()
+        if self.large_arguments or other.large_arguments:
+            mine.update(args=self._arguments_digest(), kwargs=None, large_arguments=None)
+            theirs.update(args=other._arguments_digest(), kwargs=None, large_arguments=None)
         return [name for name in mine if mine[name] != theirs[name]]
+
+    def _arguments_digest(self) -> str:
+        large = self.large_arguments
+        return large.digest if large else digest_of(arguments_text(self.args, self.kwargs))
 
     def _settings(self) -> dict[str, object]:
         # As JSON, because 1, 1.0 and True are equal in Python but different arguments.
@@ -131,6 +141,7 @@ class StoredJob(Stored):
             task=defined.task,
             args=defined.args,
             kwargs=defined.kwargs,
+            large_arguments=defined.large_arguments,
             queue=defined.queue,
             timezone=defined.timing.timezone if self.fault is None else "UTC",
             origin=origin,

@@ -13,8 +13,8 @@ from tickwork.model.waits import LineKind
 PROCESS_PATIENCE: Micros = 5 * SECOND
 RUN_PATIENCE: Micros = 150 * SECOND
 
-# Besides lines, a watch stands for wake-ups that were held back, and for steps that must be deleted one day.
-WatchKind = Literal[LineKind, "held", "journal"]
+# Besides lines, a watch stands for wake-ups that were held back, and for steps and large values that must be deleted.
+WatchKind = Literal[LineKind, "held", "journal", "value"]
 
 
 class Line(NamedTuple):
@@ -119,6 +119,9 @@ class Watch(Stored):
     @property
     def is_open(self) -> bool:
         return self.version is not None and not self.closing and self.fault is None
+
+    def put_off(self, due: Micros) -> "Watch":
+        return replace(self, due=max(self.due, due), fault=None)
 
     def opened(self, now: Micros) -> "Watch":
         require(not self.is_open)

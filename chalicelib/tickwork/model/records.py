@@ -93,6 +93,7 @@ class Run(Record):
         due_at: When a queued run may start. None while it waits for something other than the time.
         cancelling: It has been cancelled, and is being stopped.
         key: The key that it was enqueued with.
+        context: The strings that `on_enqueue` hooks added.
         retry_of: The id of the run that this one retries. `retried_by` is the reverse.
         waiting_for: What holds a queued run up, such as "lock" or "throttle". `Scheduler.waiting` says more.
         parent: The id of the run whose `call` or `map` made this one.
@@ -120,6 +121,7 @@ class Run(Record):
     due_at: datetime | None
     cancelling: bool
     key: str | None
+    context: dict[str, str]
     retry_of: str | None
     retried_by: str | None
     waiting_for: WaitKind | None
@@ -161,6 +163,7 @@ class Run(Record):
             due_at=_when(run.due, zone) if run.state is RunState.QUEUED and run.has_a_time else None,
             cancelling=run.cancelling and not run.finished,
             key=run.key,
+            context=run.context or {},
             retry_of=run.retry_of,
             retried_by=run.retried_by,
             waiting_for=run.waiting_for.kind if run.waiting_for else None,

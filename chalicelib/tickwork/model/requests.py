@@ -31,6 +31,7 @@ class Request:
     debounce: Micros | None = None
     max_wait: Micros | None = None
     replace: bool = False
+    context: dict[str, str] | None = None
 
     @property
     def supersedes(self) -> bool:
@@ -50,6 +51,7 @@ class Request:
             task=self.task,
             args=self.args,
             kwargs=self.kwargs,
+            context=self.context,
             queue=self.queue,
             origin="enqueue",
             scheduled=instant,
@@ -73,7 +75,7 @@ def as_child(run: StoredRun, run_id: str, parentage: Parentage) -> StoredRun:
 def retry_of(old: StoredRun, now: Micros, *, fresh: bool) -> StoredRun:
     """A new run with a finished one's task, arguments and key. One that didn't succeed goes on from its steps."""
     run = Request(old.task, old.args, old.kwargs, old.queue, key=old.key, key_for=old.key_for).new_run(now)
-    run = replace(run, retry_of=old.id)
+    run = replace(run, retry_of=old.id, large_arguments=old.large_arguments, context=old.context)
     if not fresh and old.state != "succeeded":
         run = replace(run, meta=old.meta, journal=old.journal)
     if old.job is None:

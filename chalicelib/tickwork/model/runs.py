@@ -12,6 +12,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from tickwork.model.instants import DAY, LEASE, NEVER, SECOND, Micros
+from tickwork.model.large_values import LargeValue
 from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.model.policies import Retry
 from tickwork.model.stored import Extensible, Stored, note, require, since_format_2
@@ -118,6 +119,12 @@ class StoredRun(Stored):
     job: str | None = None
     args: list[Any] = field(default_factory=list)
     kwargs: dict[str, Any] = field(default_factory=dict)
+    # Arguments that are kept apart. `args` and `kwargs` are then empty.
+    large_arguments: LargeValue | None = since_format_2(None)
+    # Whoever asked for the run reads format 2, so even arguments that would fit may be kept apart while it runs.
+    may_shed_arguments: bool = note(False)
+    # What the `on_enqueue` hooks added.
+    context: dict[str, str] | None = note(None)
     queue: str = DEFAULT_QUEUE
     origin: Origin = "schedule"
     timezone: str = "UTC"
@@ -156,6 +163,7 @@ class StoredRun(Stored):
     finished_at: Micros | None = None
     attempts: tuple[StoredAttempt, ...] = ()
     result: Any = None
+    large_result: LargeValue | None = since_format_2(None)
     error: str | None = None
     progress: Progress | None = None
     meta: dict[str, Any] = field(default_factory=dict)
@@ -285,12 +293,11 @@ class StoredRun(Stored):
         require(self.waiting_for and self.waiting_for.kind == kind)
         return self.left_line(now)
 
-    def called_again(self, args: list[Any], kwargs: dict[str, Any], instant: Micros, now: Micros) -> "StoredRun":
-        """With the arguments and the time of a later call that had its key."""
+    def called_again(self, call: "StoredRun", instant: Micros, now: Micros) -> "StoredRun":
+        """With the arguments, the context and the time of a later call that had its key."""
         require(not self.started)
-        return replace(
-            self._moved(), args=args, kwargs=kwargs, scheduled=instant, requested=None, due=max(instant, now)
-        )
+        run = replace(self._moved(), args=call.args, kwargs=call.kwargs, large_arguments=None, context=call.context)
+        return replace(run, scheduled=instant, requested=None, due=max(instant, now))
 
     def _still_queued(self) -> "StoredRun":
         require(self.state is RunState.QUEUED)

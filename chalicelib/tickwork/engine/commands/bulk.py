@@ -6,6 +6,7 @@ from typing import TypeVar
 from tickwork.aws.connection import is_throttling
 from tickwork.aws.table import chunks
 from tickwork.engine import Engine
+from tickwork.engine.queries.records import job_record, run_record
 from tickwork.errors import BulkError, TickworkError
 from tickwork.model.jobs import StoredJob
 from tickwork.model.records import Job, Run
@@ -59,12 +60,14 @@ def store_each(
         if errors:
             raise BulkError(
                 f"Stored {len(stored):,} of {len(inputs):,} {what}; {advice}. {errors[0]}",
-                _records(stored.values()),
+                _records(engine, stored.values()),
                 [position for position in range(len(inputs)) if position not in stored],
-                lambda: _records(store_each(engine, what, inputs, store, progress, advice)),
+                lambda: _records(engine, store_each(engine, what, inputs, store, progress, advice)),
             ) from errors[0]
     return list(stored.values())
 
 
-def _records(items: Iterable[StoredJob | StoredRun]) -> list[Job | Run]:
-    return [Job.of(item, None) if isinstance(item, StoredJob) else Run.of(item) for item in items]
+def _records(engine: Engine, items: Iterable[StoredJob | StoredRun]) -> list[Job | Run]:
+    return [
+        job_record(engine, item, None) if isinstance(item, StoredJob) else run_record(engine, item) for item in items
+    ]

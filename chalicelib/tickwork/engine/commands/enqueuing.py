@@ -45,7 +45,7 @@ def _store_keyed(engine: Engine, request: Request, key: str, run: StoredRun) -> 
     if holder and request.supersedes and not holder.started:
         # This write and the run's claim are both on condition of the run's version, so exactly one comes first.
         instant = request.instant(now, holder.first_call)
-        return engine.table.save(holder.called_again(request.args, request.kwargs, instant, now)), True
+        return engine.table.save(holder.called_again(run, instant, now)), True
     if holder and not request.supersedes and keys.holds(holder, engine.history, now):
         return holder, False
     if stored := holder and engine.table.run(run.id):

@@ -7,6 +7,7 @@ from itertools import chain, islice
 
 from tickwork.engine import Engine
 from tickwork.engine.queries import steps
+from tickwork.engine.queries.records import job_record, run_record
 from tickwork.errors import DefinitionError, JobNotFound, RunNotFound, StateError, WaitTimeout
 from tickwork.model import keys
 from tickwork.model.instants import MINUTE, NEVER, SECOND, Micros, read_instant, show_span
@@ -56,7 +57,7 @@ def stored_run(engine: Engine, run_id: str) -> StoredRun:
 
 def records_of(engine: Engine, jobs: Sequence[StoredJob]) -> list[Job]:
     last_runs = engine.listings.runs_by_id(job.last_run for job in jobs)
-    return [Job.of(job, last_runs.get(job.last_run)) for job in jobs]
+    return [job_record(engine, job, last_runs.get(job.last_run)) for job in jobs]
 
 
 def _page_size(limit: int | None) -> int:
@@ -88,7 +89,7 @@ def runs(
     parent: str | None = None,
 ) -> Iterator[Run]:
     found = stored_runs(engine, name, state, since, until, after, _page_size(limit), parent)
-    return islice(map(Run.of, found), _countable(limit))
+    return islice((run_record(engine, run) for run in found), _countable(limit))
 
 
 def stored_runs(
