@@ -15,7 +15,7 @@ from tickwork.engine.queries.records import run_record
 from tickwork.errors import DefinitionError
 from tickwork.model.names import check_name
 from tickwork.model.options import JobOptions, TaskOptions, blaming, check_known
-from tickwork.model.records import Run
+from tickwork.model.records import Job, Run
 from tickwork.model.registry import Registry
 from tickwork.model.runs import StoredRun
 from tickwork.model.tasks import TaskSpec
@@ -26,6 +26,7 @@ from tickwork.schedules.crontab import read_crontab
 P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound=Callable[[Run], object])
+StaleHook = TypeVar("StaleHook", bound=Callable[[Job], object])
 
 
 def _unwrapped(function: object) -> tuple[Callable[..., Any], str]:
@@ -35,6 +36,21 @@ def _unwrapped(function: object) -> tuple[Callable[..., Any], str]:
     if not callable(function):
         raise DefinitionError(f"{function!r:.80} isn't a function. To name a task, write @scheduler.task(name=...).")
     return function, getattr(function, "__name__", "")
+
+
+def _takes(function: Any, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    return True
+
+
+def _require_parameters(decorator: str, function: object, *parameters: str) -> None:
+    if not _takes(function, len(parameters)):
+        raise DefinitionError(
+            f"{decorator}: {function!r:.80} must be a function that takes {' and '.join(parameters)}."
+        )
 
 
 def _project_root() -> Path:
@@ -132,6 +148,7 @@ class Declarations:
             overlap: While an earlier run is unfinished, an occurrence will "skip" (the default), "wait" or "allow".
             catch_up: Of the occurrences that are `grace` late, the "latest" runs (the default), "all", or "none".
             grace: By default, 60 s.
+            stale_after: After this long without a success the job is stale: see `on_stale`.
             jitter: Delay every occurrence by one offset within this window, derived from the job's name.
             start: No occurrence is before this. An interval's first is at it.
             end: No occurrence is after this.
@@ -264,9 +281,19 @@ class Declarations:
         Returns:
             The hook.
         """
-        try:
-            inspect.signature(hook).bind(None)
-        except TypeError:
-            raise DefinitionError(f"on_failure: {hook!r:.80} must be a function that takes the run.") from None
+        _require_parameters("on_failure", hook, "the run")
         self.registry.hooks.append(hook)
+        return hook
+
+    def on_stale(self, hook: StaleHook) -> StaleHook:
+        """Has a worker call `hook(job)` when a job has gone its `stale_after` without a success. Use it as a decorator.
+
+        Args:
+            hook: It takes the `Job`. It is called once until the job next succeeds, or again if its worker dies.
+
+        Returns:
+            The hook.
+        """
+        _require_parameters("on_stale", hook, "the job")
+        self.registry.stale_hooks.append(hook)
         return hook

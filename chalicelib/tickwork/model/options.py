@@ -34,6 +34,7 @@ class ScheduleOptions(TypedDict, total=False):
     overlap: Overlap
     catch_up: CatchUp
     grace: Duration
+    stale_after: Duration | None
     jitter: Duration | None
     start: datetime | None
     end: datetime | None
@@ -147,6 +148,7 @@ def read_job(name: str, task: TaskSpec | str, schedule: ScheduleSpec, options: M
     args, kwargs = read_arguments(options.get("args"), options.get("kwargs"), spec)
     overlaps: tuple[Overlap, ...] = ("skip", "wait", "allow")
     catch_ups: tuple[CatchUp, ...] = ("latest", "all", "none")
+    stale_after = options.get("stale_after")
     definition = Definition(
         name=check_name(name, "job"),
         task=spec.name if spec else check_name(task, "task"),
@@ -156,6 +158,7 @@ def read_job(name: str, task: TaskSpec | str, schedule: ScheduleSpec, options: M
         overlap=choose(options.get("overlap", "skip"), "overlap", overlaps),
         catch_up=choose(options.get("catch_up", "latest"), "catch_up", catch_ups),
         grace=read_span(options.get("grace", 60), "grace", least=SECOND),
+        stale_after=None if stale_after is None else read_span(stale_after, "stale_after", least=SECOND),
     )
     return replace(definition, queue=spec.queue) if spec else definition
 

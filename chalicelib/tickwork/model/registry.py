@@ -11,7 +11,7 @@ from tickwork.model.jobs import Definition
 from tickwork.model.names import DEFAULT_QUEUE, NAME
 from tickwork.model.options import in_stage, read_job, read_stages, read_task
 from tickwork.model.policies import Lock, Throttle
-from tickwork.model.records import Run
+from tickwork.model.records import Job, Run
 from tickwork.model.tasks import TaskSpec, name_pattern
 from tickwork.schedules import ScheduleSpec
 
@@ -44,6 +44,7 @@ class Registry:
     tasks: dict[str, TaskSpec] = field(default_factory=dict)
     jobs: dict[str, DeclaredJob] = field(default_factory=dict)
     hooks: list[Callable[[Run], object]] = field(default_factory=list)
+    stale_hooks: list[Callable[[Job], object]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # The options given to @task, for jobs stacked on it. A task that only a job registered has no entry.
     _task_options: dict[str, Mapping[str, Any]] = field(default_factory=dict)

@@ -13,6 +13,8 @@ from tickwork.engine import Engine
 from tickwork.engine.chain import CHAIN, Chain
 from tickwork.engine.current_run import RUN, CurrentRun
 from tickwork.engine.gates.throttle import start_on_time
+from tickwork.engine.queries import lists
+from tickwork.engine.queries.records import run_record
 from tickwork.engine.steps.base import Steps
 from tickwork.engine.steps.durable import DurableSteps
 from tickwork.errors import LockLost
@@ -39,6 +41,8 @@ class Assignment:
     slot: Micros | None = None
     # The position of the failure hook to call instead of the task.
     hook: int | None = None
+    # With `hook`, the job whose `on_stale` hook it is. The run then only labels the hook's output.
+    stale_job: str | None = None
     hops: int = 0
 
     def to_json(self) -> str:
@@ -55,7 +59,10 @@ def perform(engine: Engine, assignment: Assignment, report: Callable[[Progress],
     with CHAIN.for_a_run(Chain(assignment.run.queue, assignment.hops, assignment.run.depth + 1)):
         if assignment.hook is not None:
             with RUN.for_a_run(CurrentRun()):
-                return call(engine.registry.hooks[assignment.hook], [Run.of(assignment.run)], {})
+                if assignment.stale_job:
+                    (job,) = lists.records_of(engine, [engine.table.job(assignment.stale_job)])
+                    return call(engine.registry.stale_hooks[assignment.hook], [job], {})
+                return call(engine.registry.hooks[assignment.hook], [run_record(engine, assignment.run)], {})
         run, task = assignment.run, engine.task_of(assignment.run)
         assert task is not None
         if assignment.slot is not None and (throttle := task.throttle_for(run.args, run.kwargs)):
