@@ -33,3 +33,13 @@ def count_primes(below: int = 2_000_000) -> int:
             current_run().progress(number, total=below, message=f"{found} primes so far")
     current_run().progress(below, total=below, message=f"{found} primes")
     return found
+
+
+@scheduler.job("@hourly", stages=["local"], retry=3)
+def prime_survey() -> dict[str, int]:
+    """A job with steps, which goes on from the last one after a crash. Try `tickwork trigger prime_survey --wait`."""
+    run = current_run()
+    limits = run.step("plan", lambda: [10**power for power in range(2, 6)])
+    counts = run.map("count", count_primes, limits)
+    run.sleep("let it sink in", "2s")
+    return {f"below {limit:,}": count for limit, count in zip(limits, counts, strict=True)}

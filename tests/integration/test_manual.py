@@ -36,6 +36,35 @@ def test_python_examples_run(page, sandbox):
         assert list(names["scheduler"].runs(state="failed")) == []
 
 
+@pytest.mark.parametrize("page", ["docs/flow-control.md", "docs/steps.md"])
+def test_guides_run(page, sandbox):
+    names = {}
+    (_, declarations), *examples = blocks(page, "python")
+    exec(compile(declarations, page, "exec"), names)
+    sandbox(names["scheduler"], now="2027-03-10T12:01:00Z")
+    for _, source in examples:
+        exec(compile(source, page, "exec"), names)
+    assert list(names["scheduler"].runs(state="succeeded"))
+    assert list(names["scheduler"].runs(state="failed")) == []
+
+
+def test_every_public_name_has_a_docstring():
+    public = [getattr(tickwork, name) for name in tickwork.__all__]
+    members = [
+        member
+        for kind in public
+        if isinstance(kind, type)
+        for base in kind.__mro__
+        if base.__module__.startswith("tickwork")
+        for name, member in vars(base).items()
+        if not name.startswith("_") and (callable(member) or isinstance(member, property | classmethod))
+        if not isinstance(member, tickwork.RunState)
+    ]
+    # A dataclass with no docstring is given its signature as one.
+    undocumented = [each for each in (*public, *members) if re.match(r"$|\w+\(", each.__doc__ or "")]
+    assert undocumented == []
+
+
 def test_tutorial_works_as_written(tmp_path):
     """Its `bash` blocks, the install and the deploy, are tried in tests/deployed."""
     folder, said = tmp_path, {}

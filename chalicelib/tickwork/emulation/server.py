@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoRequestHandler, create_backend_app
 from werkzeug.serving import make_server
 
+from tickwork.emulation.fairness import fair_queues
 from tickwork.emulation.polling import LongPolls
 from tickwork.emulation.speedups import atomic_moto, shortcuts
 
@@ -52,7 +53,7 @@ def emulating(listener: socket.socket) -> Iterator[Emulator]:
     host, port = listener.getsockname()
     emulator = Emulator(port)
     server = make_server(host, port, emulator, threaded=True, request_handler=_Handler, fd=listener.fileno())
-    with atomic_moto(), shortcuts():
+    with atomic_moto(), shortcuts(), fair_queues():
         threading.Thread(target=server.serve_forever, args=(0.2,), name="emulator", daemon=True).start()
         try:
             yield emulator

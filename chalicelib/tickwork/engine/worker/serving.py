@@ -1,8 +1,8 @@
 """The loop in which a worker outside Lambda works a queue."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from tickwork.aws.queues import Message
 from tickwork.engine import Engine
@@ -15,6 +15,28 @@ from tickwork.process.pool import Stop
 # A poll is never abandoned, since SQS may still hand it a message. So this is also how long a stop can take.
 POLL_SECONDS = 5
 _MAX_BACKOFF = 30.0
+_IN_FLIGHT_SECONDS = 3.0
+
+
+@contextmanager
+def _in_flight(engine: Engine, queue: str, message: Message) -> Iterator[None]:
+    """Deletes the message when it has been handled, or after a few seconds.
+
+    SQS finds the task that floods a queue by its messages in flight, so they must stay there for a while. But a long
+    run would outlast the visibility timeout, and its wake-up end as a dead letter.
+    """
+    undeleted = [message]
+
+    def delete() -> None:
+        with suppress(IndexError, TickworkError):  # If it comes again, it finds nothing to do.
+            engine.queues.delete(queue, undeleted.pop())
+
+    cancel = engine.host.repeat(delete, _IN_FLIGHT_SECONDS)
+    try:
+        yield
+    finally:
+        cancel()
+        delete()
 
 
 def serve_queue(
@@ -37,17 +59,14 @@ def serve_queue(
         prepare(engine)  # Before taking a wake-up, which a worker that is ready could have had.
         try:
             for message in engine.queues.receive(queue, wait=POLL_SECONDS):
-                # First, because a long run would outlast the visibility timeout and its wake-up end as a dead letter.
-                # If this process dies, the tick's reminder recovers the run.
-                with suppress(TickworkError):
-                    engine.queues.delete(queue, message)
-                if stop.asked or not wanted():
-                    with suppress(ValueError):
-                        engine.wake([Wakeup.from_json(message.body)])
-                elif handle:
-                    handle(message)
-                else:
-                    work(engine, [message.body], None, in_lambda=False)
+                with _in_flight(engine, queue, message):
+                    if stop.asked or not wanted():
+                        with suppress(ValueError):
+                            engine.wake([Wakeup.from_json(message.body)])
+                    elif handle:
+                        handle(message)
+                    else:
+                        work(engine, [message.body], None, in_lambda=False)
             backoff = 0.5
         except TickworkError as error:
             if not stop.asked:

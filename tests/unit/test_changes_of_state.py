@@ -1,0 +1,225 @@
+"""For each change of a stored record's state: the states that it may start from. Every other is refused."""
+
+import inspect
+import re
+from dataclasses import replace
+
+import pytest
+
+from tickwork.model.control import Halt
+from tickwork.model.instants import DAY, LEASE, MINUTE, SECOND
+from tickwork.model.jobs import Definition, StoredBackfill, StoredJob
+from tickwork.model.locks import StoredLock
+from tickwork.model.policies import Lock, Retry
+from tickwork.model.runs import Dismissal, Ending, RunState, StoredRun
+from tickwork.model.stored import Refused
+from tickwork.model.timing import Timing
+from tickwork.model.waits import Wait
+
+NOW = 30_000_000 * MINUTE
+ME, OTHER = "me", "other"
+
+
+def _runs():
+    new = StoredRun(id="a@20270115T080000Z", task="a", job="a", scheduled=NOW, due=NOW, takes_turn=True)
+    queued = replace(new, version="1")
+    running = queued.claimed(queued, ME, "default", None, NOW)
+
+    def after(ending, run=running, retry=None, hooks=False):
+        return run.executed(ME, ending, None, retry, NOW, hooks=hooks)
+
+    return {
+        "new": new,
+        "queued": queued,
+        "in line": queued.lined_up("lock", "db", None, NOW),
+        "paused": queued.lined_up("pause", "a", None, NOW),
+        "awaiting retry": after(Ending("failed", retryable=True), retry=Retry(2)),
+        "suspended": after(Ending(None, wait=Wait("signal", "go"))),
+        "running": running,
+        "another's": replace(running, owner=OTHER),
+        "lapsed": replace(running, due=NOW),
+        "cancelling": running.cancelled(NOW),
+        "succeeded": after(Ending("succeeded")),
+        "owing hooks": after(Ending("failed"), hooks=True),
+        "owing kin": after(Ending("succeeded"), running.journal_opened(ME)),
+        "retried": replace(after(Ending("failed")).retried_as("b"), key="k"),
+    }
+
+
+RUNS = _runs()
+UNSTARTED = {"new", "queued", "in line", "paused"}
+QUEUED = UNSTARTED | {"awaiting retry", "suspended"}
+MINE = {"running", "lapsed", "cancelling"}
+RUNNING = MINE | {"another's"}
+UNFINISHED = QUEUED | RUNNING
+FINISHED = RUNS.keys() - UNFINISHED
+MISSED, FAILED, HOOKS = Dismissal(RunState.MISSED, "late"), Ending("failed"), {"hooks": True}
+
+# Each row has the change's arguments, its legal starting states, and what must hold afterwards.
+RUN_CHANGES = {
+    "created_by": ((ME,), {"new"}, lambda run: run.owner == ME),
+    "rerouted": (("heavy", NOW), QUEUED, lambda run: run.queue == "heavy" and not run.stands_in_line),
+    "made_to_wait": ((Wait("turn"), NOW), QUEUED, lambda run: run.reason == "waiting for the job's turn"),
+    "made_to_await_deploy": ((NOW,), QUEUED, lambda run: run.unknown_since == NOW < run.due),
+    "lined_up": (("throttle", "mail", None, NOW), QUEUED, lambda run: run.stands_in_line and run.due == NOW + DAY),
+    "left_line": ((NOW,), {"in line", "paused"}, lambda run: run.due == NOW and not run.in_line),
+    "let_out_of": (("pause", NOW), {"paused"}, lambda run: run.waiting_for is None),
+    "called_again": (
+        (replace(RUNS["new"], args=[2]), NOW + 5, NOW),
+        UNSTARTED,
+        lambda run: (run.args, run.due) == ([2], NOW + 5),
+    ),
+    "marked_as_followed": ((), UNFINISHED, lambda run: run.followed),
+    "claimed": ((RUNS["queued"], OTHER, "default", None, NOW), {"new", "queued"}, lambda run: run.owned_by(OTHER)),
+    "dismissed": ((MISSED, NOW, HOOKS), QUEUED, lambda run: run.state == "missed" and run.unhooked),
+    "dismissed_by_user": ((MISSED, NOW), QUEUED, lambda run: run.unreported and run.due == NOW),
+    "cancelled": ((NOW,), UNFINISHED - {"cancelling"}, lambda run: run.cancelling != (run.state == "cancelled")),
+    "cancelled_before_starting": (("removed", NOW), QUEUED - {"suspended"}, lambda run: run.state == "cancelled"),
+    "marked_as_unlocked": ((NOW,), RUNNING | {"suspended"}, lambda run: run.unlocked),
+    "told_of_news": ((NOW,), UNFINISHED, lambda run: run.nudged or not run.continuing or run.due == NOW),
+    "signalled": ((NOW,), UNFINISHED, lambda run: run.journal == run.id),
+    "succeeded_by": (("b",), UNFINISHED, lambda run: run.successor == "b"),
+    "failed_between_invocations": ((FAILED, None, NOW, HOOKS), {"suspended"}, lambda run: run.state == "failed"),
+    "handed_back": ((ME, NOW), MINE, lambda run: (run.state, run.attempts) == ("queued", ())),
+    "renewed": ((ME, None, NOW + SECOND), MINE, lambda run: run.due == NOW + SECOND + LEASE),
+    "progressed": ((ME, None), MINE, lambda run: run.owned_by(ME)),
+    "meta_saved": ((ME, {"a": 1}), MINE, lambda run: run.meta == {"a": 1}),
+    "journal_opened": ((ME,), MINE, lambda run: run.journal == run.id),
+    "executed": ((ME, FAILED, None, None, NOW, HOOKS), MINE, lambda run: run.finished),
+    "recovered": ((OTHER, None, NOW, HOOKS), {"lapsed"}, lambda run: run.attempts[0].outcome == "crashed"),
+    "retried_as": (("c",), FINISHED - {"retried"}, lambda run: run.retried_by == "c"),
+    "told_its_key": (("k",), RUNS.keys() - {"retried"}, lambda run: run.key == "k"),
+    "taken_for_closing": ((NOW,), {"owing hooks", "owing kin"}, lambda run: run.due == NOW + LEASE),
+    "kin_told": ((), {"owing kin"}, lambda run: run.due is None),
+    "closed": ((), {"owing hooks"}, lambda run: run.due is None and not run.unhooked),
+}
+
+
+def _jobs():
+    blank = StoredJob.blank("a")
+    active = replace(blank.defined_as(DEFINITION, NOW - 1).retimed(blank, NOW - 1), version="1")
+    return {
+        "active": active,
+        "with the turn": active.turn_given_to(RUNS["queued"]),
+        "with a waiter": active.joined_by(RUNS["queued"]),
+        "crowded": replace(active, crowded=True),
+        "backfilling": active.backfill_begun(BACKFILL),
+        "paused with the turn": active.turn_given_to(RUNS["queued"]).as_paused(None, NOW).retimed(active, NOW),
+        "removed": active.as_removed(NOW).retimed(active, NOW),
+    }
+
+
+DEFINITION = Definition(name="a", task="a", timing=Timing("* * * * *"))
+BACKFILL = StoredBackfill("b", DEFINITION.timing, 0, 2 * MINUTE, 0, NOW, 2)
+JOBS = _jobs()
+ANY_JOB = set(JOBS)
+SCHEDULED = ANY_JOB - {"paused with the turn", "removed"}
+JOB_CHANGES = {
+    "moved_past": ((RUNS["queued"],), SCHEDULED, lambda job: job.cursor == NOW + MINUTE),
+    "corrected": ((), ANY_JOB, lambda job: job.cursor in (NOW, None)),
+    "joined_by": (
+        (RUNS["queued"],),
+        {"active", "crowded", "backfilling", "removed"},
+        lambda job: bool(job.waiting) != job.crowded,
+    ),
+    "refilled": ((["b"],), {"crowded"}, lambda job: job.waiting == ("b",)),
+    "first_waiter_dropped": ((), {"with a waiter"}, lambda job: job.waiting == ()),
+    "turn_given_to": ((RUNS["running"],), ANY_JOB, lambda job: job.lets_start(RUNS["running"])),
+    "turn_yielded_by": ((RUNS["queued"],), {"paused with the turn"}, lambda job: job.as_resumed(NOW).waiting),
+    "backfill_advanced": (([0],), {"backfilling"}, lambda job: (job.backfill.done, job.backfill.cursor) == (1, MINUTE)),
+    "backfill_begun": ((BACKFILL,), ANY_JOB - {"backfilling", "removed"}, lambda job: job.backfill == BACKFILL),
+    "backfill_cancelled": ((), ANY_JOB, lambda job: job.backfill is None),
+    "marked_if_spent": ((NOW,), ANY_JOB, lambda job: (job.spent is not None) == job.removed),
+    "retimed": ((JOBS["removed"], NOW), ANY_JOB, lambda job: job.cursor == (NOW + MINUTE if job.active else None)),
+    "in_place_of": ((JOBS["paused with the turn"],), {"removed"}, lambda job: job.paused and job.turn),
+    "defined_as": ((replace(DEFINITION, args=[1]), NOW), ANY_JOB, lambda job: job.definition.args and not job.removed),
+    "as_paused": (("why", NOW), ANY_JOB, lambda job: not job.active),
+    "as_resumed": ((NOW,), ANY_JOB, lambda job: job.paused is None),
+    "as_removed": ((NOW,), ANY_JOB, lambda job: job.cancels(RUNS["queued"]) and job.backfill is None),
+}
+
+
+def _locks():
+    free = StoredLock(name="db")
+    held = free.granted_to(ME, 7, Lock("db"), "run", None, NOW)
+    return {
+        "free": free,
+        "held": held,
+        "held by a process": replace(held, run=None),
+        "another's": replace(held, owner=OTHER, token=8, run="other run"),
+        "lapsed": replace(held, until=NOW),
+        "revoked": held.unlocked(7, NOW),
+        "kept": held.kept_between_invocations(ME, NOW),
+        "reserved": free.granted_to(ME, 7, Lock("db", at_least_for=9), "run", None, NOW).released(ME, NOW),
+    }
+
+
+LOCKS = _locks()
+OWNED = {"held", "held by a process", "lapsed", "revoked"}
+LOCK_CHANGES = {
+    "granted_to": (
+        (OTHER, 9, Lock("db"), None, "host", NOW),
+        {"free", "lapsed", "kept", "reserved"},
+        lambda lock: lock.held_by(OTHER, NOW) and lock.token == 9 and not lock.kept,
+    ),
+    "resumed": ((OTHER, "run", NOW), {"kept"}, lambda lock: lock.held_by(OTHER, NOW) and lock.token == 7),
+    "renewed": ((ME, NOW + 1), {"held", "held by a process"}, lambda lock: lock.until == NOW + 1 + LEASE),
+    "released": ((ME, NOW), OWNED, lambda lock: not lock.is_in_use(NOW)),
+    "kept_between_invocations": ((ME, NOW), OWNED, lambda lock: lock.kept != lock.revoked and not lock.leased(NOW)),
+    "handed_back": ((ME, NOW), OWNED, lambda lock: not lock.is_in_use(NOW)),
+    "abandoned_by": (("run", NOW), {"kept"}, lambda lock: not lock.is_in_use(NOW)),
+    "unlocked": (
+        (7, NOW),
+        {"held", "held by a process", "kept", "reserved"},
+        lambda lock: lock.is_in_use(NOW) == lock.revoked,
+    ),
+}
+
+HALTS = {"off": Halt(), "on": Halt(since=NOW), "on for a task": Halt(tasks=("a",))}
+HALT_CHANGES = {
+    "switched_on": ((NOW,), {"off", "on for a task"}, lambda halt: halt.stops_everything),
+    "switched_off": ((), {"on"}, lambda halt: not halt.stops_everything),
+    "switched_on_for": (("a",), {"off", "on"}, lambda halt: halt.stops("a")),
+    "switched_off_for": (("a",), {"on for a task"}, lambda halt: not halt.stops("a")),
+}
+
+TABLES = {
+    StoredRun: (RUNS, RUN_CHANGES),
+    StoredJob: (JOBS, JOB_CHANGES),
+    StoredLock: (LOCKS, LOCK_CHANGES),
+    Halt: (HALTS, HALT_CHANGES),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        pytest.param(kind, change, id=f"{kind.__name__}.{change}")
+        for kind, (_, rows) in TABLES.items()
+        for change in rows
+    ],
+)
+def test_change_starts_only_from_its_legal_states(kind, change):
+    states, rows = TABLES[kind]
+    arguments, legal, holds = rows[change]
+    options = HOOKS if any(argument is HOOKS for argument in arguments) else {}
+    accepted = set()
+    for state, record in states.items():
+        try:
+            changed = getattr(record, change)(*(each for each in arguments if each is not HOOKS), **options)
+        except Refused:
+            continue
+        accepted.add(state)
+        assert holds(changed), state
+    assert accepted == legal
+
+
+@pytest.mark.parametrize("kind", TABLES, ids=lambda kind: kind.__name__)
+def test_every_change_has_a_row(kind):
+    changes = {
+        name
+        for name, method in inspect.getmembers(kind, inspect.isfunction)
+        if not name.startswith("_")
+        and re.fullmatch(rf"{kind.__name__}|.*Self", str(method.__annotations__.get("return")))
+    }
+    assert changes == TABLES[kind][1].keys()
