@@ -1,10 +1,9 @@
 """boto3 clients with timeouts that fit inside a lease, and their errors as Tickwork's."""
 
-import json
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import boto3
@@ -12,6 +11,7 @@ import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from tickwork.aws.savings import register_savings
 from tickwork.aws.settings import Settings
 from tickwork.errors import AwsError
 
@@ -24,19 +24,10 @@ _WITHIN_A_LEASE = Config(
     retries={"mode": "standard", "total_max_attempts": 3},
     max_pool_connections=POOL_SIZE,
     parameter_validation=False,
+    # botocore's own is 400 bytes, and is put together twice for each request.
+    user_agent=f"Tickwork Botocore/{botocore.__version__}",
 )
 _HOT_SERVICES = ("dynamodb", "sqs")
-# Long answers in which botocore's parser would find nothing to convert: Tickwork stores no binary values.
-_PLAIN_JSON = ("dynamodb.Query", "dynamodb.BatchGetItem", "sqs.SendMessageBatch")
-
-
-def _parse_plainly(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
-    """Spares botocore its walk over every value, which is a quarter of a busy tick. Errors are left to it."""
-    if response_dict["status_code"] == 200:
-        with suppress(ValueError):
-            found = json.loads(response_dict["body"])
-            customized_response_dict.update({name: value for name, value in found.items() if value is not None})
-            response_dict["body"] = b"{}"
 
 
 class Clients:
@@ -73,8 +64,7 @@ class Clients:
             config = config.merge(Config(proxies={}, use_fips_endpoint=False, use_dualstack_endpoint=False))
         make: Any = self._session.client
         client = make(service, endpoint_url=self.settings.endpoint, config=config)
-        for operation in _PLAIN_JSON:
-            client.meta.events.register(f"before-parse.{operation}", _parse_plainly)
+        register_savings(client)
         return client
 
     def _new_session(self) -> boto3.Session:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 T = TypeVar("T")
 
@@ -25,6 +25,19 @@ def since_format_2(default: T) -> T:
 def note(default: T) -> T:
     """An advisory field of an item. It is kept beside the body, where format 1 readers ignore it and may drop it."""
     return _kept("note", default)
+
+
+if TYPE_CHECKING:
+    from dataclasses import replace as replace
+else:
+
+    def replace(record: T, /, **changes: Any) -> T:
+        """`dataclasses.replace` in a tenth of the time, for a record with no `__post_init__` and nothing cached."""
+        changed = object.__new__(type(record))
+        changed.__dict__.update(record.__dict__, **changes)
+        if len(changed.__dict__) > len(record.__dict__):
+            raise TypeError(f"{type(record).__name__} has no field {min(changes.keys() - record.__dict__.keys())!r}")
+        return changed
 
 
 class Refused(Exception):
