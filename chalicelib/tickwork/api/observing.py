@@ -7,11 +7,12 @@ from itertools import islice
 
 from tickwork.api.declaring import Declarations
 from tickwork.durations import Duration
-from tickwork.engine.queries import diagnosis, forecast, health, lists, logs, search
+from tickwork.engine.queries import backfills, diagnosis, forecast, health, known_names, lists, logs, search
 from tickwork.engine.tick import reconcile
 from tickwork.errors import DefinitionError
+from tickwork.model.action_records import BackfillPlan
 from tickwork.model.forecast import FORECAST_JOBS, MAX_FORECAST_JOBS, Forecast
-from tickwork.model.instants import SECOND, read_span, to_datetime
+from tickwork.model.instants import SECOND, read_instant, read_span, to_datetime
 from tickwork.model.logs import LogLine, LogPage
 from tickwork.model.records import Change, Job, Run, Status
 from tickwork.schedules.public_holidays import UncoveredYear
@@ -73,6 +74,34 @@ class Observing(Declarations):
             for instant in islice(job.timing.parse().occurrences(to_datetime(engine.host.now())), count):
                 instants.append(instant)
         return instants
+
+    def plan_backfill(self, name: str, start: datetime, end: datetime, *, rerun: bool = False) -> BackfillPlan:
+        """Says what `backfill` would run if it were given the same arguments, and starts nothing.
+
+        Returns:
+            The number of runs, with the first and the last.
+
+        Raises:
+            JobNotFound: No job has that name.
+            DefinitionError: The range is backwards, or has over 10,000 occurrences.
+        """
+        return backfills.plan(self._engine(), name, read_instant(start, "start"), read_instant(end, "end"), rerun)
+
+    def check_names(self, name: str | None = None, *, task: str | None = None) -> None:
+        """Refuses a mistyped filter of `runs`, which would otherwise just match nothing.
+
+        Args:
+            name: It must be a job's or a task's, or be in the history.
+            task: It must be declared, or be in the history. A program that declares no tasks takes any.
+
+        Raises:
+            JobNotFound: `name` is unknown. The message suggests a near one.
+            DefinitionError: `task` is unknown.
+        """
+        if name is not None:
+            known_names.require_job_or_task(self._engine(), name.strip())
+        if task is not None:
+            known_names.require_task(self._engine(), task.strip())
 
     def forecast(self, limit: int = FORECAST_JOBS) -> Forecast:
         """Counts what the jobs will start in the next 24 hours, as the dashboard's timeline shows it.

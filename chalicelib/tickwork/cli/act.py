@@ -1,37 +1,23 @@
-"""The verbs that start and stop work."""
+"""The verbs that start work."""
 
 from __future__ import annotations
 
-from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
+from datetime import UTC, timedelta
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tickwork.cli import names
-from tickwork.cli.output import at_a_terminal, confirm, fail, json_option, print_json, print_line, remark, yes_option
+from tickwork.cli.output import json_option, print_json, print_line, remark
 from tickwork.cli.parameters import argument_options, read_call, read_moment
 from tickwork.cli.project import open_scheduler, stage_option
-from tickwork.cli.text import count, full_time, when
-from tickwork.cli.waiting import await_backfill, show_ending, wait_options
-from tickwork.model.names import suggestion
-from tickwork.model.records import Job, Run
-from tickwork.model.runs import RunState
+from tickwork.cli.text import count, full_time
+from tickwork.cli.waiting import await_backfill, report_run, wait_options
+from tickwork.model.action_records import BackfillPlan
+from tickwork.model.records import Job
 
 if TYPE_CHECKING:
     from tickwork.scheduler import Scheduler
-
-
-def _report(scheduler: Scheduler, run: Run, wait: bool, timeout: timedelta | None, as_json: bool) -> None:
-    """Unless told to wait, prints just the id, for `$(...)`."""
-    if run.due_at and run.due_at > datetime.now(UTC):
-        remark(f"It starts {when(run.due_at)}.")
-    if wait or timeout is not None:
-        remark(f"Run: {run.id}")
-        show_ending(scheduler, run, timeout, as_json)
-    elif as_json:
-        print_json(run)
-    else:
-        print_line(run.id)
 
 
 @click.command()
@@ -42,7 +28,7 @@ def _report(scheduler: Scheduler, run: Run, wait: bool, timeout: timedelta | Non
 def trigger(name: str, wait: bool, timeout: timedelta | None, as_json: bool, stage: str | None) -> None:
     """Run a job now, even a paused one, and print the run's id. It waits for the job's turn."""
     scheduler = open_scheduler(stage)
-    _report(scheduler, scheduler.trigger(names.find_job(scheduler, name).name), wait, timeout, as_json)
+    report_run(scheduler, scheduler.trigger(names.find_job(scheduler, name).name), wait, timeout, as_json)
 
 
 @click.command()
@@ -52,6 +38,13 @@ def trigger(name: str, wait: bool, timeout: timedelta | None, as_json: bool, sta
 @click.option("--delay", metavar="DURATION", help="Start this long from now: 10m, PT1H.")
 @click.option("--at", metavar="TIME", help="Start at this time. In UTC, unless it has an offset.")
 @click.option("--key", help="The same key gives the same run, unless that run failed or was cancelled.")
+@click.option("--key-for", metavar="DURATION", help="How long the key holds after its run has ended.")
+@click.option("--debounce", metavar="DURATION", help="Start once calls with this key have stopped for this long.")
+@click.option("--max-wait", metavar="DURATION", help="With --debounce, start this long after the first call at most.")
+@click.option(
+    "--replace", is_flag=True, help="The key's run takes these arguments and this time, if it hasn't started."
+)
+@click.option("--queue", help="The task's queue. Any other is refused.")
 @wait_options
 @json_option
 @stage_option
@@ -60,13 +53,12 @@ def enqueue(
     words: tuple[str, ...],
     args: str | None,
     kwargs: str | None,
-    delay: str | None,
     at: str | None,
-    key: str | None,
     wait: bool,
     timeout: timedelta | None,
     as_json: bool,
     stage: str | None,
+    **options: Any,
 ) -> None:
     """Run a task in the background, and print the run's id.
 
@@ -78,35 +70,10 @@ def enqueue(
     scheduler = open_scheduler(stage)
     call = read_call(names.find_task(scheduler, task), words, args, kwargs)
     moment = None if at is None else read_moment(at, "--at", ahead=True)
-    _report(scheduler, scheduler.enqueue(task, *call, delay=delay, at=moment, key=key), wait, timeout, as_json)
-
-
-@click.command()
-@click.argument("run_id", metavar="ID", shell_complete=names.complete_run)
-@wait_options
-@json_option
-@stage_option
-def retry(run_id: str, wait: bool, timeout: timedelta | None, as_json: bool, stage: str | None) -> None:
-    """Start a new run with a finished run's task and arguments, and print its id."""
-    scheduler = open_scheduler(stage)
-    _report(scheduler, scheduler.retry(names.find_run(scheduler, run_id).id), wait, timeout, as_json)
-
-
-@click.command()
-@click.argument("run_id", metavar="ID", shell_complete=names.complete_run)
-@wait_options
-@json_option
-@stage_option
-def cancel(run_id: str, wait: bool, timeout: timedelta | None, as_json: bool, stage: str | None) -> None:
-    """Cancel a run. A queued one ends at once, and a running one is stopped within seconds."""
-    scheduler = open_scheduler(stage)
-    run = scheduler.cancel(names.find_run(scheduler, run_id).id)
-    if wait or timeout is not None:
-        show_ending(scheduler, run, timeout, as_json, hoped=RunState.CANCELLED)
-    elif as_json:
-        print_json(run)
-    else:
-        print_line(f"Cancelled {run.id}." if run.finished else f"Stopping {run.id}.")
+    run = scheduler.enqueue(task, *call, at=moment, **options)
+    if run.finished:
+        remark(f"Nothing was started: the key is still with a run that has {run.state}.")
+    report_run(scheduler, run, wait, timeout, as_json)
 
 
 @click.command()
@@ -115,6 +82,7 @@ def cancel(run_id: str, wait: bool, timeout: timedelta | None, as_json: bool, st
 @click.option("--start", metavar="TIME", help="The same as START.")
 @click.option("--end", metavar="TIME", help="The same as END.")
 @click.option("--rerun", is_flag=True, help="Run those that have succeeded too.")
+@click.option("--dry-run", is_flag=True, help="Start nothing, and say what would run.")
 @click.option("--cancel", "stop", is_flag=True, help="Stop the job's backfill instead.")
 @wait_options
 @json_option
@@ -125,6 +93,7 @@ def backfill(
     start: str | None,
     end: str | None,
     rerun: bool,
+    dry_run: bool,
     stop: bool,
     wait: bool,
     timeout: timedelta | None,
@@ -139,7 +108,7 @@ def backfill(
         tickwork backfill nightly_report 2027-03-01 2027-04-01 --wait
     """
     given = [text for text in (start, *bounds, end) if text is not None]
-    if stop and (given or rerun):
+    if stop and (given or rerun or dry_run):
         raise click.UsageError("--cancel takes only the job's name.")
     if not stop and not ((start or bounds) and len(given) <= 2):
         raise click.UsageError("Give START and END once each. Write a time with no space in it: 2030-01-31T09:00.")
@@ -151,16 +120,28 @@ def backfill(
 
     zone = job.updated_at.tzinfo or UTC
     first, last = read_moment(given[0], "START", zone), read_moment([*given, "now"][1], "END", zone)
-    fill = scheduler.backfill(job.name, first, last, rerun=rerun)
+    plan = scheduler.plan_backfill(job.name, first, last, rerun=rerun)
+    fill = None if dry_run else scheduler.backfill(job.name, first, last, rerun=rerun)
     if as_json:
-        print_json(fill)
-    elif fill.total:
-        print_line(f"Backfilling {count(fill.total, 'occurrence')} of {job.name}.")
+        print_json(fill or plan)
     else:
-        print_line(f"{job.name} has no past occurrence in that range.")
-    remark(f"From {full_time(fill.start)}, until before {full_time(fill.end)}.")
-    if fill.total and (wait or timeout is not None):
+        print_line(_in_words(plan, "Would backfill" if dry_run else "Backfilling"))
+    remark(f"From {full_time(plan.start)}, until before {full_time(plan.end)}.")
+    if job.paused and plan.runs:
+        remark(f"The job is paused, which holds a backfill until `tickwork resume {job.name}`.")
+    if fill and fill.total and (wait or timeout is not None):
         await_backfill(scheduler, fill, timeout)
+
+
+def _in_words(plan: BackfillPlan, doing: str) -> str:
+    left_out = count(plan.occurrences - plan.runs, "occurrence")
+    if not plan.occurrences:
+        return f"{plan.job} has no past occurrence in that range."
+    if plan.first is None or plan.last is None:
+        return f"Nothing to run: {left_out} of {plan.job} succeeded or under way. --rerun runs them again."
+    span = " to ".join(dict.fromkeys(map(full_time, (plan.first, plan.last))))
+    others = f" Left out: {left_out} succeeded or under way." if plan.runs < plan.occurrences else ""
+    return f"{doing} {count(plan.runs, 'occurrence')} of {plan.job}: {span}.{others}"
 
 
 def _cancel_backfill(scheduler: Scheduler, job: Job, as_json: bool) -> None:
@@ -171,40 +152,3 @@ def _cancel_backfill(scheduler: Scheduler, job: Job, as_json: bool) -> None:
         print_line(f"Cancelled the backfill of {job.name} after {fill.done:,} of {count(fill.total, 'occurrence')}.")
     else:
         print_line(f"{job.name} has no backfill under way.")
-
-
-@click.command()
-@stage_option
-def halt(stage: str | None) -> None:
-    """Start nothing new, within 5 s. What is running goes on, and nothing is lost."""
-    open_scheduler(stage).halt()
-    print_line("Halted. Nothing new starts until `tickwork unhalt`.")
-
-
-@click.command()
-@stage_option
-def unhalt(stage: str | None) -> None:
-    """End a halt. What came due meanwhile follows each job's catch_up."""
-    open_scheduler(stage).unhalt()
-    print_line("No longer halted.")
-
-
-@click.command()
-@click.argument("name", shell_complete=names.complete_lock)
-@yes_option
-@stage_option
-def unlock(name: str, yes: bool, stage: str | None) -> None:
-    """Free a lock at once. A run that holds it is stopped.
-
-    A dead holder's lock lapses within a minute, so this is seldom needed. At a terminal it asks first if the
-    lock is still held.
-    """
-    scheduler = open_scheduler(stage)
-    held = {lock.name: lock for lock in scheduler.locks()}
-    lock = held.get(name)
-    if lock and lock.state == "held" and not yes and at_a_terminal():
-        remark(f"{name} is still being renewed by {lock.holder}.")
-        confirm("Until that notices, it may overlap the next holder. Unlock anyway?")
-    if not scheduler.unlock(name):
-        fail(f"No lock named {name!r} is held.{suggestion(name, held.keys() - {name})}")
-    print_line(f"Unlocked {name}.")

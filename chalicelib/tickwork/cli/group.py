@@ -10,7 +10,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from tickwork.cli.project import group_options
-from tickwork.errors import TickworkError
+from tickwork.errors import BulkError, TickworkError
 
 # Section of the help -> verb -> its module and its line. The lines are here so that --help imports no verb.
 SECTIONS = {
@@ -36,22 +36,24 @@ SECTIONS = {
         "runs": ("look", "List runs, newest first."),
         "run": ("look", "Show a run and its attempts."),
         "logs": ("logs", "Show a run's log."),
-        "locks": ("look", "List held locks."),
+        "find": ("look", "Find the run that has a key."),
+        "locks": ("flow", "List locks, with their holders and lines."),
+        "throttles": ("flow", "List throttles, with their lines."),
         "ui": ("ui", "Serve the dashboard on this machine."),
     },
     "Act": {
         "trigger": ("act", "Run a job now."),
         "enqueue": ("act", "Run a task in the background."),
         "backfill": ("act", "Run a job's past occurrences."),
-        "cancel": ("act", "Cancel a queued or running run."),
-        "retry": ("act", "Run a finished run again."),
+        "cancel": ("mend", "Cancel queued or running runs."),
+        "retry": ("mend", "Run finished runs again."),
         "add": ("manage", "Add or update a run-time job."),
         "remove": ("manage", "Remove a run-time job."),
-        "pause": ("manage", "Stop a job's new occurrences."),
+        "pause": ("manage", "Hold all of a job's work that hasn't started."),
         "resume": ("manage", "Let a paused job go on."),
-        "halt": ("act", "Start nothing new, and lose nothing."),
-        "unhalt": ("act", "End a halt."),
-        "unlock": ("act", "Release a lock by force."),
+        "halt": ("flow", "Start nothing new, or no run of one task."),
+        "unhalt": ("flow", "End a halt."),
+        "unlock": ("flow", "Stop a lock's holder, and free the lock."),
     },
 }
 VERBS = {verb: entry for section in SECTIONS.values() for verb, entry in section.items()}
@@ -100,6 +102,9 @@ class Verbs(click.Group):
 
 def _cause(error: Exception) -> str | None:
     """The line to print for an error that the user can put right; None for a bug, which keeps its traceback."""
+    if isinstance(error, BulkError):
+        done, total = len(error.stored), len(error.stored) + len(error.remaining)
+        return f"Stopped after {done:,} of {total:,}. Run the same command again for the rest. {error.__cause__}"
     if botocore := sys.modules.get("botocore.exceptions"):
         original = error.__cause__ or error
         if isinstance(original, botocore.NoCredentialsError):

@@ -1,4 +1,4 @@
-"""The verbs that list and show jobs, runs and locks."""
+"""The verbs that list and show jobs and runs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,11 +10,12 @@ from typing import Any, TypeVar, get_args
 import click
 
 from tickwork.cli import names, views
-from tickwork.cli.output import json_option, print_json, print_json_list, print_line, remark
+from tickwork.cli.output import fail, json_option, print_json, print_json_list, print_line, remark
 from tickwork.cli.parameters import read_moment
 from tickwork.cli.project import Verb, open_scheduler, stage_option
-from tickwork.cli.waiting import show_ending, wait_options
+from tickwork.cli.waiting import report_run, show_ending, wait_options
 from tickwork.errors import JobNotFound
+from tickwork.model.flow_records import Waiting
 from tickwork.model.records import Job, JobState, Record, Run
 from tickwork.model.runs import RunState
 
@@ -154,9 +155,18 @@ def runs(
     )
     first = next(found, None)
     if name and first is None:
-        names.require_known(scheduler, name)
+        scheduler.check_names(name)
     empty = "No run matches." if state or since or until or after else "There are no runs yet."
     _print_page(chain([first] if first else [], found), None if everything else limit, as_json, views.print_runs, empty)
+
+
+@dataclass(frozen=True)
+class _ExplainedRun(Record):
+    run: Run
+    waiting: Waiting | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.run.to_dict() | ({"waiting": self.waiting.to_dict()} if self.waiting else {})
 
 
 @click.command()
@@ -165,7 +175,7 @@ def runs(
 @json_option
 @stage_option
 def run(run_id: str, wait: bool, timeout: timedelta | None, as_json: bool, stage: str | None) -> None:
-    """Show a run: its state, result, attempts and last traceback.
+    """Show a run: its state, why it waits, its result, attempts and last traceback.
 
     The name of a job or a task stands for its latest run. To start a run, use trigger or enqueue.
     """
@@ -173,13 +183,22 @@ def run(run_id: str, wait: bool, timeout: timedelta | None, as_json: bool, stage
     found = names.find_run(scheduler, run_id, or_latest=True)
     if wait or timeout is not None:
         show_ending(scheduler, found, timeout, as_json)
+    elif as_json:
+        print_json(_ExplainedRun(found, scheduler.waiting(found.id)))
     else:
-        (print_json if as_json else views.print_run)(found)
+        views.print_run(found, scheduler.waiting(found.id))
 
 
 @click.command()
+@click.argument("task", shell_complete=names.complete_task)
+@click.argument("key")
+@wait_options
 @json_option
 @stage_option
-def locks(as_json: bool, stage: str | None) -> None:
-    """List the locks that are held, or reserved for the rest of their at_least_for."""
-    _print_page(open_scheduler(stage).locks(), None, as_json, views.print_locks, "No lock is held.")
+def find(task: str, key: str, wait: bool, timeout: timedelta | None, as_json: bool, stage: str | None) -> None:
+    """Print the id of the run of TASK that has KEY. Exits with 1 if there is none."""
+    scheduler = open_scheduler(stage)
+    if (found := scheduler.find(task, key)) is None:
+        scheduler.check_names(task=task)
+        fail(f"No run of {task} has the key {key!r}. A key lapses after its key_for.")
+    report_run(scheduler, found, wait, timeout, as_json)

@@ -154,13 +154,17 @@ def _selection(verb: Verb) -> Verb:
     return given(prefix(verb))
 
 
-def _select(stage: str | None, given: Sequence[str], prefix: str | None) -> tuple[Scheduler, list[str]]:
+def _select(
+    stage: str | None, given: Sequence[str], prefix: str | None, missing_ok: bool = False
+) -> tuple[Scheduler, list[str]]:
     # An empty prefix is more often an unset shell variable than a wish for every job.
     if bool(given) == bool(prefix):
         raise click.UsageError("Give the names of jobs, or a --prefix that isn't empty.")
     scheduler = open_scheduler(stage)
     chosen = [job.name for job in scheduler.jobs(prefix)] if prefix else list(dict.fromkeys(given))
-    if not chosen:
+    if missing_ok and given:
+        chosen = [name for name in chosen if names.is_job(scheduler, name)]
+    if not chosen and not missing_ok:
         fail(f"No job's name starts with {prefix!r}.")
     return scheduler, chosen
 
@@ -199,17 +203,24 @@ def _change_each(chosen: list[str], change: Callable[[str], Job | None], done: s
 
 @click.command()
 @_selection
+@click.option("--missing-ok", is_flag=True, help="Pass over a name that is no job's.")
 @yes_option
 @stage_option
-def remove(given: tuple[str, ...], prefix: str | None, yes: bool, stage: str | None) -> None:
-    """Remove run-time jobs. Their history stays, and runs that have begun go on. With --prefix it asks first."""
-    scheduler, chosen = _select(stage, given, prefix)
+def remove(given: tuple[str, ...], prefix: str | None, missing_ok: bool, yes: bool, stage: str | None) -> None:
+    """Remove run-time jobs, and cancel their runs that haven't started. With --prefix it asks first.
+
+    Their history stays, and an attempt that has begun goes on.
+    """
+    scheduler, chosen = _select(stage, given, prefix, missing_ok)
+    if not chosen:
+        print_line("There is no such job.")
+        return
     if prefix and not yes:
         which = f"{count(len(chosen), 'job')} ({', '.join(chosen[:3])}{', ...' if len(chosen) > 3 else ''})"
         if not at_a_terminal():
             fail(f"Pass --yes to remove {which}.")
-        confirm(f"Remove {which}?")
-    _change_each(chosen, scheduler.remove_job, "Removed")
+        confirm(f"Remove {which}, and cancel their runs that haven't started?")
+    _change_each(chosen, lambda name: scheduler.remove_job(name, missing_ok), "Removed")
 
 
 @click.command()
@@ -218,7 +229,10 @@ def remove(given: tuple[str, ...], prefix: str | None, yes: bool, stage: str | N
 @json_option
 @stage_option
 def pause(given: tuple[str, ...], prefix: str | None, reason: str | None, as_json: bool, stage: str | None) -> None:
-    """Stop jobs' new occurrences. Runs that have begun go on, and a deploy keeps the pause."""
+    """Stop jobs' occurrences, and hold their backfills, retries and runs that haven't started.
+
+    An attempt that has begun goes on, a trigger still runs, and a deploy keeps the pause.
+    """
     scheduler, chosen = _select(stage, given, prefix)
     _change_each(chosen, lambda name: scheduler.pause(name, reason), "Paused", as_json)
 
@@ -228,6 +242,6 @@ def pause(given: tuple[str, ...], prefix: str | None, reason: str | None, as_jso
 @json_option
 @stage_option
 def resume(given: tuple[str, ...], prefix: str | None, as_json: bool, stage: str | None) -> None:
-    """Let paused jobs go on from their next occurrence. To make up for the pause, use backfill."""
+    """Let paused jobs go on with their held work and next occurrence. To make up for the pause, use backfill."""
     scheduler, chosen = _select(stage, given, prefix)
     _change_each(chosen, scheduler.resume, "Resumed", as_json)

@@ -43,21 +43,16 @@ def find_job(scheduler: Scheduler, name: str) -> Job:
         raise
 
 
+def is_job(scheduler: Scheduler, name: str) -> bool:
+    """Returns whether a job has that name."""
+    try:
+        return bool(scheduler.get_job(name))
+    except JobNotFound:
+        return False
+
+
 def _recent(scheduler: Scheduler, name: str | None, limit: int = _CANDIDATES) -> list[Run]:
     return list(scheduler.runs(name, limit=limit)) if name is None or NAME.fullmatch(name) else []
-
-
-def require_known(scheduler: Scheduler, name: str) -> None:
-    """Refuses a name that is no job's, no task's, and in no history."""
-    tasks = scheduler.registry.tasks
-    if name in tasks or _recent(scheduler, name, 1):
-        return
-    try:
-        scheduler.get_job(name)
-    except JobNotFound:
-        if hint := suggestion(name, tasks):
-            raise JobNotFound(f"No job or task is named {name!r:.150}.{hint}") from None
-        raise
 
 
 def find_run(scheduler: Scheduler, typed: str, *, or_latest: bool = False) -> Run:
@@ -66,7 +61,7 @@ def find_run(scheduler: Scheduler, typed: str, *, or_latest: bool = False) -> Ru
     if or_latest and not is_id:
         if latest := _recent(scheduler, name, 1):
             return latest[0]
-        require_known(scheduler, name)
+        scheduler.check_names(name)
         raise RunNotFound(f"{name!r} has no runs yet.")
     try:
         return scheduler.get_run(typed)

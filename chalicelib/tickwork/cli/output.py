@@ -43,8 +43,9 @@ class Row(NamedTuple):
     # A name or an id. It is never cut, because it gets copied.
     key: str
     cells: Sequence[Cell]
-    # Goes on a line of its own.
+    # Each goes on a line of its own.
     note: str | None = None
+    second_note: str | None = None
 
 
 def _screen_width() -> int:
@@ -138,15 +139,15 @@ def print_table(titles: Sequence[str], rows: Iterable[Row], *, elastic: int | No
     heading = [Row(titles[0], [Cell(title, "dim") for title in titles[1:]])]
     for batch in batches(rows, _MEASURED):
         safe = [
-            Row(printable(key), [cell._replace(text=printable(cell.text)) for cell in cells], note)
-            for key, cells, note in batch
+            row._replace(key=printable(row.key), cells=[cell._replace(text=printable(cell.text)) for cell in row.cells])
+            for row in batch
         ]
         widths = _measure([*heading, *safe], widths, screen, elastic)
         lines = [_row_text(row, widths, "dim") for row in heading]
         for row in safe:
             lines.append(_row_text(row, widths, None))
-            if row.note:
-                lines.append(styled(_cut(f"  {printable_lines(row.note)[0]}", screen), "dim"))
+            for note in filter(None, (row.note, row.second_note)):
+                lines.append(styled(_cut(f"  {printable_lines(note)[0]}", screen), "dim"))
         click.echo("\n".join(lines))
         heading = []
     return not heading

@@ -31,6 +31,9 @@ def _print_status(found: Status) -> None:
     print_field("Stack", found.stack)
     print_field("Last tick", when(found.last_tick) if found.last_tick else "never")
     print_field("Halted", when(found.halted_at) if found.halted_at else None)
+    print_field("Halted", f"the runs of {', '.join(found.halted_tasks)}" if found.halted_tasks else None)
+    for notice in found.notices:
+        print_field("Notice", notice, "WARNING")
     if not found.up_to_date:
         print_field("Jobs", "Those declared here differ from those in the table. `tickwork diff` shows how.")
     print_line("")

@@ -13,7 +13,7 @@ _JOINERS = "\u200c\u200d"
 _COLOURS = {
     "green": ("succeeded", "active", "healthy"),
     "red": ("failed", "timed_out", "crashed", "set_aside", "unhealthy", "overdue", "ERROR", "CRITICAL"),
-    "yellow": ("missed", "skipped", "cancelled", "cancelling", "paused", "reserved", "WARNING"),
+    "yellow": ("missed", "skipped", "cancelled", "cancelling", "paused", "reserved", "unlocking", "WARNING"),
     "cyan": ("running", "queued", "held"),
 }
 # Each unit is used from this many seconds on.

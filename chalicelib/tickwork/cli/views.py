@@ -1,4 +1,4 @@
-"""How jobs, runs and locks look in the terminal."""
+"""How jobs and runs look in the terminal."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from tickwork.cli.output import Cell, Row, print_block, print_field, print_heading, print_line, print_table
 from tickwork.cli.text import as_json_text, brief_time, full_time, relative, took, when
 from tickwork.durations import format_duration
-from tickwork.model.flow_records import LockInfo
+from tickwork.model.flow_records import Waiting
 from tickwork.model.records import Attempt, Job, Run
 from tickwork.model.runs import Progress
 from tickwork.schedules.outlook import outlook
 
-_NOTHING = Cell("-", "dim")
+NOTHING = Cell("-", "dim")
 
 
 def state_cell(state: str) -> Cell:
@@ -44,8 +44,8 @@ def print_jobs(jobs: Iterable[Job]) -> bool:
 
 def _job_row(job: Job) -> Row:
     at = job.next_run_at
-    ahead = (Cell(brief_time(at)), Cell(relative(at))) if at else (_NOTHING, state_cell(job.state))
-    last = state_cell(run_state(job.last_run)) if job.last_run else _NOTHING
+    ahead = (Cell(brief_time(at)), Cell(relative(at))) if at else (NOTHING, state_cell(job.state))
+    last = state_cell(run_state(job.last_run)) if job.last_run else NOTHING
     return Row(job.name, (Cell(job.schedule), *ahead, last), job.error or job.pause_reason)
 
 
@@ -55,22 +55,12 @@ def print_runs(runs: Iterable[Run]) -> bool:
 
 
 def _run_row(run: Run) -> Row:
-    length = Cell(took(run.started_at, run.finished_at)) if run.started_at else _NOTHING
+    length = Cell(took(run.started_at, run.finished_at)) if run.started_at else NOTHING
     scheduled = Cell(brief_time(run.scheduled_at), spare=run.job is None)
     cells = scheduled, length, Cell(relative(run.scheduled_at)), state_cell(run_state(run))
     under_way = progress_text(run.progress) if run.progress and not run.finished else None
-    return Row(run.id, cells, run_cause(run) or under_way)
-
-
-def print_locks(locks: Iterable[LockInfo]) -> bool:
-    """Prints a table of locks, and returns whether there were any."""
-    return print_table(("LOCK", "STATE", "GRANTED", "LAPSES", "TOKEN"), map(_lock_row, locks))
-
-
-def _lock_row(lock: LockInfo) -> Row:
-    lapses = Cell(relative(lock.expires_at)) if lock.expires_at else _NOTHING
-    cells = state_cell(lock.state), Cell(relative(lock.granted_at)), lapses, Cell(str(lock.token))
-    return Row(lock.name, cells, f"by {lock.holder}")
+    link = f"retried by {run.retried_by}" if run.retried_by else run.retry_of and f"retry of {run.retry_of}"
+    return Row(run.id, cells, run_cause(run) or under_way, link)
 
 
 def _call(of: Job | Run) -> str:
@@ -101,16 +91,19 @@ def print_job(job: Job, diagnosis: list[str]) -> None:
     print_field("Source", f"{source}, updated {relative(job.updated_at)}")
 
 
-def print_run(run: Run) -> None:
-    """Prints one run in full, with its attempts and its last traceback."""
+def print_run(run: Run, waiting: Waiting | None = None) -> None:
+    """Prints one run in full, with why it is `waiting`, its attempts and its last traceback."""
     print_line(run.id, "bold")
     print_field("State", *state_cell(run_state(run))[:2])
-    print_field("Reason", run.reason)
+    print_field("Reason", waiting.reason if waiting else run.reason)
     print_field("Error", run.error, "failed")
     print_field("Job", run.job)
     print_field("Task", _call(run))
     print_field("Origin", f"{run.origin}, on queue {run.queue}")
     print_field("Lock", run.lock)
+    print_field("Key", run.key)
+    print_field("Retry of", run.retry_of)
+    print_field("Retried by", run.retried_by)
     moments = {
         "Scheduled": run.scheduled_at,
         "Through": run.through,

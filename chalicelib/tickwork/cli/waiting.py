@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tickwork.cli.output import fail, print_json, remark
+from tickwork.cli.output import fail, print_json, print_line, remark
 from tickwork.cli.project import Verb
-from tickwork.cli.text import count, printable
+from tickwork.cli.text import count, printable, when
 from tickwork.cli.views import print_run, progress_text, run_cause, run_state
 from tickwork.durations import format_duration, parse_duration
 from tickwork.model.records import Backfill, Run
@@ -27,6 +27,8 @@ TIMED_OUT = 124
 INTERRUPTED = 130
 
 _SLOW_START = timedelta(seconds=15)
+# Finding a run's place means counting the line in front of it.
+_WAIT_REFRESH = timedelta(seconds=5)
 
 # What is happening, how much is done, and out of how much, if that is known.
 Report = Callable[[str, float, float | None], None]
@@ -84,12 +86,17 @@ def _doing(run: Run) -> str:
 
 
 def _watch(scheduler: Scheduler, run: Run, timeout: timedelta | None) -> Run:
-    warned = False
+    warned, waiting, asked = False, None, datetime.now(UTC) - _WAIT_REFRESH
     with _leaving_alone("The run"), progress_bar() as report:
         for _ in scheduler.polls(timeout):
             if (run := scheduler.get_run(run.id)).finished:
                 break
-            report(_doing(run), *((run.progress.done, run.progress.total) if run.progress else (0, None)))
+            if run.state is RunState.RUNNING:
+                waiting = None
+            elif datetime.now(UTC) >= asked + _WAIT_REFRESH:
+                waiting, asked = scheduler.waiting(run.id), datetime.now(UTC)
+            doing = waiting.reason if waiting else _doing(run)
+            report(doing, *((run.progress.done, run.progress.total) if run.progress else (0, None)))
             if not warned and run.due_at and not run.reason and datetime.now(UTC) - run.due_at > _SLOW_START:
                 warned = True
                 remark("No worker has started it yet. `tickwork status` may say why.")
@@ -107,6 +114,35 @@ def show_ending(
     if run.state is not hoped:
         cause = (run_cause(run) or "").partition("\n")[0]
         fail(f"The run ended as {run.state}" + (f": {cause:.200}" if cause else "."))
+
+
+def report_run(scheduler: Scheduler, run: Run, wait: bool, timeout: timedelta | None, as_json: bool) -> None:
+    """For a verb that has started a run. Unless told to wait, it prints just the id, for `$(...)`."""
+    if run.due_at and run.due_at > datetime.now(UTC):
+        remark(f"It starts {when(run.due_at)}.")
+    if wait or timeout is not None:
+        remark(f"Run: {run.id}")
+        show_ending(scheduler, run, timeout, as_json)
+    elif as_json:
+        print_json(run)
+    else:
+        print_line(run.id)
+
+
+def await_all(scheduler: Scheduler, runs: list[Run], timeout: timedelta | None, hoped: RunState) -> None:
+    """Waits for several runs. Fails unless each ends as `hoped`."""
+    outcomes: Counter[RunState] = Counter()
+    with _leaving_alone("The work"), progress_bar() as report:
+        for _ in scheduler.polls(timeout):
+            while (done := outcomes.total()) < len(runs) and (run := scheduler.get_run(runs[done].id)).finished:
+                outcomes[run.state] += 1
+            if done == len(runs):
+                break
+            report(f"{done:,} of {count(len(runs), 'run')}", done, len(runs))
+        else:
+            raise _time_out("The work", timeout)
+    summary = f"The runs have ended: {', '.join(f'{number:,} {state}' for state, number in outcomes.items())}."
+    (remark if outcomes[hoped] == len(runs) else fail)(summary)
 
 
 def await_backfill(scheduler: Scheduler, fill: Backfill, timeout: timedelta | None) -> None:

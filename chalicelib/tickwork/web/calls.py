@@ -11,7 +11,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple, get_args, get_type_hints
 from urllib.parse import unquote
 
-from tickwork.errors import AwsError, DefinitionError, JobNotFound, NotDeployed, RunNotFound, TickworkError
+from tickwork.errors import AwsError, BulkError, DefinitionError, JobNotFound, NotDeployed, RunNotFound, TickworkError
 from tickwork.model.names import suggestion
 from tickwork.model.records import Record
 from tickwork.model.values import dumps
@@ -113,6 +113,10 @@ def answer(route: Route, api: Callable[[], Api], call: Call) -> Reply:
     try:
         result = route.handler(api(), **_arguments(route, call))
         return Reply(route.status.value, dumps(result.to_dict() if isinstance(result, Record) else result))
+    except BulkError as error:
+        done, total = len(error.stored), len(error.stored) + len(error.remaining)
+        advice = f"Stopped after {done:,} of {total:,}. Send the same request again for the rest. {error.__cause__}"
+        return Reply.of_problem(HTTPStatus.BAD_GATEWAY, advice, "BulkError")
     except TickworkError as error:
         status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
         return Reply.of_problem(status, str(error), type(error).__name__)

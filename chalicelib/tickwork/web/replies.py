@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from tickwork.errors import ScheduleError
-from tickwork.model.flow_records import LockInfo
+from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
 from tickwork.model.records import Job, Record, Run
 from tickwork.model.runs import Progress, RunState
 
@@ -55,10 +55,45 @@ class RunPage(Record):
 
 @dataclass(frozen=True)
 class LockPage(Record):
-    """Locks by name, and the `after` of the next page if there is one."""
+    """Locks' holders, by the lock's name, and the `after` of the next page if there is one."""
 
     locks: tuple[LockInfo, ...]
     next: str | None
+
+
+@dataclass(frozen=True)
+class ThrottlePage(Record):
+    """Throttles by name, and the `after` of the next page if there is one."""
+
+    throttles: tuple[ThrottleInfo, ...]
+    next: str | None
+
+
+@dataclass(frozen=True)
+class RetryRun(Run):
+    """A run's retry; or, if none was `started`, the run that stands in the way of one."""
+
+    started: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class BulkOutcome(Record):
+    """The runs that were started or cancelled, or in a dry run those that were chosen."""
+
+    count: int
+    states: dict[str, int]
+    # The first 10,000.
+    ids: tuple[str, ...]
+    # A sentence for each of the request's ids that was left as it was.
+    passed_over: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RunWaiting(Record):
+    """Why a run waits. It is null for a run that is running or has ended."""
+
+    waiting: Waiting | None
 
 
 @dataclass(frozen=True)

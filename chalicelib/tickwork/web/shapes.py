@@ -1,8 +1,9 @@
 """Python types as JSON Schema. Requests are checked against the schemas that the OpenAPI document shows."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from enum import Enum
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -81,6 +82,8 @@ def from_query(name: str, texts: list[str], schema: Schema) -> Any:
     if len(texts) > 1:
         raise DefinitionError(f"{name} is given {len(texts)} times. Give it once.")
     text = texts[0]
+    if "boolean" in kinds:
+        return {"true": True, "1": True, "false": False, "0": False}.get(text.strip().lower(), text)
     return int(text) if "integer" in kinds and text.isdecimal() and len(text) < 19 else text
 
 
@@ -89,7 +92,7 @@ def checked(name: str, value: Any, schema: Schema) -> Any:
     choices = _choices(schema)
     for choice in choices:
         if type(value) in _KINDS[choice["type"]][0] and value in choice.get("enum", [value]):
-            return _instant(name, value) if choice.get("format") == "date-time" else value
+            return read_time(name, value) if choice.get("format") == "date-time" else value
     wanted = dict.fromkeys(_in_words(choice) for choice in choices if choice["type"] != "null")
     raise DefinitionError(f"{name} is {value!r:.80}. Use {' or '.join(wanted)}.")
 
@@ -98,12 +101,11 @@ def _in_words(schema: Schema) -> str:
     return f"one of {', '.join(schema['enum'])}" if "enum" in schema else _KINDS[schema["type"]][1]
 
 
-def _instant(name: str, text: str) -> datetime:
-    try:
+def read_time(name: str, text: str, zone: tzinfo | None = None) -> datetime:
+    """ISO 8601 as an instant. Text without an offset is in `zone`, or is refused if there is none."""
+    with suppress(ValueError):
         instant = datetime.fromisoformat(text)
-    except ValueError:
-        instant = None
-    if instant is None or instant.utcoffset() is None:
-        plus = " In a URL, write + as %2B." if " " in text else ""
-        raise DefinitionError(f"{name} is {text!r:.80}. Use ISO 8601 with a zone: '2027-03-14T09:00:00Z'.{plus}")
-    return instant
+        if instant.tzinfo or zone:
+            return instant.replace(tzinfo=instant.tzinfo or zone)
+    plus = " In a URL, write + as %2B." if " " in text else ""
+    raise DefinitionError(f"{name} is {text!r:.80}. Use ISO 8601 with a zone: '2027-03-14T09:00:00Z'.{plus}")

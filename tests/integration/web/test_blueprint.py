@@ -80,7 +80,13 @@ def test_documented_policy_allows_what_every_route_calls(api, box):
         "add_job": {"task": "echo", "schedule": "@daily"},
         "backfill_job": {"start": "2027-03-01T00:00:00Z", "end": "2027-03-03T00:00:00Z"},
         "enqueue": {"task": "echo", "key": "k"},
+        "retry_runs": {"state": "failed"},
         "unlock": {"name": "eu/west 100%"},
+    }
+    queries = {
+        "list_outcomes": "?job=mine",
+        "plan_backfill": "?start=2027-03-01&end=2027-03-03",
+        "find_run": "?key=k",
     }
     box.scheduler.enqueue("slow")
     box.scheduler.add_job("mine", "echo", "@hourly")
@@ -88,8 +94,8 @@ def test_documented_policy_allows_what_every_route_calls(api, box):
     box.advance(1)
     with aws_calls() as calls:
         for route in sorted(ROUTES, key=lambda route: route.name == "remove_job"):
-            query = "?job=mine" if route.name == "list_outcomes" else ""
-            api(f"{route.method} {route.path.format(name='mine', run_id=run.id)}{query}", bodies.get(route.name))
+            path = route.path.format(name="mine", run_id=run.id, task="echo")
+            api(f"{route.method} {path}{queries.get(route.name, '')}", bodies.get(route.name))
     # IAM knows these by the actions that they are made of.
     parts = {"SendMessageBatch": "SendMessage", "TransactWriteItems": "PutItem"}
     called = {f"{service}:{parts.get(operation, operation)}" for service, operation, _ in calls}

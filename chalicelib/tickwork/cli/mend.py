@@ -1,0 +1,149 @@
+"""The verbs that retry and cancel runs: some by id, or all that a filter matches."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from tickwork.cli import names, views
+from tickwork.cli.filters import filter_options, read_filters
+from tickwork.cli.output import (
+    at_a_terminal,
+    confirm,
+    json_option,
+    print_json,
+    print_json_list,
+    print_line,
+    remark,
+    yes_option,
+)
+from tickwork.cli.project import open_scheduler, stage_option
+from tickwork.cli.text import count
+from tickwork.cli.waiting import await_all, progress_bar, report_run, show_ending, wait_options
+from tickwork.errors import StateError
+from tickwork.model.action_records import Retried
+from tickwork.model.records import Run
+from tickwork.model.runs import RunState
+
+if TYPE_CHECKING:
+    from tickwork.scheduler import Scheduler
+
+_chosen = click.argument("given", metavar="[ID... | NAME]", nargs=-1, shell_complete=names.complete_run)
+_dry_run = click.option("--dry-run", is_flag=True, help="Change nothing, and list the runs that are chosen.")
+
+
+def _ids(given: Sequence[str], filters: dict[str, str | None], dry_run: bool) -> list[str]:
+    """The ids that were typed. If there are none, `filters` choose the runs, and a lone name becomes one of them."""
+    if len(given) == 1 and "@" not in given[0] and filters["name"] is None:
+        filters["name"], given = given[0], ()
+    filtered = any(value is not None for value in filters.values())
+    if given and filtered:
+        raise click.UsageError("Give the ids of runs or filters, but not both.")
+    if not (given or filtered or dry_run):
+        raise click.UsageError("Give the ids of runs, the name of a job or a task, or filters such as --state.")
+    return list(dict.fromkeys(given))
+
+
+def _preview(runs: list[Run], done: str, as_json: bool) -> None:
+    (print_json_list if as_json else views.print_runs)(runs)
+    remark(f"{count(len(runs), 'run')} would be {done}.")
+
+
+def _act_on_all(matching: list[Run], act: Callable[..., list[Run]], verb: str, yes: bool) -> list[Run]:
+    """Says how many runs match, asks at a terminal, and then acts with a progress bar."""
+    if not matching:
+        remark(f"There is nothing to {verb}.")
+        return []
+    states = Counter(run.state.value for run in matching)
+    which = " and ".join(count(number, f"{state} run") for state, number in states.items())
+    if at_a_terminal() and not yes:
+        confirm(f"{verb.capitalize()} {which}?")
+    else:
+        remark(f"Found {which}.")
+    with progress_bar() as report:
+        return act(progress=lambda done: report(f"{done:,} of {count(len(matching), 'run')}", done, len(matching)))
+
+
+def _retry_each(scheduler: Scheduler, runs: list[Run], fresh: bool, yes: bool) -> list[Run]:
+    if unfinished := next((run for run in runs if not run.finished), None):
+        raise StateError(f"Run {unfinished.id} can't be retried: it is still {unfinished.state}.")
+    repeats = [run for run in runs if run.state is RunState.SUCCEEDED and not run.retried_by]
+    if repeats and at_a_terminal() and not yes:
+        confirm(f"{repeats[0].id if len(repeats) == 1 else count(len(repeats), 'run')} succeeded. Do the work again?")
+    results = [Retried.between(run, scheduler.retry(run.id, fresh)) for run in runs]
+    for result in results:
+        if not result.started:
+            remark(result.message)
+    return [result.run for result in results]
+
+
+@click.command()
+@_chosen
+@filter_options(state for state in RunState if state.finished)
+@click.option("--fresh", is_flag=True, help="Start from nothing, rather than from the run's meta and steps.")
+@_dry_run
+@yes_option
+@wait_options
+@json_option
+@stage_option
+def retry(
+    given: tuple[str, ...],
+    fresh: bool,
+    dry_run: bool,
+    yes: bool,
+    wait: bool,
+    timeout: timedelta | None,
+    as_json: bool,
+    stage: str | None,
+    **filters: str | None,
+) -> None:
+    """Run finished runs again, and print the new ids. Repeating the command retries nothing twice.
+
+    Filters choose failed runs unless given --state, and leave out what has been made good.
+
+    \b
+        tickwork retry report@20270314T030000Z --wait
+        tickwork retry --task export --since 12h --dry-run
+    """
+    ids, scheduler = _ids(given, filters, dry_run), open_scheduler(stage)
+    if fresh and not ids:
+        raise click.UsageError("--fresh takes the ids of runs, and no filters.")
+    retry_many = partial(scheduler.retry_many, **read_filters(scheduler, filters))
+    chosen = [names.find_run(scheduler, each) for each in ids] or retry_many(dry_run=True)
+    if dry_run:
+        _preview([run for run in chosen if run.finished and not run.retried_by], "retried", as_json)
+        return
+    runs = _retry_each(scheduler, chosen, fresh, yes) if ids else _act_on_all(chosen, retry_many, "retry", yes)
+    if len(ids) == 1:
+        report_run(scheduler, runs[0], wait, timeout, as_json)
+        return
+    if runs and not ids:
+        remark(f"Retrying {count(len(runs), 'run')}.")
+    if as_json:
+        print_json_list(runs)
+    for run in () if as_json else runs:
+        print_line(run.id)
+    if runs and (wait or timeout is not None):
+        await_all(scheduler, runs, timeout, RunState.SUCCEEDED)
+
+
+@click.command()
+@click.argument("run_id", metavar="ID", shell_complete=names.complete_run)
+@wait_options
+@json_option
+@stage_option
+def cancel(run_id: str, wait: bool, timeout: timedelta | None, as_json: bool, stage: str | None) -> None:
+    """Cancel a run. A queued one ends at once, and a running one is stopped within seconds."""
+    scheduler = open_scheduler(stage)
+    run = scheduler.cancel(names.find_run(scheduler, run_id).id)
+    if wait or timeout is not None:
+        show_ending(scheduler, run, timeout, as_json, hoped=RunState.CANCELLED)
+    elif as_json:
+        print_json(run)
+    else:
+        print_line(f"Cancelled {run.id}." if run.finished else f"Stopping {run.id}.")

@@ -1,0 +1,55 @@
+"""The frozen records that tell users what an action will do, or has done."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from tickwork.model.records import Record, Run
+
+
+@dataclass(frozen=True)
+class Retried(Record):
+    """What came of asking for a run's retry.
+
+    Attributes:
+        of: The id of the run that was to be retried.
+        run: The new run, or else the one that stands in the way of a retry.
+        started: Whether `run` is new.
+        message: The same as a sentence.
+    """
+
+    of: str
+    run: Run
+    started: bool
+    message: str
+
+    @classmethod
+    def between(cls, before: Run, given: Run) -> "Retried":
+        """The record for a run as it was before `Scheduler.retry`, and for the run that the call gave."""
+        if before.retried_by:
+            why = f"it has been retried already, as {given.id} ({given.state})"
+        elif given.id == before.id:
+            why = f"it succeeded, and its key {before.key!r} still holds"
+        elif given.retry_of != before.id:
+            why = f"its key {before.key!r} has gone to {given.id} ({given.state})"
+        else:
+            return cls(before.id, given, True, f"Retrying {before.id} as {given.id}.")
+        return cls(before.id, given, False, f"Nothing was started for {before.id}: {why}.")
+
+
+@dataclass(frozen=True)
+class BackfillPlan(Record):
+    """What a backfill from `start` up to `end` would run. Its instants are in the job's zone.
+
+    Attributes:
+        occurrences: The past occurrences in the range.
+        runs: How many of them would run. The others have succeeded or are under way.
+        first: The first that would run, and `last` the last. None if none would.
+    """
+
+    job: str
+    start: datetime
+    end: datetime
+    occurrences: int
+    runs: int
+    first: datetime | None
+    last: datetime | None

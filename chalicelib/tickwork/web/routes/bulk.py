@@ -1,0 +1,73 @@
+"""The routes that act on many runs: those with some ids, or all that a filter matches."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, TypedDict, Unpack
+
+from tickwork.errors import DefinitionError, RunNotFound, StateError
+from tickwork.model.action_records import Retried
+from tickwork.model.records import Run
+from tickwork.model.runs import RunState
+from tickwork.web.calls import Api
+from tickwork.web.replies import BulkOutcome
+from tickwork.web.routes.table import MAX_PAGE, route, within
+
+# So many ids fit in a Lambda's response, however long they are.
+MAX_LISTED = 10_000
+
+
+class Filters(TypedDict, total=False):
+    """Those of `Scheduler.retry_many`."""
+
+    name: str
+    task: str
+    state: RunState
+    since: datetime
+    until: datetime
+
+
+def _outcome(runs: Sequence[Run], passed_over: Sequence[str] = ()) -> BulkOutcome:
+    states = Counter(run.state.value for run in runs)
+    return BulkOutcome(len(runs), dict(states), tuple(run.id for run in runs[:MAX_LISTED]), tuple(passed_over))
+
+
+def _each(ids: list[str], act: Callable[[str], Run]) -> BulkOutcome:
+    """One run's refusal doesn't hold up the rest."""
+    within("The number of ids", len(ids), MAX_PAGE)
+    runs, passed_over = [], []
+    for run_id in dict.fromkeys(map(str, ids)):
+        try:
+            runs.append(act(run_id))
+        except (RunNotFound, StateError) as error:
+            passed_over.append(str(error))
+    return _outcome(runs, passed_over)
+
+
+def _check(api: Api, ids: list[str] | None, dry_run: bool, filters: Filters) -> dict[str, Any]:
+    if ids is not None and (filters or dry_run):
+        raise DefinitionError("ids is given with filters or dry_run. Keep one way of choosing runs.")
+    if ids is None and not (filters or dry_run):
+        raise DefinitionError("Give ids, or at least one filter, such as state.")
+    api.scheduler.check_names(filters.get("name"), task=filters.get("task"))
+    return dict(filters)
+
+
+@route("POST", "/runs/retry")
+def retry_runs(
+    api: Api, ids: list[str] | None = None, fresh: bool = False, dry_run: bool = False, **filters: Unpack[Filters]
+) -> BulkOutcome:
+    """Retry several runs, or each failed run that the filters match. Repeating it retries nothing twice."""
+
+    def retry(run_id: str) -> Run:
+        retried = Retried.between(api.scheduler.get_run(run_id), api.scheduler.retry(run_id, fresh))
+        if not retried.started:
+            raise StateError(retried.message)
+        return retried.run
+
+    chosen = _check(api, ids, dry_run, filters)
+    if ids is not None:
+        return _each(ids, retry)
+    if fresh:
+        raise DefinitionError("fresh takes ids, and no filters.")
+    return _outcome(api.scheduler.retry_many(**chosen, dry_run=dry_run))

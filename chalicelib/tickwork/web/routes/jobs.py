@@ -1,0 +1,109 @@
+"""The routes about jobs."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import Literal, Unpack
+
+from tickwork.errors import DefinitionError
+from tickwork.model.action_records import BackfillPlan
+from tickwork.model.options import ScheduleOptions
+from tickwork.model.records import Backfill, Job, Run
+from tickwork.web.calls import Api
+from tickwork.web.replies import (
+    DescribedJob,
+    Diagnosis,
+    Done,
+    JobOutcomes,
+    JobPage,
+    Outcomes,
+    RunMark,
+)
+from tickwork.web.routes.table import MAX_PAGE, PAGE, known_task, page_of, route, within
+from tickwork.web.shapes import read_time
+
+RECENT_OUTCOMES = 10
+
+
+@route("GET", "/jobs")
+def list_jobs(api: Api, prefix: str = "", search: str = "", after: str | None = None, limit: int = PAGE) -> JobPage:
+    """Jobs, by name."""
+    if prefix and search:
+        raise DefinitionError("prefix and search are both given. Keep one.")
+    count = within("limit", limit, MAX_PAGE) + 1
+    found: Iterable[Job] | None = api.scheduler.search_jobs(search, after=after, limit=count) if search else None
+    searched: Literal["anywhere", "start"] | None = "anywhere"
+    if found is None:
+        searched, found = "start" if search else None, api.scheduler.jobs(prefix or search, after=after, limit=count)
+    return JobPage(*page_of(lambda _: map(DescribedJob.of_job, found), limit, lambda job: job.name), searched)
+
+
+@route("GET", "/outcomes")
+def list_outcomes(api: Api, job: list[str]) -> Outcomes:
+    """The states of the last ten runs of each of several jobs."""
+    within("The number of jobs", len(job), MAX_PAGE)
+    latest = api.scheduler.latest_runs(job, RECENT_OUTCOMES)
+    marks = {name: tuple(RunMark(run.id, run.state, run.scheduled_at) for run in latest[name]) for name in job}
+    return Outcomes(tuple(JobOutcomes(name, marks[name]) for name in job))
+
+
+@route("GET", "/jobs/{name}")
+def get_job(api: Api, name: str) -> DescribedJob:
+    """One job."""
+    return DescribedJob.of_job(api.scheduler.get_job(name))
+
+
+@route("PUT", "/jobs/{name}")
+def add_job(api: Api, name: str, task: str, schedule: str | float, **options: Unpack[ScheduleOptions]) -> DescribedJob:
+    """Add or replace a run-time job."""
+    return DescribedJob.of_job(api.scheduler.add_job(name, known_task(api, task), schedule, **options))
+
+
+@route("DELETE", "/jobs/{name}")
+def remove_job(api: Api, name: str, missing_ok: bool = False) -> Done:
+    """Remove a run-time job, and cancel its runs that haven't started."""
+    api.scheduler.remove_job(name, missing_ok)
+    return Done(f"There is no job {name!r} now." if missing_ok else f"Removed job {name!r}.")
+
+
+@route("GET", "/jobs/{name}/diagnosis")
+def diagnose_job(api: Api, name: str) -> Diagnosis:
+    """Why a job isn't running, and its next instants."""
+    return Diagnosis(tuple(api.scheduler.diagnose(name)), tuple(api.scheduler.upcoming(name)))
+
+
+@route("POST", "/jobs/{name}/trigger", HTTPStatus.ACCEPTED)
+def trigger_job(api: Api, name: str) -> Run:
+    """Run a job now, as soon as its turn is free."""
+    return api.scheduler.trigger(name)
+
+
+@route("POST", "/jobs/{name}/pause")
+def pause_job(api: Api, name: str, reason: str | None = None) -> DescribedJob:
+    """Stop a job's occurrences, and hold all of its work that hasn't started."""
+    return DescribedJob.of_job(api.scheduler.pause(name, reason))
+
+
+@route("POST", "/jobs/{name}/resume")
+def resume_job(api: Api, name: str) -> DescribedJob:
+    """Let a paused job's held work go on, and its schedule from the next occurrence."""
+    return DescribedJob.of_job(api.scheduler.resume(name))
+
+
+@route("GET", "/jobs/{name}/backfill")
+def plan_backfill(api: Api, name: str, start: str, end: str, rerun: bool = False) -> BackfillPlan:
+    """What a backfill would run. A time without an offset is in the job's zone."""
+    zone = api.scheduler.get_job(name).updated_at.tzinfo or UTC
+    return api.scheduler.plan_backfill(name, read_time("start", start, zone), read_time("end", end, zone), rerun=rerun)
+
+
+@route("POST", "/jobs/{name}/backfill", HTTPStatus.ACCEPTED)
+def backfill_job(api: Api, name: str, start: datetime, end: datetime, rerun: bool = False) -> Backfill:
+    """Run the past occurrences in [start, end) that haven't succeeded, or all of them."""
+    return api.scheduler.backfill(name, start, end, rerun=rerun)
+
+
+@route("DELETE", "/jobs/{name}/backfill")
+def cancel_backfill(api: Api, name: str) -> DescribedJob:
+    """Stop a job's backfill."""
+    return DescribedJob.of_job(api.scheduler.cancel_backfill(name))

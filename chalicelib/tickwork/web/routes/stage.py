@@ -1,0 +1,81 @@
+"""The routes about the whole stage: its health, halts, locks and throttles."""
+
+from itertools import chain, groupby, islice
+from typing import Any
+
+from tickwork.errors import StateError
+from tickwork.model.forecast import FORECAST_JOBS, Forecast
+from tickwork.model.records import Status
+from tickwork.web import openapi
+from tickwork.web.calls import Api
+from tickwork.web.replies import (
+    Done,
+    LockPage,
+    ThrottlePage,
+)
+from tickwork.web.routes.table import MAX_PAGE, PAGE, ROUTES, page_of, route, within
+
+
+@route("GET", "/status")
+def get_status(api: Api) -> Status:
+    """Health: the last tick, overdue items and queue depths."""
+    return api.scheduler.status()
+
+
+@route("POST", "/halt")
+def halt(api: Api, task: str | None = None) -> Done:
+    """Start nothing new, or no run of one task."""
+    api.scheduler.check_names(task=task)
+    api.scheduler.halt(task)
+    if task is not None:
+        return Done(f"Halted {task}. Its runs wait, and others go on.")
+    return Done("Halted. Nothing new starts. Afterwards, each job follows its catch_up for what came due meanwhile.")
+
+
+@route("POST", "/unhalt")
+def unhalt(api: Api, task: str | None = None) -> Done:
+    """End the halt of everything, or of one task."""
+    if task is not None and task not in api.scheduler.status().halted_tasks:
+        api.scheduler.check_names(task=task)
+        return Done(f"{task} wasn't halted.")
+    api.scheduler.unhalt(task)
+    return Done("The halt is over." if task is None else f"{task} is no longer halted.")
+
+
+@route("GET", "/timeline")
+def get_timeline(api: Api, limit: int = FORECAST_JOBS) -> Forecast:
+    """What the jobs will start in the next 24 hours, and the largest herds."""
+    return api.scheduler.forecast(limit)
+
+
+@route("GET", "/locks")
+def list_locks(api: Api, after: str = "", limit: int = PAGE) -> LockPage:
+    """Each holder of each lock, by the lock's name, with its limit and its line."""
+    # A page has all the holders of each of its locks, since `after` is only a name.
+    by_name = groupby((lock for lock in api.scheduler.locks() if lock.name > after), lambda lock: lock.name)
+    found = [tuple(holders) for _, holders in islice(by_name, within("limit", limit, MAX_PAGE) + 1)]
+    return LockPage(tuple(chain(*found[:limit])), found[limit - 1][0].name if len(found) > limit else None)
+
+
+# A lock's name may hold a slash, so it can't be part of a path.
+@route("POST", "/locks/unlock")
+def unlock(api: Api, name: str, token: int | None = None) -> Done:
+    """Stop the run that has a lock, and then free the lock. With a token, only if that grant still holds."""
+    if not api.scheduler.unlock(name, token):
+        raise StateError(f"Nobody has the lock {name!r}.")
+    if any(lock.name == name and lock.state == "unlocking" for lock in api.scheduler.locks()):
+        return Done(f"Unlocking {name!r}. It goes on once its run has stopped, or its lease has lapsed.")
+    return Done(f"Unlocked {name!r}.")
+
+
+@route("GET", "/throttles")
+def list_throttles(api: Api, after: str = "", limit: int = PAGE) -> ThrottlePage:
+    """The throttles that were used in the last day, by name, with their lines."""
+    found = (throttle for throttle in api.scheduler.throttles() if throttle.name > after)
+    return ThrottlePage(*page_of(lambda count: islice(found, count), limit, lambda throttle: throttle.name))
+
+
+@route("GET", "/openapi.json")
+def get_openapi(api: Api) -> dict[str, Any]:
+    """This API's OpenAPI document."""
+    return openapi.document(ROUTES, api.mounted_at)
