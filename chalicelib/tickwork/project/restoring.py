@@ -16,7 +16,16 @@ from tickwork.model.runs import Dismissal, RunState, StoredRun
 from tickwork.scheduler import Scheduler
 
 # These say what is happening now. An old lock would also hand out fencing tokens that have been used.
-_PRESENT_TENSE = (CONTROL, DECLARED, "lock#", "throttle#", "probe#", f"runs#{PROBE_PREFIX}")
+_PRESENT_TENSE = (
+    CONTROL,
+    DECLARED,
+    "lock#",
+    "throttle#",
+    "watch#lock ",
+    "watch#throttle ",
+    "probe#",
+    f"runs#{PROBE_PREFIX}",
+)
 _MAY_HAVE_RUN = Dismissal(RunState.CANCELLED, "restored from a backup, and may have run since")
 
 
@@ -54,7 +63,7 @@ class Restore:
             for key, raw in items.items():
                 if key.pk.startswith("job#"):
                     self._restore_job(raw)
-                elif key not in present and "due" in raw:
+                elif key not in present and key.pk.startswith("runs#") and "due" in raw:
                     self._restore_run(raw)
                 elif key not in present:
                     records.append(raw)

@@ -11,6 +11,7 @@ from tickwork.engine.probes import probe_name
 from tickwork.model import names
 from tickwork.model.instants import LEASE, SECOND, Micros
 from tickwork.model.locks import StoredLock
+from tickwork.model.lines import Watch
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.wakeups import Wakeup
 
@@ -71,7 +72,8 @@ class ProbeRuns:
         self.wait(self._runs, _STOP_SECONDS, self._is_left_alone)
         for run in self._runs:
             table.delete(run)
-        self.witness.erase(Key.of(StoredLock(name=names.PROBE_PREFIX + self.token)).pk)
+        lock = names.PROBE_PREFIX + self.token
+        self.witness.erase(Key.of(StoredLock(name=lock)).pk, Key.of(Watch(kind="lock", name=lock)).pk)
 
     def _is_left_alone(self, run: StoredRun) -> bool:
         return run.state is not RunState.RUNNING or run.lease_lapsed(self._engine.host.now())
