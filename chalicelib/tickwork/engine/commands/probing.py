@@ -10,8 +10,8 @@ from tickwork.engine import Engine
 from tickwork.engine.probes import probe_name
 from tickwork.model import names
 from tickwork.model.instants import LEASE, SECOND, Micros
-from tickwork.model.locks import StoredLock
 from tickwork.model.lines import Watch
+from tickwork.model.locks import StoredLock
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.wakeups import Wakeup
 
