@@ -28,6 +28,18 @@ class StateError(TickworkError):
     """The job or run is in a state that doesn't allow the action."""
 
 
+class RunFailed(TickworkError):
+    """A run whose result was asked for ended without succeeding.
+
+    Attributes:
+        run: The `Run`, whose `state` says whether it failed, or was cancelled, skipped or missed.
+    """
+
+    def __init__(self, message: str, run: Any = None) -> None:
+        super().__init__(message)
+        self.run = run
+
+
 class WaitTimeout(TickworkError, TimeoutError):
     """The run hadn't finished, or the signal hadn't come, when the time to wait ran out."""
 

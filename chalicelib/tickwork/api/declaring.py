@@ -9,13 +9,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
+from tickwork.api.hooks import Hooks
 from tickwork.api.task import Task
 from tickwork.engine import Engine
 from tickwork.engine.queries.records import run_record
 from tickwork.errors import DefinitionError
 from tickwork.model.names import check_name
 from tickwork.model.options import JobOptions, TaskOptions, blaming, check_known
-from tickwork.model.records import Job, Run
+from tickwork.model.records import Run
 from tickwork.model.registry import Registry
 from tickwork.model.runs import StoredRun
 from tickwork.model.tasks import TaskSpec
@@ -25,32 +26,20 @@ from tickwork.schedules.crontab import read_crontab
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Hook = TypeVar("Hook", bound=Callable[[Run], object])
-StaleHook = TypeVar("StaleHook", bound=Callable[[Job], object])
 
 
 def _unwrapped(function: object) -> tuple[Callable[..., Any], str]:
     """The function under a decorator, and the name of its task."""
     if isinstance(function, Task):
         return function.function, function.name
+    if isinstance(function, classmethod):
+        raise DefinitionError(
+            f"{function.__qualname__} is a class method. Register it after its class: "
+            f"scheduler.task({function.__qualname__})."
+        )
     if not callable(function):
         raise DefinitionError(f"{function!r:.80} isn't a function. To name a task, write @scheduler.task(name=...).")
     return function, getattr(function, "__name__", "")
-
-
-def _takes(function: Any, count: int) -> bool:
-    try:
-        inspect.signature(function).bind(*[None] * count)
-    except TypeError:
-        return False
-    return True
-
-
-def _require_parameters(decorator: str, function: object, *parameters: str) -> None:
-    if not _takes(function, len(parameters)):
-        raise DefinitionError(
-            f"{decorator}: {function!r:.80} must be a function that takes {' and '.join(parameters)}."
-        )
 
 
 def _project_root() -> Path:
@@ -63,10 +52,9 @@ def _project_root() -> Path:
     return next(projects, Path.cwd())
 
 
-class Declarations:
+class Declarations(Hooks):
     """Declaring makes no network call, and a mistake raises `DefinitionError` at once, so that it stops a deploy."""
 
-    registry: Registry
     _engine: Callable[[], Engine]
 
     def __init__(self, registry: Registry, engine: Callable[[], Engine]) -> None:
@@ -79,7 +67,9 @@ class Declarations:
             raise DefinitionError(
                 f"{getattr(task, '__name__', task)!r:.80} isn't a task. Decorate it: @scheduler.task."
             )
-        return self.registry.tasks.get(name, name)
+        if (spec := self.registry.tasks.get(name)) is None:
+            return name
+        return spec.as_named if isinstance(task, str) else spec
 
     def _run_record(self, run: StoredRun) -> Run:
         return run_record(self._engine(), run)
@@ -121,7 +111,7 @@ class Declarations:
             task = own_name if name is None else name
             with blaming("task", task):
                 check_known(options, TaskOptions.__annotations__)
-                return Task(self._engine, self.registry.add_task(task, plain, options))
+                return Task(self._engine, self.registry, self.registry.add_task(task, plain, options))
 
         return register if function is None else register(function)
 
@@ -174,7 +164,7 @@ class Declarations:
             job = task if name is None else name
             with blaming("job", job):
                 check_known(options, JobOptions.__annotations__)
-                return Task(self._engine, self.registry.add_job(job, task, plain, schedule, options))
+                return Task(self._engine, self.registry, self.registry.add_job(job, task, plain, schedule, options))
 
         return register
 
@@ -213,7 +203,9 @@ class Declarations:
         run.__name__ = run.__qualname__ = str(name)
         with blaming("job", name):
             check_known(options, JobOptions.__annotations__)
-            return Task(self._engine, self.registry.add_job(name, str(name), run, schedule, options, former_name))
+            return Task(
+                self._engine, self.registry, self.registry.add_job(name, str(name), run, schedule, options, former_name)
+            )
 
     def crontab(self, path: str | Path, *, system: bool = False, **options: Unpack[JobOptions]) -> list[Task[[], str]]:
         """Schedules each line of a crontab file as a shell command.
@@ -271,29 +263,3 @@ class Declarations:
                 raise DefinitionError(f"include: there is no module {each!r}. Write it as for import.") from None
             inside = pkgutil.iter_modules(getattr(module, "__path__", []), f"{module.__name__}.")
             self.include(*(found.name for found in inside if not found.name.endswith((".__main__", ".tickwork"))))
-
-    def on_failure(self, hook: Hook) -> Hook:
-        """Has a worker call `hook(run)` when a run ends failed or missed. Use it as a decorator.
-
-        Args:
-            hook: It takes the `Run`. It is called at least once, and all of a run's hooks share 45 s.
-
-        Returns:
-            The hook.
-        """
-        _require_parameters("on_failure", hook, "the run")
-        self.registry.hooks.append(hook)
-        return hook
-
-    def on_stale(self, hook: StaleHook) -> StaleHook:
-        """Has a worker call `hook(job)` when a job has gone its `stale_after` without a success. Use it as a decorator.
-
-        Args:
-            hook: It takes the `Job`. It is called once until the job next succeeds, or again if its worker dies.
-
-        Returns:
-            The hook.
-        """
-        _require_parameters("on_stale", hook, "the job")
-        self.registry.stale_hooks.append(hook)
-        return hook

@@ -2,27 +2,32 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
 from tickwork.durations import Duration
 from tickwork.engine import Engine
 from tickwork.engine.commands import enqueuing
-from tickwork.engine.current_run import RUN, CurrentRun, current_run
+from tickwork.engine.current_run import RUN, CurrentRun
 from tickwork.engine.queries import lists
 from tickwork.engine.queries.records import run_record
-from tickwork.errors import DefinitionError
+from tickwork.errors import DefinitionError, RunFailed, StateError
+from tickwork.model import conversion
+from tickwork.model.conversion.annotations import result_annotation
 from tickwork.model.instants import read_instant, read_span
 from tickwork.model.names import DEFAULT_QUEUE, check_label, check_name, check_queue
 from tickwork.model.options import blaming, check_known, read_flag
 from tickwork.model.records import Run
+from tickwork.model.registry import Registry
 from tickwork.model.requests import ExactCall, Request
+from tickwork.model.runs import RunState
 from tickwork.model.tasks import TaskSpec, read_arguments
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 _DURATIONS = ("delay", "key_for", "debounce", "max_wait")
 
@@ -85,6 +90,7 @@ class Enqueuer(Generic[P]):
     """A task with options for the runs that it enqueues."""
 
     _engine: Callable[[], Engine]
+    _registry: Registry
     _spec: TaskSpec
     _options: Mapping[str, Any] = field(default_factory=dict)
 
@@ -95,11 +101,15 @@ class Enqueuer(Generic[P]):
 
     def enqueue_many(self, calls: Iterable[Any]) -> list[Run]:
         """As `Task.enqueue_many`, with these options for each call that doesn't give its own."""
-        engine, requests = self._engine(), self.as_requests(calls)[1]
+        engine, requests = self._engine(), self._requests(calls)
         return [run_record(engine, run) for run in enqueuing.enqueue_many(engine, requests)]
 
-    def as_requests(self, calls: Iterable[Any]) -> tuple[TaskSpec, list[Request]]:
-        """For Tickwork's own use: the task, and the calls as checked requests."""
+    def as_requests(self, calls: Iterable[Any], context: Mapping[str, str]) -> tuple[TaskSpec, list[Request]]:
+        """For Tickwork's own use: the task, and the calls as checked requests for children with that context."""
+        registry, requests = self._registry, self._requests(calls)
+        return self._spec, [enqueuing.with_context(registry, request, context) for request in requests]
+
+    def _requests(self, calls: Iterable[Any]) -> list[Request]:
         if isinstance(calls, str | bytes | Mapping) or not isinstance(calls, Iterable):
             raise DefinitionError(f"task {self._spec.name!r}: enqueue_many takes a list of calls.")
         if self._options.get("key") is not None:
@@ -108,7 +118,7 @@ class Enqueuer(Generic[P]):
         for position, call in enumerate(calls):
             with blaming("call", position):
                 wanted.append(read_request(self._spec, **{**self._options, **self._read_call(call)}))
-        return self._spec, wanted
+        return wanted
 
     def _read_call(self, call: object) -> Mapping[str, Any]:
         if isinstance(call, ExactCall):
@@ -134,15 +144,15 @@ class Task(Generic[P, R]):
     __name__: str
     __qualname__: str
 
-    def __init__(self, engine: Callable[[], Engine], spec: TaskSpec) -> None:
+    def __init__(self, engine: Callable[[], Engine], registry: Registry, spec: TaskSpec) -> None:
         functools.update_wrapper(self, spec.function)
         self.name = spec.name
         self.function: Callable[P, R] = spec.function
-        self._enqueuer: Enqueuer[P] = Enqueuer(engine, spec)
+        self._enqueuer: Enqueuer[P] = Enqueuer(engine, registry, spec)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         # One stand-in for the whole call, so that what the function puts in `meta` is there when it looks again.
-        with RUN.holding(current_run()) as run:
+        with RUN.holding(RUN.get() or CurrentRun(task=self.name, args=list(args), kwargs=kwargs)) as run:
             result = self.function(*args, **kwargs)
         return cast(R, _within(run, result)) if inspect.iscoroutine(result) else result
 
@@ -201,11 +211,47 @@ class Task(Generic[P, R]):
         """
         with blaming("task", self.name):
             check_known(options, EnqueueOptions.__annotations__)
-        return Enqueuer(self._enqueuer._engine, self._enqueuer._spec, options)
+        return replace(self._enqueuer, _options=options)
 
-    def as_requests(self, calls: Iterable[Any]) -> tuple[TaskSpec, list[Request]]:
+    def as_requests(self, calls: Iterable[Any], context: Mapping[str, str]) -> tuple[TaskSpec, list[Request]]:
         """For Tickwork's own use: the task, and the calls as checked requests."""
-        return self._enqueuer.as_requests(calls)
+        return self._enqueuer.as_requests(calls, context)
+
+    @overload
+    def result(self: "Task[P, Coroutine[Any, Any, T]]", run_id: str, timeout: Duration | None = None) -> T: ...
+
+    @overload
+    def result(self, run_id: str, timeout: Duration | None = None) -> R: ...
+
+    def result(self, run_id: str, timeout: Duration | None = None) -> Any:
+        """Waits for one of this task's runs to end.
+
+        Args:
+            run_id: The run's id.
+            timeout: How long to wait. By default, for ever.
+
+        Returns:
+            What the function returned, typed by its annotation. Without one, as JSON values.
+
+        Raises:
+            RunFailed: The run ended without succeeding.
+            StateError: It succeeded, but its result couldn't be kept.
+            DefinitionError: It is another task's run, or its result doesn't fit the annotation any more.
+            RunNotFound: No run has that id.
+            WaitTimeout: It hadn't ended in time. It goes on.
+        """
+        engine, limit = self._enqueuer._engine(), None if timeout is None else read_span(timeout, "timeout")
+        run = lists.stored_run(engine, run_id)
+        if not run.fault and engine.registry.renamed.get(run.task, run.task) != self.name:
+            raise DefinitionError(f"Run {run.id} is of task {run.task!r}, not {self.name!r}. Ask that task.")
+        run = run if run.finished else lists.wait(engine, run.id, limit)
+        if run.state is not RunState.SUCCEEDED:
+            record = run_record(engine, run)
+            raise RunFailed(f"Run {run.id} ended as {run.state}: {record.error or record.reason}", record)
+        if run.reason:
+            raise StateError(f"Run {run.id} succeeded, but has no result to give. {run.reason}")
+        what = f"the result of run {run.id}"
+        return conversion.typed(engine.values.result(run), result_annotation(self.function), what)
 
     def find(self, key: str) -> Run | None:
         """Looks up the run that has a key.

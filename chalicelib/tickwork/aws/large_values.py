@@ -15,20 +15,25 @@ from tickwork.model.instants import MINUTE, SECOND, Micros
 from tickwork.model.jobs import Definition, StoredJob
 from tickwork.model.large_values import BRACKETS, CHUNK_SIZE, MAX_INLINE, Chunk, LargeValue, Use, arguments_text
 from tickwork.model.lines import Watch
+from tickwork.model.parameters import Arguments
 from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.steps import ChildOutcome, LogEntry, Signal
 from tickwork.model.stored import Stored
-from tickwork.model.tasks import Arguments
 from tickwork.model.values import dumps
 
 if TYPE_CHECKING:
     from tickwork.aws.table import Table, Timekeeper
 
 S = TypeVar("S", bound=Stored)
+WithResult = TypeVar("WithResult", StoredRun, LogEntry, ChildOutcome)
 
 # Arguments of up to this size leave the rest of a running run room within one write unit.
 _LIGHT = 400
+_FITS = MAX_INLINE + BRACKETS
+# A run that has gone on for longer than this is having its lease renewed.
+_BRIEF: Micros = 5 * SECOND
 # No writer takes this long from a value's watch to its record.
-_WRITING: Micros = 60 * MINUTE
+WRITING: Micros = 60 * MINUTE
 
 
 class LargeValues:
@@ -42,7 +47,7 @@ class LargeValues:
         """Stores JSON text. Doing so again only puts off its deletion."""
         value = LargeValue.of(use, holder, text)
         watch = self._table.stored(Watch(kind="value", name=value.label))
-        self._table.change(watch, Watch.put_off, self._clock.now() + _WRITING)
+        self._table.change(watch, Watch.put_off, self._clock.now() + WRITING)
         there = self._table.get_raw(_keys(value)) if watch.version else {}
         for number, key in enumerate(_keys(value)):
             if key not in there:
@@ -72,40 +77,63 @@ class LargeValues:
         args, kwargs = self.read(record.large_arguments)
         return args, kwargs
 
-    def result(self, run: StoredRun) -> Any:
-        return run.result if run.large_result is None else self.read(run.large_result)
+    def result(self, record: StoredRun | LogEntry | ChildOutcome) -> Any:
+        return record.result if record.large_result is None else self.read(record.large_result)
+
+    def loaded(self, run: StoredRun) -> StoredRun:
+        """The run with its large values in it, to be shown."""
+        if run.large_arguments is None and run.large_result is None:
+            return run
+        args, kwargs = self.arguments(run)
+        return replace(run, args=args, kwargs=kwargs, result=self.result(run))
 
     def arranged(self, record: S) -> S:
         """The record as it is to be stored, once any value that doesn't belong in it has been written apart."""
-        if isinstance(record, StoredRun):
-            return cast(S, self._with_result_arranged(self._with_arguments_arranged(record)))
-        if isinstance(record, StoredJob):
-            text = arguments_text(record.definition.args, record.definition.kwargs)
-            if len(text) > MAX_INLINE + BRACKETS:
-                value = self.write("job", record.name, text)
-                definition = replace(record.definition, args=[], kwargs={}, large_arguments=value)
-                return cast(S, replace(record, definition=definition))
-        return record
+        found: Any = record
+        match found:
+            case StoredRun():
+                found = self._result_arranged(self._arguments_arranged(found), "run", found.id)
+            case StoredJob() if len(text := arguments_text(found.definition.args, found.definition.kwargs)) > _FITS:
+                value = self.write("job", found.name, text)
+                found = replace(found, definition=replace(found.definition, args=[], kwargs={}, large_arguments=value))
+            case ChildOutcome(record=StoredRun() as child):
+                arguments = self._held_by("journal", found.journal, child.large_arguments)
+                child = self._result_arranged(replace(child, large_arguments=arguments), "journal", found.journal)
+                found = replace(found, record=child)
+            case LogEntry() | ChildOutcome():
+                found = self._result_arranged(cast(Any, found), "journal", found.journal)
+            case Signal() if len(text := dumps(found.value)) > MAX_INLINE:
+                found = replace(found, value=None, large_value=self.write("journal", found.journal, text))
+        return cast(S, found)
 
-    def _with_arguments_arranged(self, run: StoredRun) -> StoredRun:
+    def _held_by(self, use: Use, holder: str, value: LargeValue | None) -> LargeValue | None:
+        """A record that takes a value from another gets a copy, since the other may expire first."""
+        if value is None or (value.use, value.holder) == (use, holder):
+            return value
+        return self.write(use, holder, self._text(value))
+
+    def _arguments_arranged(self, run: StoredRun) -> StoredRun:
         """Arguments that format 1 can hold leave the item only while a running run is being written again and again."""
-        is_busy = run.state is RunState.RUNNING and bool(
-            run.progress or run.meta or (run.attempts and self._clock.now() > run.attempts[-1].started + 5 * SECOND)
-        )
-        if run.large_arguments:
-            if run.state is RunState.RUNNING or run.large_arguments.size > MAX_INLINE + BRACKETS:
-                return run
-            args, kwargs = self.arguments(run)
-            return replace(run, args=args, kwargs=kwargs, large_arguments=None)
+        is_running = run.state is RunState.RUNNING
+        if value := run.large_arguments:
+            if value.size <= _FITS and not is_running:
+                args, kwargs = self.arguments(run)
+                return replace(run, args=args, kwargs=kwargs, large_arguments=None)
+            return replace(run, large_arguments=self._held_by("run", run.id, value)) if run.retry_of else run
         text = arguments_text(run.args, run.kwargs)
-        if len(text) > MAX_INLINE + BRACKETS or (is_busy and run.may_shed_arguments):
-            return replace(run, args=[], kwargs={}, large_arguments=self.write("arguments", run.id, text))
+        if len(text) > _FITS or (is_running and run.may_shed_arguments and self._is_busy(run)):
+            return replace(run, args=[], kwargs={}, large_arguments=self.write("run", run.id, text))
         return replace(run, may_shed_arguments=True) if run.version is None and len(text) > _LIGHT else run
 
-    def _with_result_arranged(self, run: StoredRun) -> StoredRun:
-        if run.result is None or len(text := dumps(run.result)) <= MAX_INLINE:
-            return run
-        return replace(run, result=None, large_result=self.write("result", run.id, text))
+    def _is_busy(self, run: StoredRun) -> bool:
+        return bool(run.progress or run.meta) or self._clock.now() > run.attempts[-1].started + _BRIEF
+
+    def _result_arranged(self, record: WithResult, use: Use, holder: str) -> WithResult:
+        if record.result is not None and len(text := dumps(record.result)) > MAX_INLINE:
+            return replace(record, result=None, large_result=self.write(use, holder, text))
+        if record.large_result is None:
+            return record
+        return replace(record, large_result=self._held_by(use, holder, record.large_result))
 
 
 def _keys(value: LargeValue) -> list[Key]:

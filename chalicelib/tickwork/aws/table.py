@@ -16,6 +16,7 @@ from pynamodb.expressions.condition import Condition
 from tickwork.aws.clients import Clients
 from tickwork.aws.connection import Conflict, TableConnection, is_throttling
 from tickwork.aws.items import CONTROL, DECLARED, Item, Key, RawItem, from_item, shelving, to_item
+from tickwork.aws.large_values import LargeValues
 from tickwork.errors import AwsError, RunNotFound
 from tickwork.model import names
 from tickwork.model.control import Control, Declared, Halt, Loops, Reconciliation, Ticks
@@ -66,6 +67,7 @@ class Table:
         self._connection = TableConnection(clients)
         self._clock = clock
         self._history = history
+        self.values = LargeValues(self, clock)
 
     def get(self, key: Key) -> Stored | None:
         with self._connection.translating():
@@ -167,8 +169,11 @@ class Table:
         return sum(raw["sk"]["S"] != last.sk for page in pages for raw in page)
 
     def _versioned(self, record: S) -> tuple[S, dict[str, Any]]:
-        """The record with a fresh version, and the attributes and the condition of its write."""
-        saved = replace(record, version=(version := names.new_token()))
+        """The record with a fresh version, and the attributes and the condition of its write.
+
+        Its large values are written here, before it is.
+        """
+        saved = replace(self.values.arranged(record), version=(version := names.new_token()))
         return saved, {
             "attributes": to_item(saved, self._clock.now(), self._history),
             "condition": guard(record, version),

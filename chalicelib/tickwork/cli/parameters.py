@@ -11,7 +11,8 @@ import click
 from tickwork.cli.project import Verb
 from tickwork.durations import parse_duration
 from tickwork.errors import DefinitionError
-from tickwork.model.tasks import Arguments, TaskSpec
+from tickwork.model.parameters import Arguments
+from tickwork.model.tasks import TaskSpec
 
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}

@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from tickwork.aws.clients import Clients
 from tickwork.aws.journals import Journals
-from tickwork.aws.large_values import LargeValues
 from tickwork.aws.listings import Listings
 from tickwork.aws.queues import BATCH, Queues
 from tickwork.aws.settings import Settings
@@ -47,7 +46,7 @@ class Engine:
         self.history = history
         self.clients = Clients(settings)
         self.table = Table(self.clients, host, history)
-        self.values = LargeValues(self.table, host)
+        self.values = self.table.values
         self.listings = Listings(self.table, host.map)
         self.journals = Journals(self.table)
         self.queues = Queues(self.clients, host)

@@ -13,9 +13,10 @@ from tickwork.engine.steps.base import Callee, Steps
 from tickwork.engine.steps.inline import InlineSteps
 from tickwork.errors import DefinitionError
 from tickwork.model.instants import read_instant, read_span
+from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.model.options import blaming
 from tickwork.model.requests import ExactCall
-from tickwork.model.runs import Progress
+from tickwork.model.runs import Origin, Progress
 from tickwork.model.step_records import RunInterval
 from tickwork.model.steps import MAX_CHILDREN, LogEntry
 from tickwork.model.values import MAX_META, clip, dumps, json_size
@@ -40,6 +41,11 @@ class CurrentRun:
     Attributes:
         id: The run's id.
         job: The job's name, or None for an enqueued run.
+        task: The task's name.
+        args: What the function is called with, typed. Middleware may change these, and `kwargs`.
+        context: The strings that `on_enqueue` hooks added. A child starts with its parent's.
+        origin: As in `Run`, and so is `queue`.
+        resumed: Whether this attempt has been suspended before, and is now going on.
         scheduled_at: The instant that the run stands for, in the job's zone. Use it rather than the clock.
         attempt: Counted from 1.
         lock_token: The fencing token of the task's lock, if it has one.
@@ -48,6 +54,13 @@ class CurrentRun:
 
     id: str = "direct-call"
     job: str | None = None
+    task: str = ""
+    args: list[Any] = field(default_factory=list, repr=False)
+    kwargs: dict[str, Any] = field(default_factory=dict, repr=False)
+    context: dict[str, str] = field(default_factory=dict)
+    origin: Origin = "enqueue"
+    queue: str = DEFAULT_QUEUE
+    resumed: bool = False
     scheduled_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     attempt: int = 1
     lock_token: int | None = None
@@ -62,6 +75,11 @@ class CurrentRun:
     def interval(self) -> RunInterval | None:
         """From the schedule's previous occurrence to this one. None for an enqueued run."""
         return self._interval()
+
+    @property
+    def suspended(self) -> bool:
+        """For middleware: whether `call()` returned because the run is to go on later, rather than with a result."""
+        return self._steps.suspension is not None
 
     @property
     def remaining(self) -> timedelta:
@@ -85,7 +103,7 @@ class CurrentRun:
         """Returns a copy of `meta`. Raises `DefinitionError` unless it is a dict of JSON values within the limit."""
         if not isinstance(self.meta, dict):
             raise DefinitionError(f"meta is a {type(self.meta).__name__}. Use a dict.")
-        json_size(self.meta, "meta", MAX_META)
+        json_size(self.meta, "meta", MAX_META, enums=True)
         copy: dict[str, Any] = json.loads(dumps(self.meta))
         return copy
 
@@ -193,7 +211,7 @@ class CurrentRun:
                 raise DefinitionError(
                     f"{getattr(task, '__name__', task)!r:.80} isn't a task. Decorate it: @scheduler.task."
                 )
-            spec, requests = task.as_requests(calls)
+            spec, requests = task.as_requests(calls, self.context)
         return self._steps.children(entry, spec, requests, return_failures=return_failures)
 
     def wait_for(self, name: str, timeout: Duration | None = None) -> Any:

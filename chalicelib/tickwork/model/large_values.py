@@ -13,9 +13,8 @@ BRACKETS = len("[[],{}]")
 # Escaping can double a chunk's text inside its item, which must stay under DynamoDB's 400 KB.
 CHUNK_SIZE = 180_000
 
-# What keeps a value alive: being the arguments of a job or of its runs, being the arguments of a run or of its
-# retries, or the mere record of the run that produced it and of that run's retries.
-Use = Literal["job", "arguments", "result"]
+# What a value is kept for: a job and the runs that it makes, one run, or a run's steps.
+Use = Literal["job", "run", "journal"]
 
 
 def digest_of(text: str) -> str:
@@ -31,7 +30,7 @@ class LargeValue(Extensible):
     """Stands in a record for a value that is kept apart. The value never changes."""
 
     use: Use
-    # The name of the job, or the id of the run, for which it was written.
+    # The name of the job or the journal, or the id of the run.
     holder: str
     digest: str
     size: int

@@ -1,18 +1,20 @@
 """The tasks, jobs and hooks that a program declares."""
 
+import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tickwork.errors import DefinitionError
 from tickwork.model.instants import show_span
 from tickwork.model.jobs import Definition
-from tickwork.model.names import DEFAULT_QUEUE, NAME
+from tickwork.model.names import DEFAULT_QUEUE, NAME, PROBE_PREFIX
 from tickwork.model.options import in_stage, read_job, read_stages, read_task
 from tickwork.model.policies import Lock, Throttle
 from tickwork.model.records import Job, Run
 from tickwork.model.tasks import TaskSpec, name_pattern
+from tickwork.model.values import MAX_CONTEXT, a_kind, dumps, json_size
 from tickwork.schedules import ScheduleSpec
 
 
@@ -45,6 +47,10 @@ class Registry:
     jobs: dict[str, DeclaredJob] = field(default_factory=dict)
     hooks: list[Callable[[Run], object]] = field(default_factory=list)
     stale_hooks: list[Callable[[Job], object]] = field(default_factory=list)
+    middleware: list[Callable[..., Any]] = field(default_factory=list)
+    step_wrappers: list[Callable[..., Any]] = field(default_factory=list)
+    # Each is called with the context, the task's name and its queue.
+    enqueue_hooks: list[Callable[[dict[str, str], str, str], object]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # The options given to @task, for jobs stacked on it. A task that only a job registered has no entry.
     _task_options: dict[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -57,6 +63,30 @@ class Registry:
     def queues(self) -> list[str]:
         specs = [*self.tasks.values(), *(job.task for job in self.jobs.values())]
         return [DEFAULT_QUEUE, *sorted({spec.queue for spec in specs} - {DEFAULT_QUEUE})]
+
+    @property
+    def callbacks(self) -> dict[str, Sequence[Callable[..., Any]]]:
+        """Everything but tasks that a task's process may call, by kind."""
+        return {
+            "hook": self.hooks,
+            "stale hook": self.stale_hooks,
+            "middleware": self.middleware,
+            "step wrapper": self.step_wrappers,
+            "enqueue hook": self.enqueue_hooks,
+        }
+
+    def context_for(self, task: str, queue: str, inherited: Mapping[str, str]) -> dict[str, str] | None:
+        """What the `on_enqueue` hooks make of a new run's context."""
+        if task.startswith(PROBE_PREFIX) or not (self.enqueue_hooks or inherited):
+            return None
+        context = dict(inherited)
+        for hook in self.enqueue_hooks:
+            hook(context, task, queue)
+        for key, value in context.items():
+            if not isinstance(key, str) or not isinstance(value, str):
+                raise DefinitionError(f"on_enqueue: context[{key!r:.80}] is {a_kind(type(value))}. Use only strings.")
+        json_size(context, "on_enqueue: the context", MAX_CONTEXT, enums=True)
+        return json.loads(dumps(context)) or None
 
     def add_task(self, name: str, function: Callable[..., Any], options: Mapping[str, Any]) -> TaskSpec:
         spec = read_task(name, function, {**self.defaults, **options})

@@ -178,6 +178,8 @@ class StoredRun(Stored):
     cancelling: bool = False
     # An operator has unlocked its lock, which ends this attempt.
     unlocked: bool = note(False)
+    # Its latest claim went on with an attempt that had been suspended.
+    resumed: bool = note(False)
     unknown_since: Micros | None = None
     # What a worker has yet to do for a finished run, which stays in the index until then.
     unreported: bool = False
@@ -319,7 +321,7 @@ class StoredRun(Stored):
         require(self.is_as_admitted(admitted))
         attempts = self.attempts if self.continuing else (*self.attempts, StoredAttempt(now))
         run = replace(self._moved(), state=RunState.RUNNING, owner=owner, due=now + LEASE, attempts=attempts)
-        return replace(run, queue=queue, lock=lock, unlocked=False, nudged=False)
+        return replace(run, queue=queue, lock=lock, unlocked=False, resumed=self.continuing, nudged=False)
 
     def dismissed(self, dismissal: Dismissal, now: Micros, *, hooks: bool) -> "StoredRun":
         require(self.state is RunState.QUEUED)

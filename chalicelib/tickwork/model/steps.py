@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tickwork.model.instants import Micros
+from tickwork.model.large_values import LargeValue
 from tickwork.model.names import run_id
 from tickwork.model.runs import Parentage, RunState, StoredRun
 from tickwork.model.stored import Extensible, Stored, require, since_format_2
@@ -49,6 +50,9 @@ class LogEntry(JournalItem):
     started: Micros = 0
     finished: Micros | None = None
     result: Any = None
+    large_result: LargeValue | None = None
+    # The type of a result that has no annotation, if it is a datetime, a UUID or the like.
+    scalar: str | None = None
     error: str | None = None
     # The task caught the failure and went on, so the step is never tried again.
     final: bool = False
@@ -120,6 +124,7 @@ class ChildOutcome(JournalItem):
     position: int
     state: RunState = RunState.SUCCEEDED
     result: Any = None
+    large_result: LargeValue | None = None
     # The whole run, unless it succeeded with a result that was kept.
     record: StoredRun | None = None
 
@@ -134,6 +139,7 @@ class ChildOutcome(JournalItem):
             position=child.parentage.position,
             state=child.state,
             result=child.result if sound else None,
+            large_result=child.large_result if sound else None,
             record=None if sound else child,
         )
 
@@ -166,3 +172,4 @@ class Join(JournalItem):
 class Signal(JournalItem):
     name: str
     value: Any = None
+    large_value: LargeValue | None = None

@@ -1,22 +1,22 @@
 """A task: a function, with the options that say how it is run."""
 
 import inspect
-import json
 import re
 import string
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any, TypeVar
 
 from tickwork.errors import DefinitionError
+from tickwork.model.conversion import json_form
+from tickwork.model.conversion.annotations import is_typed_class
 from tickwork.model.instants import Micros
 from tickwork.model.names import DEFAULT_QUEUE
+from tickwork.model.parameters import UNKNOWN, Arguments, Parameters, stored_arguments
 from tickwork.model.policies import Lock, Retry, Throttle
-from tickwork.model.values import MAX_ARGUMENTS, dumps, json_size
+from tickwork.model.values import MAX_ARGUMENTS
 
-Arguments = tuple[list[Any], dict[str, Any]]
 Policy = TypeVar("Policy", Lock, Throttle)
 
 
@@ -31,10 +31,13 @@ class TaskSpec:
     queue: str = DEFAULT_QUEUE
     expires: Micros | None = None
     isolate: bool = False
+    # The caller gave the task's name, as the command line and the HTTP API do, so its JSON stands for typed values.
+    was_named: bool = False
 
     def __post_init__(self) -> None:
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
             raise DefinitionError("the function is a generator, so calling it would run nothing. Remove the yield.")
+        self._refuse_method()
         for policy in self.policies:
             for name in (re.split(r"[.\[]", field)[0] for _, field in _name_parts(policy) if field is not None):
                 if name not in self.signature.parameters:
@@ -48,36 +51,45 @@ class TaskSpec:
         return [policy for policy in (self.lock, self.throttle) if policy]
 
     @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+    def parameters(self) -> Parameters:
+        return Parameters(self.name, self.function)
 
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
-        try:
-            # Partially first, so that a mistyped keyword is named rather than the one it leaves missing.
-            self.signature.bind_partial(*args, **kwargs)
-            return self.signature.bind(*args, **kwargs)
-        except TypeError as error:
-            parameters = ", ".join(self.signature.parameters)
-            raise DefinitionError(f"the arguments don't fit {self.name}({parameters}): {error}.") from None
+    @property
+    def signature(self) -> inspect.Signature:
+        return self.parameters.signature
+
+    @cached_property
+    def as_named(self) -> "TaskSpec":
+        return replace(self, was_named=True)
+
+    def _refuse_method(self) -> None:
+        *_, owner, name = f"..{getattr(self.function, '__qualname__', '')}".split(".")
+        if owner in ("", "<locals>") or inspect.ismethod(self.function):
+            return
+        first = next(iter(self.signature.parameters.values()), None)
+        if first and first.name in ("self", "cls") and first.default is first.empty:
+            raise DefinitionError(
+                f"{owner}.{name} is a method, and a worker would have no {first.name} to call it on. Use a function "
+                f"or a @staticmethod, or register the method of one object: scheduler.task({owner}().{name})."
+            )
 
     def _named_for(self, policy: Policy | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Policy | None:
-        if policy is None:
-            return None
-        bound = self._bind(args, kwargs)
-        bound.apply_defaults()
+        if policy is None or ("{" not in policy.name and "}" not in policy.name):
+            return policy
+        values = self.parameters.by_name(args, kwargs)
         try:
-            name = policy.name.format_map(bound.arguments)
+            name = _NameFormatter().vformat(policy.name, (), values)
         except (LookupError, AttributeError, TypeError, ValueError) as error:
             problem = f"the arguments don't fill in {_kind(policy)} name {policy.name!r}: {error!r}."
             raise DefinitionError(problem) from None
         return policy if name == policy.name else replace(policy, name=name)
 
     def lock_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lock | None:
-        """The lock, with these arguments in its name."""
+        """The lock, with these stored arguments in its name."""
         return self._named_for(self.lock, args, kwargs)
 
     def throttle_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Throttle | None:
-        """The throttle, with these arguments in its name."""
+        """The throttle, with these stored arguments in its name."""
         return self._named_for(self.throttle, args, kwargs)
 
 
@@ -98,30 +110,20 @@ def name_pattern(policy: Lock | Throttle) -> str:
     return "".join(re.escape(text) + ("" if field is None else ".*") for text, field in _name_parts(policy))
 
 
+class _NameFormatter(string.Formatter):
+    """Puts a typed value into a name in its JSON form, unless the field has a format of its own."""
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        if not format_spec and is_typed_class(type(value)) and not isinstance(value, tuple):
+            value = json_form(value, "it", MAX_ARGUMENTS)
+        return format(value, format_spec)
+
+
 def read_arguments(args: object, kwargs: object, task: TaskSpec | None) -> Arguments:
-    """A private copy of a call's arguments, checked against the task if this program has its code."""
-    args, kwargs = () if args is None else args, {} if kwargs is None else kwargs
-    if not isinstance(args, list | tuple):
-        raise DefinitionError(f"args is a {type(args).__name__}. Use a list: args=[value].")
-    if isinstance(kwargs, Mapping) and 2 * (len(args) + len(kwargs)) - 1 > MAX_ARGUMENTS:
-        raise DefinitionError(f"there are so many arguments that they are over the limit of {MAX_ARGUMENTS:,} bytes.")
-    if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
-        raise DefinitionError("kwargs must be a dict whose keys are parameter names.")
-    names: list[str] = []
-    if task:
-        task._bind(args, kwargs)
-        names = [name for name, p in task.signature.parameters.items() if p.kind < p.VAR_POSITIONAL]
-    # Each comes with what JSON puts before it: a comma, and a keyword's name.
-    positional = ((repr(names[at]) if at < len(names) else str(at + 1), 1, value) for at, value in enumerate(args))
-    keywords = ((f"{key!r:.80}", len(dumps(key)) + 2, value) for key, value in kwargs.items())
-    size = -1
-    for label, before, value in chain(positional, keywords):
-        size += before + json_size(value, f"argument {label}", MAX_ARGUMENTS)
-        if size > MAX_ARGUMENTS:
-            raise DefinitionError(
-                f"with argument {label}, the arguments are over the limit of {MAX_ARGUMENTS:,} bytes."
-            )
-    if task:
-        task.lock_for(args, kwargs)
-        task.throttle_for(args, kwargs)
-    return json.loads(dumps(args)), json.loads(dumps(dict(kwargs)))
+    """A private copy of a call's arguments as JSON values, checked against the task if this program has its code."""
+    if task is None:
+        return stored_arguments(args, kwargs, UNKNOWN, as_json=True)
+    stored = stored_arguments(args, kwargs, task.parameters, as_json=task.was_named)
+    task.lock_for(*stored)
+    task.throttle_for(*stored)
+    return stored

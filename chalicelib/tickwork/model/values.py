@@ -1,22 +1,36 @@
 """Users' JSON values: which are accepted, and how large they may be.
 
-The limits keep a run with its arguments, result, meta and every traceback inside DynamoDB's 400 KB.
+Arguments and results may outgrow a run's item, and are then kept apart from it: see `large_values.py`.
 """
 
 import json
 import math
+from enum import Enum
 from itertools import islice
 
 from tickwork.errors import DefinitionError
 
-MAX_ARGUMENTS = 64_000
-MAX_RESULT = 64_000
+MAX_ARGUMENTS = 1_048_576
+MAX_RESULT = 1_048_576
+MAX_CONTEXT = 16_000
 MAX_META = 32_000
 MAX_DEPTH = 32
 
 _CHANGED: dict[type, str] = {tuple: "Use a list.", set: "Use a list.", bytes: "Decode it, or use base64."}
 
 dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+class NotJson(DefinitionError):
+    """A value holds something of a `kind` that JSON doesn't have."""
+
+    def __init__(self, message: str, kind: type = object) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def a_kind(kind: type) -> str:
+    return f"{'an' if kind.__name__[0] in 'aeioAEIO' else 'a'} {kind.__name__}"
 
 
 def _least_size(value: object) -> int:
@@ -28,8 +42,16 @@ def _least_size(value: object) -> int:
     return len(value) if isinstance(value, str | list | tuple) else 0
 
 
-def json_size(value: object, what: str, limit: int, *, tuples: bool = False) -> int:
-    """The value's size as JSON. It is refused unless it is within the limit and would come back equal."""
+def _is_small(value: object) -> bool:
+    """Whether it is sure to be JSON of a few bytes, so that a long list of such needn't be walked."""
+    return value is None or (type(value) is int and -(2**63) <= value < 2**63)
+
+
+def json_size(value: object, what: str, limit: int, *, enums: bool = False) -> int:
+    """The value's size as JSON. It is refused unless it is within the limit and would come back equal.
+
+    With `enums`, a member that is also a string or a number may come back as that.
+    """
     too_large = DefinitionError(f"{what} is over the limit of {limit:,} bytes as JSON. Store it, and pass a reference.")
     pending: list[tuple[object, str, int]] = [(value, what, 0)]
     least = 0
@@ -42,16 +64,21 @@ def json_size(value: object, what: str, limit: int, *, tuples: bool = False) -> 
             raise DefinitionError(f"{what} is nested more than {MAX_DEPTH} deep, or contains itself.")
         if isinstance(found, dict):
             for key, member in found.items():
-                if not isinstance(key, str):
-                    raise DefinitionError(f"{path} has the key {key!r:.80}, but JSON keys are strings. Use str().")
+                if not isinstance(key, str) or (isinstance(key, Enum) and not enums):
+                    problem = f"{path} has the key {key!r:.80}, but JSON keys are strings. Use str()."
+                    raise NotJson(problem, type(key))
                 pending.append((member, f"{path}[{key!r:.40}]", depth + 1))
-        elif isinstance(found, list) or (tuples and isinstance(found, tuple)):
-            pending.extend((member, f"{path}[{at}]", depth + 1) for at, member in enumerate(found))
+        elif isinstance(found, list):
+            pending.extend(
+                (member, f"{path}[{at}]", depth + 1) for at, member in enumerate(found) if not _is_small(member)
+            )
+        elif isinstance(found, Enum) and not enums:
+            raise NotJson(f"{path} is {a_kind(type(found))}, which would arrive as its value. Use .value.", type(found))
         elif isinstance(found, float) and not math.isfinite(found):
             raise DefinitionError(f"{path} is {found}, which JSON can't hold. Use None or a string.")
         elif found is not None and not isinstance(found, str | int | float):
             fix = _CHANGED.get(type(found), "Use strings, numbers, booleans, None, lists and dicts.")
-            raise DefinitionError(f"{path} is a {type(found).__name__}, which isn't a JSON value. {fix}")
+            raise NotJson(f"{path} is {a_kind(type(found))}, which isn't a JSON value. {fix}", type(found))
     try:
         size = len(dumps(value))
     except ValueError:

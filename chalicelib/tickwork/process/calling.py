@@ -2,28 +2,36 @@
 
 import copy
 import inspect
-import json
 import os
 import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from tickwork.errors import DefinitionError, StepFailed
+from tickwork.model import conversion
 from tickwork.model.policies import GiveUp, Retry, RetryAfter
 from tickwork.model.runs import Ending
-from tickwork.model.values import MAX_RESULT, clip, dumps, json_size
+from tickwork.model.values import MAX_RESULT, clip
 from tickwork.process.event_loop import SHARED_LOOP, await_on_shared_loop
 from tickwork.process.execution import Suspension
 
 _MAX_TEXT = 16_000
+_PLUMBING = ("tickwork.process.", "tickwork.engine.worker.", "asyncio.")
 
 
-def call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], retry: Retry | None = None) -> Ending:
+def call(
+    function: Callable[..., Any],
+    args: list[Any],
+    kwargs: dict[str, Any],
+    retry: Retry | None = None,
+    returns: Any = Any,
+) -> Ending:
     """Calls `function` with copies of the arguments, awaits it if it is async, and says how that ended.
 
-    `retry` decides whether a failure may be tried again. Only `KeyboardInterrupt` is raised.
+    `retry` decides whether a failure may be tried again, and `returns` is the result's annotation.
+    Only `KeyboardInterrupt` is raised.
     """
     pid = os.getpid()
     if loop := SHARED_LOOP.get():
@@ -41,10 +49,26 @@ def call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], 
     if os.getpid() != pid:
         _end_forked_child(SystemExit())
     try:
-        json_size(result, "the result", MAX_RESULT, tuples=True)
+        stored, problem = conversion.kept(result, returns, "the result", MAX_RESULT)
     except DefinitionError as error:
         return Ending("succeeded", note=f"The result was dropped: {error}")
-    return Ending("succeeded", result=json.loads(dumps(result)))
+    return Ending("succeeded", result=stored, note=problem and f"The result is kept only as JSON: {problem}")
+
+
+def is_suspension(error: BaseException) -> bool:
+    """A real error beside a suspension isn't one: it fails the attempt, since otherwise nobody would hear of it."""
+    return all(isinstance(each, Suspension) for each in _leaves(error))
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether something went wrong. It didn't if the task only asked to go on later, or was told to stop."""
+    if isinstance(error, StepFailed) and error.__cause__:
+        return is_failure(error.__cause__)
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(is_failure, error.exceptions))
+    if isinstance(error, SystemExit):
+        return bool(error.code)
+    return isinstance(error, Exception) and not isinstance(error, RetryAfter)
 
 
 def _end_forked_child(error: BaseException) -> NoReturn:
@@ -71,10 +95,8 @@ def _causes(error: BaseException) -> list[BaseException]:
 
 
 def _ending_of(error: BaseException, retry: Retry | None) -> Ending:
-    suspensions = [each for each in _leaves(error) if isinstance(each, Suspension)]
-    # A real error beside a suspension fails the attempt: otherwise nobody would hear of it.
-    if suspensions == _leaves(error):
-        return suspensions[0].ending
+    if is_suspension(error):
+        return cast(Suspension, _leaves(error)[0]).ending
     if isinstance(error, SystemExit) and not error.code:
         return Ending("succeeded")
     return _failed(error, retry)
@@ -82,8 +104,10 @@ def _ending_of(error: BaseException, retry: Retry | None) -> Ending:
 
 def _failed(error: BaseException, retry: Retry | None) -> Ending:
     failures = [each for each in _leaves(error) if not isinstance(each, Suspension)]
-    # From the task's own frame on: the one above it is this module's.
-    frames = error.__traceback__ and error.__traceback__.tb_next
+    # From the task's own frame on: those above it are Tickwork's.
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_PLUMBING):
+        frames = frames.tb_next
     described = traceback.TracebackException(type(error), error, frames)
     # A group's own message is only a count, so the errors inside it are named instead.
     summary = "; ".join(

@@ -110,7 +110,9 @@ def test_exit_status_decides_the_outcome(run_once, status, state):
     assert run_once(lambda: sys.exit(status)).state == state
 
 
-@pytest.mark.parametrize(("result", "why"), [({1, 2}, "set"), ("x" * 70_000, "over the limit")], ids=["set", "large"])
+@pytest.mark.parametrize(
+    ("result", "why"), [(object(), "object"), ("x" * 2**20, "over the limit")], ids=["odd", "large"]
+)
 def test_result_that_cannot_be_stored_is_dropped_with_a_note(run_once, result, why):
     run = run_once(lambda: result)
     assert (run.state, run.result) == ("succeeded", None)

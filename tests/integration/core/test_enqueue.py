@@ -42,7 +42,7 @@ def test_values_come_back_as_they_went_in(scheduler, start, echo):
         (lambda task: task.enqueue(value=(1, 2)), "argument 'value' is a tuple"),
         (lambda task: task.enqueue({1: 2}), "JSON keys are strings"),
         (lambda task: task.enqueue(math.nan), "argument 'value' is nan"),
-        (lambda task: task.enqueue("x" * 64_000), "argument 'value' is over the limit of 64,000 bytes"),
+        (lambda task: task.enqueue("x" * 2**20), "argument 'value' is over the limit of 1,048,576 bytes"),
         (lambda task: task.enqueue([0] * 10**7), "over the limit"),
         (lambda task: task.enqueue(valeu=1), "unexpected keyword argument 'valeu'"),
         (lambda task: task.enqueue(1, 2), "too many positional"),

@@ -10,6 +10,7 @@ from tickwork.model.instants import Micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.lines import Line, Ticket
 from tickwork.model.locks import StoredLock
+from tickwork.model.parameters import Arguments
 from tickwork.model.runs import Dismissal, StoredRun
 from tickwork.model.tasks import TaskSpec
 from tickwork.model.waits import LineKind
@@ -39,6 +40,11 @@ class Candidate:
         task = self.engine.task_of(self.run)
         assert task is not None
         return task
+
+    @property
+    def arguments(self) -> Arguments:
+        """The stored arguments, if the task has a lock or a throttle whose name might use them."""
+        return self.engine.values.arguments(self.run) if self.task.policies else ([], {})
 
     def stands_in(self, line: Line) -> bool:
         held = Ticket.held_by(self.run)

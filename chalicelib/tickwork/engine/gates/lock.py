@@ -12,7 +12,7 @@ from tickwork.model.runs import Dismissal, Ending, RunState, StoredRun
 
 def admit(candidate: Candidate) -> Verdict:
     run = candidate.run
-    if (policy := candidate.task.lock_for(run.args, run.kwargs)) is None:
+    if (policy := candidate.task.lock_for(*candidate.arguments)) is None:
         return Go()
     resuming = run.continuing and run.lock == policy.name and not run.in_line
     return _resume(candidate, policy) if resuming else _take(candidate, policy)

@@ -28,7 +28,7 @@ def look_ahead(candidate: Candidate) -> Verdict:
 
 def _admit(candidate: Candidate, *, take: bool) -> Verdict:
     engine, run = candidate.engine, candidate.run
-    if run.continuing or (policy := candidate.task.throttle_for(run.args, run.kwargs)) is None:
+    if run.continuing or (policy := candidate.task.throttle_for(*candidate.arguments)) is None:
         return Go()
     line = Line("throttle", policy.name)
     ticket = Ticket.of(run, line)

@@ -12,14 +12,11 @@ from tickwork.model.runs import StoredRun
 
 def run_record(engine: Engine, run: StoredRun) -> Run:
     """As `Run.of`, which leaves large values out."""
-    if run.large_arguments is None and run.large_result is None:
-        return Run.of(run)
     try:
-        (args, kwargs), result = engine.values.arguments(run), engine.values.result(run)
+        return Run.of(engine.values.loaded(run))
     except StateError as error:
         # DynamoDB deletes an expired run days after its values have gone.
         return replace(Run.of(run), reason=str(error))
-    return replace(Run.of(run), args=args, kwargs=kwargs, result=result)
 
 
 def job_record(engine: Engine, job: StoredJob, last_run: StoredRun | None) -> Job:

@@ -31,7 +31,7 @@ def steps(engine: Engine, run: StoredRun) -> list[Step]:
             state=entry.state,
             started_at=to_datetime(entry.started, zone),
             finished_at=when(entry.finished),
-            result=entry.result,
+            result=engine.values.result(entry),
             error=entry.error,
             until=when(entry.until),
             children=_counts(engine, entry) if entry.state == "waiting" and entry.rounds else entry.counts,

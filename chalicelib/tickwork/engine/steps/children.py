@@ -10,13 +10,14 @@ from tickwork.aws.codec import encode
 from tickwork.aws.table import chunks
 from tickwork.engine import Engine
 from tickwork.errors import DefinitionError
+from tickwork.model.large_values import MAX_INLINE
 from tickwork.model.lines import Watch
 from tickwork.model.records import Run
 from tickwork.model.requests import Request, as_child, retry_of
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.steps import MAX_CHILDREN, ChildOutcome, Join, LogEntry
 from tickwork.model.tasks import TaskSpec
-from tickwork.model.values import MAX_RESULT, clip, dumps
+from tickwork.model.values import clip, dumps
 
 # Wake-ups go out after each chunk, and the count of children that exist is stored after every few.
 _CHUNK = 200
@@ -65,7 +66,14 @@ class Children:
                 if self.entry.kind == "map"
                 else [read(self.entry.result)]
             )
-        return [Run.of(outcome.record) if outcome.record else read(outcome.result) for outcome in self._ended()]
+        values, persist = self.engine.values, self.engine.persist
+
+        def result(outcome: ChildOutcome) -> Any:
+            if (child := outcome.record) is not None:
+                return Run.of(persist(lambda: values.loaded(child)))
+            return read(persist(lambda: values.result(outcome)))
+
+        return [result(outcome) for outcome in self._ended()]
 
     def _check(self, task: TaskSpec, requests: list[Request], begun: int) -> None:
         step, held = f"step {self.entry.name!r}", self.entry.with_round("", 0, 0).parentage(0, self.parent).locks
@@ -159,8 +167,9 @@ class Children:
         failed = [outcome.record for outcome in outcomes if outcome.record]
         results = [outcome.result for outcome in outcomes]
         # Small results go into the entry, so that a replay needs no request for them.
-        inline = not failed and len(dumps(results)) <= MAX_RESULT
+        inline = not failed and not any(each.large_result for each in outcomes) and len(dumps(results)) <= MAX_INLINE
         entry = self.entry.with_counts(counts, has_results=inline)
+        entry = replace(entry, large_result=outcomes[0].large_result) if entry.kind == "call" else entry
         if failed and not return_failures:
             self.entry = self.store(entry.failed(_summary(failed, len(outcomes)), now))
         else:

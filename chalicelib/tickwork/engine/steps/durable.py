@@ -13,6 +13,7 @@ from tickwork.engine.steps.children import Children
 from tickwork.engine.steps.log import StepLog
 from tickwork.errors import DefinitionError, WaitTimeout
 from tickwork.model.instants import Micros, show_span
+from tickwork.model.large_values import LargeValue
 from tickwork.model.requests import Request
 from tickwork.model.runs import Ending, StoredRun
 from tickwork.model.steps import MAX_STEPS, LogEntry, Signal
@@ -35,8 +36,6 @@ class DurableSteps(Steps):
         super().__init__()
         self._engine, self._run, self._moves_at, self._meta = engine, run, moves_at, meta
         self._log = StepLog(engine, run)
-        # How the invocation ends, once it has been suspended, whatever the task does next.
-        self.suspension: Ending | None = None
         self._main_strand = _strand()
         self._suspended_in: object = None
         # The failures that the task has been given, each with the strand that got it.
@@ -64,13 +63,16 @@ class DurableSteps(Steps):
                 f"step {name!r} is stored as a {entry.kind}, but is now a {new.kind}. Give it a new name."
             )
         if entry and (entry.stands() or entry.state == "waiting"):
-            return entry
+            return replace(entry, result=self._read(entry.large_result)) if entry.large_result else entry
         if entry is None and len(self._log.entries) + self._in_flight >= MAX_STEPS:
             raise DefinitionError(
                 f"step {name!r} is past the limit of {MAX_STEPS:,} steps in a run. Give parts to children."
             )
         self.move_if_late()
         return entry if entry and entry.rounds else replace(new, journal=self._log.journal, started=self._now())
+
+    def _read(self, value: LargeValue) -> Any:
+        return self._engine.persist(lambda: self._engine.values.read(value))
 
     def _make_final(self, names: list[str]) -> None:
         for name in names:
@@ -132,7 +134,8 @@ class DurableSteps(Steps):
         if entry.state == "waiting":
             now, wanted = self._now(), Signal(journal=self._log.journal, name=name)
             if signal := self._engine.persist(lambda: self._engine.table.reread(wanted)):
-                entry = self._store(entry.succeeded(signal.value, now))
+                value = self._read(signal.large_value) if signal.large_value else signal.value
+                entry = self._store(entry.succeeded(value, now))
             elif entry.until is None or now < entry.until:
                 self._suspend_in(entry, Wait("signal", name))
             else:

@@ -63,7 +63,8 @@ class InlineSteps(Steps):
     def _call(self, task: TaskSpec, request: Request) -> Any:
         def call() -> Any:
             with self._own_run():
-                result = task.function(*request.args, **request.kwargs)
+                args, kwargs = task.parameters.typed(request.args, request.kwargs)
+                result = task.function(*args, **kwargs)
                 return await_on_shared_loop(result) if inspect.isawaitable(result) else result
 
         if not inspect.iscoroutinefunction(task.function):

@@ -1,5 +1,6 @@
 """Handing an assignment to the process that runs users' code, and finding the same app again in there."""
 
+import itertools
 import sys
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
@@ -43,7 +44,7 @@ class _App:
     @property
     def version(self) -> Hashable:
         registry = self.engine.registry
-        return self.engine, len(registry.tasks), len(registry.jobs), len(registry.hooks)
+        return self.engine, len(registry.tasks), len(registry.jobs), *map(len, registry.callbacks.values())
 
     def perform(self, request: str, report: Report) -> Ending:
         return perform(self.engine, Assignment.from_json(request), report)
@@ -55,7 +56,10 @@ class _App:
         chalice = getattr(sys.modules.get("chalice.app"), "Chalice", ())
         apps = [module for module, _ in globals_where(lambda value: issubclass(type(value), chalice))]
         holders = globals_where(lambda value: _is_scheduler(value) and value.registry is registry)
-        functions = [*(task.function for task in registry.tasks.values()), *registry.hooks]
+        functions = [
+            *(task.function for task in registry.tasks.values()),
+            *itertools.chain(*registry.callbacks.values()),
+        ]
         declarers = [getattr(function, "__module__", None) or "" for function in functions]
         # app.py comes first, as in Lambda: it may set up what the tasks' modules only use, such as Sentry.
         modules = importable([*apps, *(module for module, _ in holders), *declarers])
@@ -80,7 +84,7 @@ def _declared(registry: Registry) -> set[tuple[str, object]]:
     kinds: dict[str, Iterable[object]] = {
         "task": registry.tasks,
         "job": registry.jobs,
-        "hook": range(len(registry.hooks)),
+        **{kind: range(len(callbacks)) for kind, callbacks in registry.callbacks.items()},
     }
     return {(kind, name) for kind, names in kinds.items() for name in names}
 

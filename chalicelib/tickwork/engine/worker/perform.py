@@ -1,11 +1,10 @@
 """What happens inside the task's process: an assignment becomes a call of the user's function."""
 
 import copy
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, timedelta
-from functools import cache, partial, wraps
+from functools import cache, partial
 from typing import Any
 
 from tickwork.aws.codec import decode, encode
@@ -17,9 +16,12 @@ from tickwork.engine.queries import lists
 from tickwork.engine.queries.records import run_record
 from tickwork.engine.steps.base import Steps
 from tickwork.engine.steps.durable import DurableSteps
+from tickwork.engine.worker.attempt import TaskCall
 from tickwork.errors import LockLost
+from tickwork.model.conversion.annotations import result_annotation
 from tickwork.model.cursors import interval_of
 from tickwork.model.instants import Micros, to_datetime
+from tickwork.model.names import PROBE_PREFIX
 from tickwork.model.records import Run
 from tickwork.model.runs import Ending, Progress, StoredRun
 from tickwork.model.step_records import RunInterval
@@ -63,12 +65,8 @@ def perform(engine: Engine, assignment: Assignment, report: Callable[[Progress],
                     (job,) = lists.records_of(engine, [engine.table.job(assignment.stale_job)])
                     return call(engine.registry.stale_hooks[assignment.hook], [job], {})
                 return call(engine.registry.hooks[assignment.hook], [run_record(engine, assignment.run)], {})
-        run, task = assignment.run, engine.task_of(assignment.run)
+        task = engine.task_of(assignment.run)
         assert task is not None
-        if assignment.slot is not None and (throttle := task.throttle_for(run.args, run.kwargs)):
-            ready = call(partial(start_on_time, engine, throttle, assignment.slot), [], {}, task.retry)
-            if ready.outcome != "succeeded":
-                return ready
         return _call_task(engine, assignment, task, report)
 
 
@@ -76,18 +74,24 @@ def _call_task(engine: Engine, assignment: Assignment, task: TaskSpec, report: C
     run = assignment.run
     steps = DurableSteps(engine, run, assignment.moves_at, lambda: current.checked_meta())
     current = _current_run(engine, assignment, steps, report)
-    function = task.function
-    if inspect.iscoroutinefunction(function):
-
-        @wraps(task.function)
-        async def function(*args: Any, **kwargs: Any) -> Any:
-            steps.note_main_strand()
-            return await task.function(*args, **kwargs)
-
+    if (
+        ready := call(partial(_get_ready, engine, assignment, task, current), [], {}, task.retry)
+    ).outcome != "succeeded":
+        return ready
+    is_probe = run.task.startswith(PROBE_PREFIX)
+    steps.wrappers = [] if is_probe else [partial(each, current) for each in engine.registry.step_wrappers]
     with RUN.for_a_run(current):
-        ending = call(function, run.args, run.kwargs, task.retry)
-    # A task that swallowed its suspension has not succeeded.
+        whole = TaskCall(task, current, steps, () if is_probe else engine.registry.middleware)
+        ending = call(whole, [], {}, task.retry, result_annotation(task.function))
+    # Middleware is given a suspension as a return, and a task may have swallowed it. Neither has succeeded.
     return steps.suspension if steps.suspension and ending.outcome == "succeeded" else ending
+
+
+def _get_ready(engine: Engine, assignment: Assignment, task: TaskSpec, current: CurrentRun) -> None:
+    """Reads the arguments, and then waits for the throttle's slot."""
+    current.args, current.kwargs = copy.deepcopy(engine.persist(lambda: engine.values.arguments(assignment.run)))
+    if assignment.slot is not None and (throttle := task.throttle_for(current.args, current.kwargs)):
+        start_on_time(engine, throttle, assignment.slot)
 
 
 def _current_run(
@@ -115,6 +119,11 @@ def _current_run(
     return CurrentRun(
         id=run.id,
         job=run.job,
+        task=run.task,
+        context=dict(run.context or {}),
+        origin=run.origin,
+        queue=run.queue,
+        resumed=run.resumed,
         scheduled_at=scheduled_at,
         attempt=len(run.attempts),
         lock_token=assignment.lock_token,

@@ -1,4 +1,4 @@
-"""Visiting a watch: reminding the front of a line, sending wake-ups that were held back, or deleting old steps."""
+"""Visiting a watch: reminding the front of a line, sending held wake-ups, or deleting what has expired."""
 
 from contextlib import suppress
 from itertools import takewhile
@@ -9,6 +9,7 @@ from tickwork.engine import Engine
 from tickwork.engine.gates import lines
 from tickwork.engine.gates.order import advance
 from tickwork.engine.steps.kin import delete_journal
+from tickwork.engine.worker.large_values import visit_value
 from tickwork.model.lines import RUN_PATIENCE, Ticket, Watch
 from tickwork.model.runs import StoredRun
 from tickwork.model.throttles import StoredThrottle
@@ -20,6 +21,8 @@ def visit_watch(engine: Engine, watch: Watch) -> None:
         engine.table.delete(watch)
     elif watch.kind == "journal":
         delete_journal(engine, watch)
+    elif watch.kind == "value":
+        visit_value(engine, watch)
     elif watch.kind == "held":
         engine.wake(map(Wakeup.from_json, watch.messages))
         engine.table.delete(watch)

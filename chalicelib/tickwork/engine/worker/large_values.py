@@ -1,0 +1,55 @@
+"""Deleting a large value once nothing needs it."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain
+
+from tickwork.aws.connection import Conflict
+from tickwork.aws.large_values import WRITING
+from tickwork.engine import Engine
+from tickwork.model.instants import Micros
+from tickwork.model.large_values import LargeValue
+from tickwork.model.lines import Watch
+from tickwork.model.runs import StoredRun
+
+
+def visit_value(engine: Engine, watch: Watch) -> None:
+    """Deletes the watch's value, or looks again when whatever needs it might first have expired."""
+    now, value = engine.host.now(), LargeValue.from_label(watch.name)
+    if watch.due > now:
+        return
+    finders = {"run": _times_for_run, "job": _times_for_job, "journal": _times_for_journal}
+    needed_until = next((until for until in finders[value.use](engine, value, now) if until > now), None)
+    with suppress(Conflict):
+        if needed_until is None:
+            engine.values.delete(watch)
+        else:
+            engine.table.save(watch.put_off(needed_until))
+
+
+def _needed_by(run: StoredRun | None, value: LargeValue, history: Micros, now: Micros) -> Micros:
+    if run is None or not (run.fault or value in (run.large_arguments, run.large_result)):
+        return 0
+    # A run that is still due has hooks to be called, or a parent to be told.
+    ended = now if run.finished_at is None or run.due is not None else run.finished_at
+    return ended + max(history, run.key_for or 0)
+
+
+def _times_for_run(engine: Engine, value: LargeValue, now: Micros) -> Iterable[Micros]:
+    return [_needed_by(engine.table.run(value.holder), value, engine.history, now)]
+
+
+def _times_for_job(engine: Engine, value: LargeValue, now: Micros) -> Iterable[Micros]:
+    job = engine.table.job(value.holder)
+    has_it = job.fault is not None or job.definition.large_arguments == value
+    # A worker that read the job just before it changed may yet make a run with the old arguments.
+    own = (job.spent or now) + engine.history if has_it else job.updated + WRITING
+    runs = engine.listings.runs(value.holder, None, (None, None), None, 100, now)
+    return chain([own], (_needed_by(run, value, engine.history, now) for run in runs))
+
+
+def _times_for_journal(engine: Engine, value: LargeValue, now: Micros) -> Iterable[Micros]:
+    """The journal's own watch is written when its run ends, and is put off for as long as a retry goes on from it."""
+    if watch := engine.table.reread(Watch(kind="journal", name=value.holder)):
+        return [min(watch.due, now + engine.history)]
+    return [now + engine.history] if engine.journals.keys(value.holder, 1) else []

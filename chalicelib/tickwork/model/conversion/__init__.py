@@ -1,0 +1,114 @@
+"""Users' typed values as plain JSON, and back.
+
+A value is written by its own type, and read by its annotation. So stored data never names a type, and whether a value
+will arrive as it was sent is found out by reading it back. The modules that use cattrs are imported on first need.
+"""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from tickwork.errors import DefinitionError
+from tickwork.model.conversion.annotations import Unresolved, is_plain, is_typed_class
+from tickwork.model.values import MAX_DEPTH, NotJson, dumps, json_size
+
+
+def json_form(value: object, what: str, limit: int) -> Any:
+    """A private copy of the value as JSON values. Raises `DefinitionError` if it has none within `limit` bytes."""
+    return _written(value, what, limit)[0]
+
+
+def _written(value: object, what: str, limit: int) -> tuple[Any, bool]:
+    """The value's JSON form, and whether it was JSON already."""
+    with suppress(NotJson):
+        json_size(value, what, limit)
+        return json.loads(dumps(value)), True
+    from tickwork.model.conversion.writing import written
+
+    try:
+        value = written(value, limit)
+    except RecursionError:
+        raise DefinitionError(f"{what} is nested more than {MAX_DEPTH} deep, or contains itself.") from None
+    except Exception as error:
+        raise DefinitionError(f"{what} can't be stored: {error}") from error
+    json_size(value, what, limit)
+    return json.loads(dumps(value)), False
+
+
+def typed(stored: Any, annotation: Any, what: str) -> Any:
+    """The value that JSON stands for under an annotation. Raises `DefinitionError` if it stands for none."""
+    if stored is None or is_plain(annotation):
+        return stored
+    from tickwork.model.conversion.reading import read
+
+    return read(stored, annotation, what)
+
+
+def sendable(value: object, annotation: Any, what: str, limit: int, *, as_json: bool = False) -> Any:
+    """The JSON for an argument, which is refused with a `DefinitionError` unless it will arrive as it was sent.
+
+    A value that is JSON already may also be the stored form of a typed one. With `as_json`, it is taken for that even
+    where the annotation would let it stay as it is.
+    """
+    if value is None or is_plain(annotation):
+        try:
+            json_size(value, what, limit)
+        except NotJson as error:
+            raise DefinitionError(f"{error}{_how_to_annotate(annotation, error.kind)}") from None
+        return value
+    stored, is_json = _written(value, what, limit)
+    if problem := _change_on_the_way(value, stored, annotation, what, is_json=is_json, exactly=True, as_json=as_json):
+        raise DefinitionError(f"{problem}. Send what the annotation says, or make the annotation say what is sent.")
+    return stored
+
+
+def kept(value: object, annotation: Any, what: str, limit: int) -> tuple[Any, str | None]:
+    """The JSON for a result, and why it can't be read back under its annotation, if it can't.
+
+    The work is done by now, so this refuses only a value that has no JSON form within `limit` bytes.
+    """
+    stored, is_json = _written(value, what, limit)
+    if stored is None or is_plain(annotation):
+        return stored, None
+    try:
+        problem = _change_on_the_way(value, stored, annotation, what, is_json=is_json, exactly=False, as_json=False)
+    except DefinitionError as error:
+        return stored, str(error)
+    return stored, problem and f"{problem}."
+
+
+def scalar_name(value: object) -> str | None:
+    """The name of the value's type, if that is one of the standard library's few that are stored as a string."""
+    if not is_typed_class(kind := type(value)):
+        return None
+    return kind.__name__ if scalar_named(kind.__name__) is kind else None
+
+
+def scalar_named(name: str) -> Any:
+    from tickwork.model.conversion.reading import SCALARS_BY_NAME
+
+    return SCALARS_BY_NAME.get(name, Any)
+
+
+def _change_on_the_way(
+    value: object, stored: Any, annotation: Any, what: str, *, is_json: bool, exactly: bool, as_json: bool
+) -> str | None:
+    from tickwork.model.conversion.comparing import difference
+    from tickwork.model.conversion.reading import read
+
+    arriving = read(stored, annotation, what)
+    if not is_json:
+        return difference(value, arriving, what, exactly=exactly)
+    meant = read(stored, annotation, what, warily=True)
+    # A float stands for a Decimal only where JSON is all that the sender has.
+    if exactly and isinstance(value, float) and scalar_name(arriving) == "Decimal":
+        meant = value
+    return None if as_json else difference(meant, arriving, what)
+
+
+def _how_to_annotate(annotation: Any, kind: type) -> str:
+    if isinstance(annotation, Unresolved):
+        return f" Its annotation can't be evaluated ({annotation.why}), so import that type at the top of the module."
+    if not is_typed_class(kind):
+        return ""
+    return f" Or put {kind.__name__} in the parameter's annotation, and enqueue from a program that declares the task."

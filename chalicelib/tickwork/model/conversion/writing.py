@@ -1,0 +1,105 @@
+"""The JSON form of each type. It depends only on the value, and never on an annotation."""
+
+import base64
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from enum import Enum
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from cattrs import BaseConverter
+from isodate import duration_isoformat
+
+from tickwork.model.conversion.annotations import field_names, is_model, is_record
+from tickwork.model.values import dumps
+
+# How many more members may be written, so that a huge value is refused without being walked to its end.
+_room: ContextVar[list[int]] = ContextVar("tickwork_room")
+
+
+_converter = BaseConverter()
+
+
+def written(value: object, limit: int) -> Any:
+    """The value as JSON values. What has no such form is left as it is."""
+    token = _room.set([limit // 2, limit])
+    try:
+        return _converter.unstructure(value)
+    finally:
+        _room.reset(token)
+
+
+def _spend(members: int) -> None:
+    room = _room.get()
+    room[0] -= members
+    if room[0] < 0:
+        raise ValueError(f"it is over the limit of {room[1]:,} bytes as JSON. Store it, and pass a reference.")
+
+
+def _array(members: Collection[Any]) -> list[Any]:
+    _spend(len(members))
+    return [_converter.unstructure(member) for member in members]
+
+
+def _set(members: Collection[Any]) -> list[Any]:
+    """In order, so that equal sets are stored alike."""
+    array = _array(members)
+    return sorted(array, key=None if all(type(each) is int for each in array) else repr)
+
+
+def _mapping(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    keys = (key if isinstance(key, str) else dumps(key) for key in _array(mapping))
+    found = dict(zip(keys, map(_converter.unstructure, mapping.values()), strict=True))
+    if len(found) < len(mapping):
+        raise ValueError("two keys of a dict are the same as JSON. Use keys of one type.")
+    return found
+
+
+def _record(names: list[str], record: object) -> dict[str, Any]:
+    _spend(len(names))
+    return {name: _converter.unstructure(getattr(record, name)) for name in names}
+
+
+def _datetime(instant: datetime) -> str:
+    # In an hour that the clocks repeat or skip, Python holds an instant unequal to any in another zone.
+    offset, zone = instant.utcoffset(), getattr(instant.tzinfo, "key", None)
+    if zone and offset is not None and instant != instant.replace(tzinfo=timezone(offset)):
+        return f"{instant.isoformat()}[{zone}]"
+    return instant.isoformat()
+
+
+def _base64(data: bytes) -> str:
+    _spend(len(data) // 2)
+    return base64.b64encode(data).decode()
+
+
+@cache
+def _hook_for(kind: Any) -> Callable[[Any], Any]:
+    if is_model(kind):
+        return lambda model: model.model_dump(mode="json", by_alias=False, round_trip=True)
+    if is_record(kind) and not issubclass(kind, Enum):
+        return partial(_record, field_names(kind, init_only=True))
+    return next((hook for kinds, hook in _HOOKS if issubclass(kind, kinds)), lambda value: value)
+
+
+# The first that matches is used: an enum may also be a string, and a datetime is also a date.
+_HOOKS: list[tuple[Any, Callable[[Any], Any]]] = [
+    (Enum, lambda member: _converter.unstructure(member.value)),
+    (datetime, _datetime),
+    ((date, time), lambda value: value.isoformat()),
+    (timedelta, duration_isoformat),
+    ((Decimal, UUID), str),
+    ((bytes, bytearray), _base64),
+    ((set, frozenset), _set),
+    ((list, tuple, deque), _array),
+    (Mapping, _mapping),
+]
+
+_converter.register_unstructure_hook_factory(lambda _: True, _hook_for)
+for _kind in (bytes, str, Path):  # cattrs has hooks of its own for these, which come before any factory.
+    _converter.register_unstructure_hook(_kind, lambda value: _hook_for(value.__class__)(value))
