@@ -29,6 +29,27 @@ class Throttled(InvocationFailed):
     """Lambda wouldn't start the function, because it or the account is at its limit of concurrency."""
 
 
+def concurrency_quota(client: Any) -> int:
+    """The account's unreserved concurrency, through a Lambda `client`. Raises AwsError."""
+    with translated("read the account's Lambda quota"):
+        return int(client.get_account_settings()["AccountLimit"]["UnreservedConcurrentExecutions"])
+
+
+def sqs_event(body: str, queue_arn: str = "", region: str = "") -> dict[str, Any]:
+    """The event with which a queue's mapping hands a worker one message."""
+    record = {
+        "messageId": str(uuid.uuid4()),
+        "receiptHandle": "",
+        "body": body,
+        "attributes": {},
+        "messageAttributes": {},
+        "eventSource": "aws:sqs",
+        "eventSourceARN": queue_arn,
+        "awsRegion": region,
+    }
+    return {"Records": [record]}
+
+
 class Functions:
     """The Lambda functions of one account and region, with their roles, rules and log groups."""
 
@@ -65,8 +86,7 @@ class Functions:
 
     def concurrency_quota(self) -> int:
         """How many invocations may run at once, among all the account's functions that have none reserved."""
-        with translated("read the account's Lambda quota"):
-            return int(self._lambda.get_account_settings()["AccountLimit"]["UnreservedConcurrentExecutions"])
+        return concurrency_quota(self._lambda)
 
     def allow_loops(self, worker: str) -> None:
         """Stops Lambda from cutting a chain of messages that a worker sends to its own queue."""
@@ -116,17 +136,7 @@ class Functions:
 
     def deliver(self, worker: str, queue: str, body: str) -> None:
         """Invokes a worker with one message, as its queue's mapping does, and waits. Raises InvocationFailed."""
-        record = {
-            "messageId": str(uuid.uuid4()),
-            "receiptHandle": "",
-            "body": body,
-            "attributes": {},
-            "messageAttributes": {},
-            "eventSource": "aws:sqs",
-            "eventSourceARN": self.queue_arn(queue),
-            "awsRegion": self._account.region,
-        }
-        self._invoke(worker, {"Records": [record]})
+        self._invoke(worker, sqs_event(body, self.queue_arn(queue), self._account.region))
 
     def _invoke(self, function: str, event: dict[str, Any]) -> None:
         try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tickwork.errors import NotDeployed
+from tickwork.model.herds import CAPS_VARIABLE
 from tickwork.model.names import check_stack
 
 LOCAL_STAGE = "local"
@@ -23,13 +24,17 @@ class Settings:
     endpoint: str | None = None
     # With an emulator, no real credentials, profile or endpoint setting is consulted.
     emulated: bool = False
+    # The caps on herds' workers, as they are written, and the Lambda function that this process is part of.
+    herd_workers: str = ""
+    function: str | None = None
 
     @classmethod
     def resolve(cls, stack: str | None = None) -> "Settings":
         stage = stage_name()
         if stage == LOCAL_STAGE:
             return _running_local()
-        return cls(stack_name(stack), stage, os.environ.get("AWS_REGION") or None)
+        region, function = (os.environ.get(name) or None for name in ("AWS_REGION", "AWS_LAMBDA_FUNCTION_NAME"))
+        return cls(stack_name(stack), stage, region, herd_workers=os.environ.get(CAPS_VARIABLE, ""), function=function)
 
     def not_deployed(self, what: str) -> NotDeployed:
         if self.stage == LOCAL_STAGE:

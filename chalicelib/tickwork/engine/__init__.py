@@ -15,6 +15,7 @@ from tickwork.aws.settings import Settings
 from tickwork.aws.table import Table, chunks
 from tickwork.aws.telemetry import Telemetry
 from tickwork.engine.chain import CHAIN
+from tickwork.engine.herding import Herding
 from tickwork.engine.host import Host
 from tickwork.engine.probes import probe_task
 from tickwork.errors import AwsError, NotDeployed
@@ -50,6 +51,7 @@ class Engine:
         self.listings = Listings(self.table, host.map)
         self.journals = Journals(self.table)
         self.queues = Queues(self.clients, host)
+        self.herding = Herding(self.clients, host.now)
         self.telemetry = Telemetry(settings.stack)
         # Bulk enqueues that stopped partway, by their content: when, and the runs that they were to store.
         self.interrupted: dict[str, tuple[Micros, list[StoredRun]]] = {}
@@ -80,7 +82,7 @@ class Engine:
         """Sends all that it can, ten to a call, and returns the failures."""
         by_queue = defaultdict(list)
         for wakeup in wakeups:
-            by_queue[wakeup.queue].append(wakeup)
+            by_queue[wakeup.queue, wakeup.herd].append(wakeup)  # A herd's call is large, so it goes alone.
         batches = [batch for queued in by_queue.values() for batch in chunks(queued, BATCH)]
         return [error for error in self.host.map(self._send_batch, batches, width) if error]
 
@@ -122,7 +124,9 @@ class Engine:
 
     def announce(self, *items: StoredJob | StoredRun) -> None:
         """Sends the wake-ups that a tick might miss, for items that were just made due."""
-        self.wake(self._announcements(items))
+        wakeups = self._announcements(items)
+        self.wake(self.herding.calls_among(wakeups))
+        self.wake(wakeups)
 
     def announce_requested(self, *items: StoredJob | StoredRun) -> None:
         """As `announce`, with the brake on tasks that enqueue tasks."""

@@ -41,15 +41,20 @@ class Wakeup(NamedTuple):
     hops: int = 0
     # What SQS shares the workers between, if it isn't the job or the task. It is no part of the message's body.
     group: str | None = None
+    # What a herd's call or summons says. An ordinary wake-up has nothing of it.
+    herd: str | None = None
 
     def to_json(self) -> str:
         # A watch goes as a job whose name has a space. No job has such a name, so a format 1 worker does nothing.
         subject = "run" if self.kind == "run" else "job"
-        return dumps({"v": 1, subject: self.name, "at": self.at, "queue": self.queue, "hops": self.hops})
+        body = {"v": 1, subject: self.name, "at": self.at, "queue": self.queue, "hops": self.hops}
+        return dumps({**body, "herd": self.herd} if self.herd else body)
 
     @classmethod
     def from_json(cls, body: str) -> "Wakeup":
         match json.loads(body):
+            case {"v": 1, "job": str(name), "at": int(at), "queue": str(queue), "hops": int(hops), "herd": str(herd)}:
+                return cls("watch", name, at, queue, hops, herd=herd)
             case {"v": 1, "job": str(name), "at": int(at), "queue": str(queue), "hops": int(hops)}:
                 return cls("watch" if " " in name else "job", name, at, queue, hops)
             case {"v": 1, "run": str(name), "at": int(at), "queue": str(queue), "hops": int(hops)}:

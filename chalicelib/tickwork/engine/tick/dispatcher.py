@@ -13,6 +13,7 @@ from tickwork.errors import AwsError, TickworkError
 from tickwork.model.control import Sweep, Ticks
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.names import DEFAULT_QUEUE
+from tickwork.model.roundup import Roundup
 from tickwork.model.wakeups import TICK_HORIZON, WRITER_HORIZON, Entry, Wakeup, Window
 
 # A job's index key moves when a worker settles it, so only one that is due about now can be moving.
@@ -36,6 +37,7 @@ class ShardSweep:
     previous: Sweep | None
     queue_is_idle: Callable[[str], bool]
     ends: Micros | None
+    roundup: Roundup
     sent: int = 0
     overdue: int = 0
     errors: list[TickworkError] = field(default_factory=list)
@@ -53,7 +55,8 @@ class ShardSweep:
                         self.overdue += entry.overdue_at <= self.window.now
                         # A queue that the code no longer has: the default queue's worker sends the run on.
                         routed = entry if entry.queue in queues else entry._replace(queue=DEFAULT_QUEUE)
-                        wakeups += self.window.wakeups(routed, self.queue_is_idle)
+                        wakeups += (owed := self.window.wakeups(routed, self.queue_is_idle))
+                        self.roundup.add_entry(routed, owed, self.window.now)
                 if not self.sent:
                     self._wait_for_the_best_moment(wakeups)
                 self.errors += self.engine.send(wakeups, _SENDERS_PER_SHARD)
@@ -114,11 +117,14 @@ def sweep(engine: Engine, ticks: Ticks, ends: Micros | None) -> tuple[list[Shard
     def window(last: Micros | None) -> Window:
         return Window.of_tick(now, last)
 
-    shards = []
+    shards, roundup = [], engine.herding.roundup()
     for shard in SHARDS:
         previous = ticks.sweep(shard)
-        shards.append(ShardSweep(engine, shard, window(previous and previous.last), previous, queue_is_idle, ends))
-    return shards, engine.host.map(ShardSweep.run, shards)
+        covering = window(previous and previous.last)
+        shards.append(ShardSweep(engine, shard, covering, previous, queue_is_idle, ends, roundup))
+    sweeps = engine.host.map(ShardSweep.run, shards)
+    engine.wake(engine.herding.calls_of_tick(roundup))
+    return shards, sweeps
 
 
 def tick(engine: Engine, ends: Micros | None) -> dict[str, int]:

@@ -1,0 +1,41 @@
+"""A worker's own Lambda function: invoking more of it, and the quota that those count against."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+from botocore.config import Config
+
+from tickwork.aws.clients import POOL_SIZE, Clients, translated
+from tickwork.aws.functions import concurrency_quota, sqs_event
+from tickwork.model.wakeups import Wakeup
+
+# The queue is behind every invocation, so one that is slow isn't worth waiting for.
+_IMPATIENT = Config(
+    connect_timeout=2,
+    read_timeout=3,
+    retries={"mode": "standard", "total_max_attempts": 2},
+    max_pool_connections=POOL_SIZE,
+    parameter_validation=False,
+)
+
+
+class Invoker:
+    """Invokes the function that this process is part of. Its client is made on first use."""
+
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+
+    @cached_property
+    def _lambda(self) -> Any:
+        return self._clients.client("lambda", _IMPATIENT)
+
+    def quota(self) -> int:
+        """The account's unreserved concurrency. Raises AwsError."""
+        return concurrency_quota(self._lambda)
+
+    def start(self, wakeup: Wakeup) -> None:
+        """Has a worker started with one message, and doesn't wait for it. Raises AwsError."""
+        function, payload = self._clients.settings.function, json.dumps(sqs_event(wakeup.to_json()))
+        with translated(f"invoke {function}"):
+            self._lambda.invoke(FunctionName=function, InvocationType="Event", Payload=payload)

@@ -1,0 +1,133 @@
+"""A herd's two messages: the call that has workers invoked, and the summons that each of them gets."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+
+from tickwork.aws.connection import Conflict
+from tickwork.aws.herd_places import herd_places
+from tickwork.aws.items import Key
+from tickwork.engine import Engine
+from tickwork.errors import AwsError, TickworkError
+from tickwork.model import herds, names
+from tickwork.model.herds import Call, HerdOffers, Summons
+from tickwork.model.instants import MINUTE, SECOND, Micros
+from tickwork.model.jobs import StoredJob
+from tickwork.model.runs import RunState
+from tickwork.model.wakeups import MAX_HOPS, Wakeup
+
+# By then a tick has sent reminders, and Lambda may have kept the invocation for hours.
+_TOO_LATE: Micros = MINUTE
+_LONGEST_INVOCATION: Micros = 15 * MINUTE
+# The runs that say how long a herd's will take: the latest few, of some of its jobs or tasks.
+_SAMPLED_NAMES, _SAMPLED_RUNS = 6, 3
+_INVOKERS = 16
+
+
+def work_for_herd(engine: Engine, wakeup: Wakeup, ends: Micros | None, handle: Callable[[Wakeup], None]) -> None:
+    """Handles a call or a summons. `handle` does for an ordinary wake-up what any worker would."""
+    message = herds.read_message(wakeup)
+    if isinstance(message, Summons):
+        _answer_summons(engine, message, ends, handle)
+    elif message and engine.settings.function and wakeup.queue in engine.herding.caps:
+        try:
+            _answer_call(engine, message, wakeup)
+        except TickworkError as error:
+            # Raising would bring the call back a quarter of an hour later, when it is of no use.
+            engine.telemetry.log("herd.failed", f"A herd is left to the queue. {error}", level="warning")
+
+
+def _answer_summons(engine: Engine, summons: Summons, ends: Micros | None, handle: Callable[[Wakeup], None]) -> None:
+    now = engine.host.now()
+    if now > summons.sent + _TOO_LATE:
+        return
+    try:
+        place = engine.table.save(summons.place.taken(summons.offer, ends or now + _LONGEST_INVOCATION))
+    except Conflict:
+        return  # Lambda has delivered this twice, or so late that the place has gone to another.
+    try:
+        handle(summons.member)
+    finally:
+        with suppress(AwsError, Conflict):  # Then it comes free when this invocation would have timed out.
+            engine.table.save(place.given_back(engine.host.now()))
+
+
+def _answer_call(engine: Engine, call: Call, wakeup: Wakeup) -> None:
+    if not herds.is_worth_calling(call.size, _recent_durations(engine, call)):
+        return
+    if not (cap := engine.herding.cap_within_quota(wakeup.queue)):
+        return
+    summonses, left = _offer_places(engine, _still_waiting(engine, call), wakeup.queue, cap)
+    if summonses:
+        _summon(engine, summonses, call.instant, wakeup.hops + 1)
+    if left and wakeup.hops < MAX_HOPS:
+        # Places come free as runs end. The count of hops ends this after two minutes.
+        again = max(call.instant, engine.host.now()) + herds.OFFER_LASTS
+        engine.wake([Call(left, call.size).wakeup(again)])
+
+
+def _recent_durations(engine: Engine, call: Call) -> list[Micros]:
+    def of(name: str) -> list[Micros]:
+        runs = engine.listings.runs(name, None, (None, call.instant), None, _SAMPLED_RUNS, now)
+        attempts = [run.attempts[-1] for run in islice(runs, _SAMPLED_RUNS) if run.attempts]
+        return [(attempt.finished or now) - attempt.started for attempt in attempts]
+
+    now, named = engine.host.now(), list(dict.fromkeys(member.name.partition("@")[0] for member in call.members))
+    found = engine.host.map(of, named[:: -(-len(named) // _SAMPLED_NAMES)])
+    # A job that has never run may be the slow one.
+    return [duration for durations in found for duration in durations] if all(found) else []
+
+
+def _still_waiting(engine: Engine, call: Call) -> list[Wakeup]:
+    """The members that a worker would find something to start for."""
+    if (halt := engine.table.control().halt).stops_everything:
+        return []
+    members = {Key.of_subject(member.kind, member.name): member for member in call.members}
+    waiting = []
+    for item in (item for page in engine.listings.read(members) for item in page):
+        member, is_job = members[Key.of(item)], isinstance(item, StoredJob)
+        if item.due is not None and item.due <= member.at and (is_job or item.state is RunState.QUEUED):
+            name = item.definition.task if is_job else item.task
+            task = engine.registry.task_of(name, item.name if is_job else item.job)
+            # A throttle would send nearly all of their workers away again.
+            if not halt.stops(name) and not (task and task.throttle):
+                waiting.append(member)
+    return waiting
+
+
+def _offer_places(engine: Engine, members: list[Wakeup], queue: str, cap: int) -> tuple[list[Summons], list[Wakeup]]:
+    """A summons for each member that gets a place, and the members that get none."""
+    if not members:
+        return [], []
+    table, token = engine.table, names.new_token()
+    for _ in table.tries():
+        # The offers come first: a place whose offer is taken up in between is then seen as one or the other.
+        offers, places, now = table.stored(HerdOffers(queue=queue)), herd_places(table, queue, cap), engine.host.now()
+        uncalled = offers.uncalled(members, now)
+        pairs = list(zip(uncalled, offers.free_among(places, now), strict=False))
+        with suppress(Conflict):
+            if pairs:
+                table.save(offers.offered(token, pairs, now))
+            return [Summons(member, place, token, now) for member, place in pairs], uncalled[len(pairs) :]
+    raise AssertionError
+
+
+def _summon(engine: Engine, summonses: list[Summons], instant: Micros, hops: int) -> None:
+    errors: list[AwsError] = []
+
+    def start(summons: Summons) -> bool:
+        try:
+            if not errors:
+                engine.herding.invoker.start(summons.wakeup(hops))
+                return True
+        except AwsError as error:
+            errors.append(error)
+        return False
+
+    lead = herds.lead_for((summons.place for summons in summonses), engine.host.now())
+    engine.sleep_until(min(instant - lead, engine.host.now() + herds.CALL_LEAD))
+    invoked = sum(engine.host.map(start, summonses, _INVOKERS))
+    if errors:
+        raise errors[0]
+    ahead = (instant - engine.host.now()) / SECOND
+    engine.telemetry.log("herd", f"Invoked {invoked} workers.", workers=invoked, ahead_s=round(ahead, 2))

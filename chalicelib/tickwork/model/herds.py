@@ -1,0 +1,184 @@
+"""Herds: many runs that are due in one second, whose workers are invoked directly instead of through the queue.
+
+    a tick or a bulk call:  sends a call, which names up to 200 of the herd's members, through the queue
+    the call's worker:      offers each member a free place, and invokes a worker for it with a summons
+    a summoned worker:      takes its place, handles its member's wake-up, and gives the place back
+
+A queue has as many places as its cap. Each member's ordinary wake-up is sent too, so all of this may fail.
+"""
+
+import json
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tickwork.errors import DefinitionError
+from tickwork.model.instants import MINUTE, SECOND, SKEW, Micros
+from tickwork.model.names import DEFAULT_QUEUE, check_queue
+from tickwork.model.stored import Stored, require
+from tickwork.model.values import dumps
+from tickwork.model.wakeups import Wakeup
+
+CAPS_VARIABLE = "TICKWORK_HERD_WORKERS"
+MAX_CAP = 1000
+# A queue's mapping starts five workers at once and five more each second, so it has fewer going within two seconds.
+SMALLEST_HERD = 16
+# One worker invokes this many in about a second, and their names fit in a message.
+CALL_SIZE = 200
+# A call arrives this long before its instant, since its own worker may have to start cold.
+CALL_LEAD: Micros = 9 * SECOND
+# How long a place is kept for a worker that has been invoked, and so how soon a call may be repeated.
+OFFER_LASTS: Micros = 10 * SECOND
+# Workers are billed while they wait, so they are invoked only as far ahead as they need to start.
+_COLD_LEAD: Micros = 4 * SECOND
+_WARM_LEAD: Micros = 3 * SECOND // 2
+_STAYS_WARM: Micros = 3 * MINUTE
+# A worker for each run that is quicker than this would cost several times what the runs do.
+_QUICK: Micros = SECOND // 2
+# The work that a queue's own workers get through in their first two seconds.
+_LITTLE_WORK: Micros = 20 * SECOND
+# The share of the account's quota, and the fewest invocations, that herds leave to other functions.
+_SPARE_SHARE, _LEAST_SPARE = 4, 10
+# No job has a name with a space, so a worker that doesn't know of herds finds nothing to do.
+_CALL, _SUMMONS = "herd call", "herd summons"
+
+
+def read_caps(text: str) -> dict[str, int]:
+    """Each queue's cap, from a text such as "500" or "default=500, reports=20". Raises DefinitionError."""
+    caps: dict[str, int] = {}
+    for part in filter(None, map(str.strip, text.split(","))):
+        name, _, number = (each.strip() for each in part.rpartition("="))
+        queue = name.lower() or DEFAULT_QUEUE
+        if not re.fullmatch("[0-9]{1,4}", number) or int(number) > MAX_CAP or queue in caps:
+            raise DefinitionError(
+                f"{CAPS_VARIABLE} is {text!r:.100}. Give each queue one number from 0 to {MAX_CAP}, "
+                'as in "500" for the default queue or "default=500, reports=20".'
+            )
+        caps[check_queue(queue)] = int(number)
+    return {queue: cap for queue, cap in caps.items() if cap}
+
+
+def within_quota(caps: Mapping[str, int], quota: int, others: int) -> dict[str, int]:
+    """The caps, lowered in proportion to fit a `quota` of which the stage's `others` invocations take their part."""
+    room = max(quota - max(quota // _SPARE_SHARE, _LEAST_SPARE) - others, 0)
+    return {queue: min(cap, cap * room // sum(caps.values())) for queue, cap in caps.items()}
+
+
+def is_worth_calling(size: int, durations: Sequence[Micros]) -> bool:
+    """Whether the queue would be slow to start `size` runs, given how long some of their predecessors took."""
+    if not durations:
+        return True
+    usual = sum(durations) // len(durations)
+    return usual >= _QUICK and usual * size > _LITTLE_WORK
+
+
+@dataclass(frozen=True, kw_only=True)
+class HerdPlace(Stored):
+    """The right to be one of a queue's directly invoked workers."""
+
+    queue: str
+    number: int
+    # The offer under which it was last taken, and when it came or comes free.
+    offer: str = ""
+    until: Micros = 0
+    held: bool = False
+
+    def is_held(self, now: Micros) -> bool:
+        return self.held and now <= self.until + 2 * SKEW
+
+    def taken(self, offer: str, until: Micros) -> "HerdPlace":
+        """Lambda ends the worker by `until`, so the place needs no renewing."""
+        return replace(self, offer=offer, until=until, held=True)
+
+    def given_back(self, now: Micros) -> "HerdPlace":
+        return replace(self, until=now, held=False)
+
+
+def lead_for(places: Iterable[HerdPlace], now: Micros) -> Micros:
+    """How far ahead to invoke these places' workers. Lambda probably still has those that were in use just now."""
+    return _WARM_LEAD if all(place.until > now - _STAYS_WARM for place in places) else _COLD_LEAD
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Places that are kept for workers which are on their way, and a digest of each worker's member."""
+
+    token: str
+    until: Micros
+    places: tuple[int, ...]
+    members: tuple[int, ...]
+
+
+def _digest(member: Wakeup) -> int:
+    return zlib.crc32(f"{member.name} {member.at // SECOND}".encode())
+
+
+@dataclass(frozen=True, kw_only=True)
+class HerdOffers(Stored):
+    """A queue's open offers. They keep two calls from invoking workers for one place, or for one member."""
+
+    queue: str
+    offers: tuple[Offer, ...] = ()
+
+    def _open(self, now: Micros) -> tuple[Offer, ...]:
+        return tuple(offer for offer in self.offers if now < offer.until)
+
+    def uncalled(self, members: Iterable[Wakeup], now: Micros) -> list[Wakeup]:
+        called = {digest for offer in self._open(now) for digest in offer.members}
+        return [member for member in members if _digest(member) not in called]
+
+    def free_among(self, places: Iterable[HerdPlace], now: Micros) -> list[HerdPlace]:
+        """Those that are neither held nor kept for anyone, the most recently used first."""
+        kept = {number: offer.token for offer in self._open(now) for number in offer.places}
+        free = [each for each in places if not each.is_held(now) and kept.get(each.number, each.offer) == each.offer]
+        return sorted(free, key=lambda place: -place.until)
+
+    def offered(self, token: str, pairs: Sequence[tuple[Wakeup, HerdPlace]], now: Micros) -> "HerdOffers":
+        require(pairs)
+        until = max(pairs[0][0].at - _WARM_LEAD, now) + OFFER_LASTS
+        offer = Offer(
+            token, until, tuple(place.number for _, place in pairs), tuple(_digest(each) for each, _ in pairs)
+        )
+        return replace(self, offers=(*self._open(now), offer), fault=None)
+
+
+class Call(NamedTuple):
+    """Asks a worker to invoke others for `members`, which are of one queue, and part of a herd of `size`."""
+
+    members: list[Wakeup]
+    size: int
+
+    @property
+    def instant(self) -> Micros:
+        return min(member.at for member in self.members)
+
+    def wakeup(self, not_before: Micros) -> Wakeup:
+        said = dumps({"members": [member[:3] for member in self.members], "size": self.size})
+        return Wakeup("watch", _CALL, max(self.instant - CALL_LEAD, not_before), self.members[0].queue, herd=said)
+
+
+class Summons(NamedTuple):
+    """Asks a worker to handle `member`, if it can take `place`: which it can't once that has changed in any way."""
+
+    member: Wakeup
+    place: HerdPlace
+    offer: str
+    sent: Micros
+
+    def wakeup(self, hops: int) -> Wakeup:
+        place = [self.place.number, self.place.version]
+        said = dumps({"member": self.member[:3], "place": place, "offer": self.offer, "sent": self.sent})
+        return Wakeup("watch", _SUMMONS, self.member.at, self.member.queue, hops, herd=said)
+
+
+def read_message(wakeup: Wakeup) -> Call | Summons | None:
+    """What a herd's message asks for, or None if it is of a format that this release doesn't read."""
+    match json.loads(wakeup.herd or "null"):
+        case {"members": [_, *_] as members, "size": int(size)}:
+            return Call([Wakeup(kind, name, at, wakeup.queue) for kind, name, at in members], size)
+        case {"member": [kind, name, at], "place": [number, version], "offer": str(offer), "sent": int(sent)}:
+            place = HerdPlace(queue=wakeup.queue, number=number, version=version)
+            return Summons(Wakeup(kind, name, at, wakeup.queue), place, offer, sent)
+    return None
