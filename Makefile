@@ -11,7 +11,7 @@ DEPENDENCIES = pyproject.toml requirements.txt constraints.txt
 MINISTACK = .tools/ministack
 MINISTACK_PINS = tests/deployed/ministack-requirements.txt
 
-.PHONY: run install test lint test-deployed test-browser soak bench bench-dispatch ministack
+.PHONY: run install test lint test-deployed test-browser soak bench bench-runs bench-dispatch ministack
 
 run: $(VENV)/.local-installed
 	$(BIN)/tickwork local $(ARGS)
@@ -41,6 +41,9 @@ soak: $(VENV)/.dev-installed
 
 bench: $(VENV)/.dev-installed ministack
 	$(BIN)/python -m tests.benchmarks.bench $(ARGS)
+
+bench-runs: $(VENV)/.dev-installed ministack
+	$(BIN)/python -m tests.benchmarks.bench runs $(ARGS)
 
 bench-dispatch: $(VENV)/.dev-installed ministack
 	$(BIN)/python -m tests.benchmarks.bench --dispatch $(ARGS)

@@ -14,11 +14,30 @@ from contextlib import redirect_stdout
 from functools import partial
 
 import tests.conftest  # noqa: F401  It replaces the shell's AWS settings, before anything imports boto3.
-from tests.benchmarks.parts import completion, cost, declaring, dispatch, history, lag, locks, process, startup, writing
+from tests.benchmarks.parts import (
+    completion,
+    cost,
+    declaring,
+    dispatch,
+    flow,
+    history,
+    lag,
+    locks,
+    process,
+    runs,
+    startup,
+    steps,
+    writing,
+)
 from tests.benchmarks.rig.report import Report, seconds
 from tests.benchmarks.rig.tools import Unavailable
 
 PARTS = {
+    "runs": runs.runs,
+    "runs-sweep": runs.sweep,
+    "steps": steps.steps,
+    "map": steps.fan_out,
+    "flow": flow.flow,
     "hand-off": dispatch.hand_off,
     "distinct": dispatch.distinct,
     "large": dispatch.large,
@@ -44,7 +63,7 @@ def read_arguments():
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"parts:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all of them")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all but runs-sweep")
     parser.add_argument("--dispatch", action="store_true", help="only hand-off, with 2,000 jobs")
     parser.add_argument("--repeats", type=int, default=3, help="how many runs a median is of (default: 3)")
     parser.add_argument("--shrink", type=int, default=1, metavar="N", help="divide sizes by N, for a quick check")
@@ -61,13 +80,16 @@ def main():
     report, failed = Report(arguments.repeats, arguments.shrink), []
     print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores.")
     print(f"Medians of {report.repeats} runs. DynamoDB, SQS and Lambda are emulators on loopback, not AWS.")
-    for name in ["hand-off"] if arguments.dispatch else arguments.parts or PARTS:
+    for name in (
+        ["hand-off"] if arguments.dispatch else arguments.parts or [name for name in PARTS if name != "runs-sweep"]
+    ):
         print(f"\n{name}: {PARTS[name].__doc__}", flush=True)
         sizes = {"count": 2000, "peer_jobs_at_2ms": 200} if arguments.dispatch else {}
         try:
             # A tick in this process writes log lines.
             with redirect_stdout(io.StringIO()):
-                report.note(f"took {seconds(partial(PARTS[name], report, **sizes)):.0f} s")
+                taken = seconds(partial(PARTS[name], report, **sizes))
+            report.note(f"took {taken:.0f} s; the machine's load is {os.getloadavg()[0]:.1f}")
         except Unavailable as error:
             report.note(f"not run: {error}")
             failed.append(name)

@@ -8,33 +8,48 @@ from tests.benchmarks.rig.meter import metered
 from tests.benchmarks.rig.processes import output, program, result
 from tests.benchmarks.rig.project import project
 from tests.benchmarks.rig.report import medians
-from tests.benchmarks.rig.stack import stack
+from tests.benchmarks.rig.stack import stack, stored_job
 from tests.benchmarks.rig.tools import ROOT
 from tickwork import Scheduler
 from tickwork.testing import Sandbox
 
 # Dollars a million, in us-east-1.
 WRITE_UNIT, READ_UNIT, SQS_REQUEST, INVOCATION, LOG_BYTE = 0.625, 0.125, 0.40, 0.20, 0.50e6 / 2**30
+# What SQS adds to each request for a message with a group, as wake-ups have.
+FAIR_QUEUE = 0.10
 GB_SECOND = {"arm64": 13.3334, "x86_64": 16.6667}
 # Lambda gives a whole core at this many MB, and a share of one below it.
 WHOLE_CORE = 1769
 # Assumed, since an emulator can't tell: a request's wait, and the long polls of the mapping's five pollers.
 REQUEST_SECONDS, IDLE_POLLS_A_MINUTE = 0.005, 5 * 3
 MINUTES_A_MONTH = 30 * 24 * 60
-# Jobs handed off by one tick. Each is taken to find a free worker, which sleeps until its instant.
-LOADS = {"a trickle": 40, "a stream": 2000}
+# The jobs that one tick hands off, and the seconds of the minute that their instants are spread over.
+LOADS = {"a trickle": (40, 1), "a stream": (2000, 60), "a herd": (2000, 1)}
+
+
+def _settings(name):
+    config = json.loads((ROOT / ".chalice/config.json").read_text())
+    stage = config["stages"]["prod"]
+    return {**config, **stage, **stage["lambda_functions"][name]}
 
 
 def _function(name):
     """Its memory in MB, and the price of a million of its GB-seconds."""
-    config = json.loads((ROOT / ".chalice/config.json").read_text())
-    stage = config["stages"]["prod"]
-    settings = {**config, **stage, **stage["lambda_functions"][name]}
+    settings = _settings(name)
     return settings["lambda_memory_size"], GB_SECOND[settings.get("lambda_architecture", "x86_64")]
 
 
 def _lambda_price(memory, price, cpu, waiting):
     return (cpu * max(WHOLE_CORE / memory, 1) + waiting) * memory / 1024 * price
+
+
+def table_price(write_units, read_units):
+    return write_units * WRITE_UNIT + read_units * READ_UNIT
+
+
+def worker_price(cpu, calls, worker=None):
+    """A million times this processor time and these requests, by default in a worker with a new project's settings."""
+    return _lambda_price(*(worker or _function("worker")), cpu, calls * REQUEST_SECONDS)
 
 
 def _counted(minutes=20):
@@ -57,10 +72,16 @@ def _counted(minutes=20):
     }
 
 
-def _handed_off(count):
+def _handed_off(count, spread):
+    instant, workers = herd.last_minute(), int(_settings("worker")["environment_variables"]["TICKWORK_MAX_WORKERS"])
     with stack() as aws:
-        aws.store_herd(count, instant := herd.last_minute())
-        return result(program("phases", instant=instant, count=count))
+        aws.store(
+            stored_job(job._replace(cron=None, every=3600), instant - number % spread)
+            for number, job in enumerate(herd.jobs(count, instant))
+        )
+        tick = result(program("phases", instant=instant, count=count))
+    # A wake-up that finds a free worker has it sleep. The rest of an instant's wait in the queue until it has come.
+    return tick | {"sleep": tick["sleep"] * min(workers * spread / count, 1)}
 
 
 def _worked(root, count):
@@ -74,11 +95,11 @@ def _worked(root, count):
 def _million_runs(run, cpu, tick, worker):
     waiting = max(tick["seconds"] - tick["cpu"], 0)
     parts = {
-        "DynamoDB": run["write_units"] * WRITE_UNIT + run["read_units"] * READ_UNIT,
-        "SQS: sending, receiving and deleting": (tick["sends"] + 2) * run["messages"] * SQS_REQUEST,
+        "DynamoDB": table_price(run["write_units"], run["read_units"]),
+        "SQS: sending, receiving and deleting": (tick["sends"] + 2) * run["messages"] * (SQS_REQUEST + FAIR_QUEUE),
         "Lambda: invocations": run["messages"] * INVOCATION,
         "Lambda: the worker's sleep until the instant": _lambda_price(*worker, 0, tick["sleep"]),
-        "Lambda: the worker's work": _lambda_price(*worker, cpu, run["calls"] * REQUEST_SECONDS),
+        "Lambda: the worker's work": worker_price(cpu, run["calls"], worker),
         "Lambda: the tick": _lambda_price(*_function("dispatcher"), tick["cpu"], waiting),
     }
     return parts | {"In all": sum(parts.values())}
@@ -102,12 +123,12 @@ def cost(report):
 
     memory, price = _function("worker")
     columns = {}
-    for load, count in LOADS.items():
-        tick = _handed_off(count)
+    for load, (count, spread) in LOADS.items():
+        tick = _handed_off(count, spread)
         columns[load] = parts = _million_runs(run, worker["cpu"], tick, (memory, price))
         report.figure(f"In {load}, {count:,} runs a tick: the worker's sleep", tick["sleep"], "s")
         key = f"million_runs_{load[2:]}_usd"
-        report.figure(f"  a million runs at {memory} MB, before CloudWatch", parts["In all"], "$", most=10, key=key)
+        report.figure(f"  a million runs at {memory} MB, before CloudWatch", parts["In all"], "$", most=8, key=key)
         for size, architecture in itertools.product((256, 512, 1024), GB_SECOND):
             other = _million_runs(run, worker["cpu"], tick, (size, GB_SECOND[architecture]))
             parts[f"In all, with a worker of {size} MB on {architecture}"] = other["In all"]
@@ -117,6 +138,6 @@ def cost(report):
     # A tick waits three times: for its bookmark, for all shards at once, and for its write.
     cpu = medians(ticks)["cpu"]
     minute = _lambda_price(*_function("dispatcher"), cpu, 3 * REQUEST_SECONDS) + INVOCATION
-    minute += idle.write_units * WRITE_UNIT + idle.read_units * READ_UNIT + IDLE_POLLS_A_MINUTE * SQS_REQUEST
+    minute += table_price(idle.write_units, idle.read_units) + IDLE_POLLS_A_MINUTE * SQS_REQUEST
     report.figure("An idle tick's processor time", 1000 * cpu, "ms")
     report.figure("An idle month, before CloudWatch", minute * MINUTES_A_MONTH / 1e6, "$", most=1, key="idle_month_usd")

@@ -1,18 +1,15 @@
 """From an occurrence's instant to its task's first line, at five runs a second."""
 
 import os
-import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from unittest.mock import patch
 
 from tests.benchmarks.programs import herd, ledger
 from tests.benchmarks.rig.processes import wait_for
 from tests.benchmarks.rig.project import project, tickwork
 from tests.benchmarks.rig.report import percentile
-from tests.benchmarks.rig.stack import Stack, pointed_at, stored_job
+from tests.benchmarks.rig.stack import Stack, pointed_at, polling_promptly, stored_job
 from tests.deployed.ministack import ministack
 from tests.integration.running_local import RunningLocal
 
@@ -37,25 +34,6 @@ def _start_jobs():
     wait_for(lambda: len(ledger.marks()) >= JOBS * max(time.time() - first - 1, 1), 120, 0.25)
 
 
-@contextmanager
-def _polling_promptly(aws):
-    """MiniStack looks for delayed messages once a second, or when any is sent. AWS's long polls don't wait so."""
-    sqs, over = aws.client("sqs"), threading.Event()
-    url = sqs.create_queue(QueueName="alarm-clock")["QueueUrl"]
-
-    def ring():
-        while not over.wait(0.05):
-            sqs.send_message(QueueUrl=url, MessageBody="ring")
-
-    with ThreadPoolExecutor() as pool:
-        ringing = pool.submit(ring)
-        try:
-            yield
-        finally:
-            over.set()
-            ringing.result()
-
-
 def _watch(report, target, key):
     _start_jobs()
     first = int(time.time()) + WARM_UP
@@ -76,7 +54,7 @@ def deployed(report):
     """Start lag of the real zip, deployed on MiniStack"""
     with ministack() as aws, pointed_at(aws), project(_DECLARATIONS) as root:
         tickwork(root, "deploy", "--yes")
-        with _polling_promptly(aws):
+        with polling_promptly(aws.client("sqs")):
             _watch(report, 100, "lag_deployed_p99_ms")
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 import time
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -83,15 +84,20 @@ def _cold_starts(report, aws, folder):
     report.figure("  if the import starts a thread", threaded["wall"] / released["wall"], "x", most=1.3)
 
 
+def _worked(report, root, count, **options):
+    command = program("worker", project=str(root), count=report.size(count), **options)
+    return medians([result(command) for _ in range(report.repeats)])
+
+
+def ordinary_run(report, root):
+    """What a warm worker spends on each run of a job, and what it holds."""
+    return _worked(report, root, 300, warm_up=20)
+
+
 def process(report):
     """A worker's processes: an ordinary run, a cold start, a replacement, and memory"""
     with stack(transactions=True) as aws, project(_TASKS) as root:
-
-        def worked(count, **options):
-            command = program("worker", project=str(root), count=report.size(count), **options)
-            return medians([result(command) for _ in range(report.repeats)])
-
-        warm = worked(300, warm_up=20)
+        worked, warm = partial(_worked, report, root), ordinary_run(report, root)
         report.figure("Processor time of a run, in all processes", 1000 * warm["cpu"], "ms", most=6, key="run_cpu_ms")
         report.figure("  in the guard and the task process", 1000 * (warm["cpu"] - warm["own"]), "ms")
         report.figure("Memory of all processes, when the task process is a fork", warm["megabytes"], "MB", most=256)

@@ -1,4 +1,4 @@
-"""Tickwork: ticks that start at every phase of a second, and the sleep that their wake-ups leave to the workers."""
+"""Tickwork: ticks that start at five phases of a second, and the sleep that their wake-ups leave to the workers."""
 
 import statistics
 
@@ -7,8 +7,9 @@ from tests.benchmarks.programs.clock import SetClock
 from tickwork import Scheduler
 from tickwork.model.control import Ticks
 from tickwork.model.instants import SECOND
+from tickwork.model.wakeups import Wakeup
 
-PHASES = 10
+PHASES = 5
 
 
 def phases(instant, count):
@@ -16,14 +17,17 @@ def phases(instant, count):
     clock, scheduler, batches, ticks = SetClock(), Scheduler(), [], []
 
     def note(params, **_):
-        batches.append([instant - clock.now() / SECOND - entry["DelaySeconds"] for entry in params["Entries"]])
+        now, entries = clock.now() / SECOND, params["Entries"]
+        batches.append(
+            [Wakeup.from_json(each["MessageBody"]).at / SECOND - now - each["DelaySeconds"] for each in entries]
+        )
 
     scheduler.engine.clients.client("sqs").meta.events.register("provide-client-params.sqs.SendMessageBatch", note)
     for phase in range(PHASES):
         scheduler.engine.table.delete(Ticks())
-        clock.set(instant - 180)
+        clock.set(instant - 210)
         scheduler.dispatch()
-        clock.set(instant - 120 + (phase + 0.5) / PHASES)
+        clock.set(instant - 150 + (phase + 0.5) / PHASES)
         ticks.append(measuring.measured(scheduler.dispatch))
     sleeps = [sleep for batch in batches for sleep in batch]
     assert len(sleeps) == count * PHASES

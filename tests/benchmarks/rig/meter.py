@@ -11,7 +11,7 @@ from botocore.client import BaseClient
 from tickwork.aws.items import Item, Key
 
 _SINGLE_WRITES = ("PutItem", "DeleteItem")
-_UNPRICED_WRITES = ("UpdateItem", "BatchWriteItem", "TransactWriteItems")
+_UNPRICED_WRITES = ("UpdateItem", "BatchWriteItem")
 
 
 def _size(item):
@@ -33,9 +33,9 @@ def _index_entries(item):
         yield [item[key] for key in keys if listed], {name: item[name] for name in held if listed}
 
 
-def write_units(old, new):
-    """One for each KB, and again for each index entry that is added, removed or changed. A move is two."""
-    units = _kilobytes(old, new)
+def index_units(old, new):
+    """One for each KB of each index entry that is added, removed or changed. A move is two."""
+    units = 0
     for (old_key, before), (new_key, after) in zip(_index_entries(old), _index_entries(new), strict=True):
         if old_key != new_key:
             units += sum(_kilobytes(entry) for entry in (before, after) if entry)
@@ -82,13 +82,24 @@ class Meter:
         finally:
             self._counting.pop()
 
+    def _write(self, request, landed, times=1, only_checks=False):
+        """One for each KB, `times` over, and the indexes' units. A check in a transaction is priced like a write."""
+        key = Key.of_raw(request.get("Item") or request["Key"])
+        old = self._items.get(key, {})
+        new = old if only_checks else request.get("Item", {})
+        if not landed:
+            return times * _kilobytes(new)
+        self._items[key] = new
+        return times * _kilobytes(old, new) + index_units(old, new)
+
     def record(self, service, operation, request, answer):
         """`answer` is None for a call that failed. A failed write is still paid for."""
         written = read = 0
         if operation in _SINGLE_WRITES:
-            key, new = Key.of_raw(request.get("Item") or request["Key"]), request.get("Item", {})
-            written = _kilobytes(new) if answer is None else write_units(self._items.get(key, {}), new)
-            self._items.update({} if answer is None else {key: new})
+            written = self._write(request, answer is not None)
+        elif operation == "TransactWriteItems":
+            parts = [part for each in request["TransactItems"] for part in each.items()]
+            written = sum(self._write(part, answer is not None, 2, kind == "ConditionCheck") for kind, part in parts)
         elif operation in _UNPRICED_WRITES:
             written = float("nan")
         elif operation in ("GetItem", "BatchGetItem", "Query") and answer:

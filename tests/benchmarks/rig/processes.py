@@ -11,8 +11,10 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tests.benchmarks.programs import ledger
 from tests.benchmarks.rig import tools
 from tests.deployed.ministack import _wait_until_listening as wait_until_listening
+from tickwork.process.family import process_table, with_descendants
 
 PATIENCE = 600
 
@@ -30,7 +32,7 @@ def scratch():
 
 
 @contextmanager
-def background(command, cwd=tools.ROOT, port=None):
+def background(command, cwd=tools.ROOT, port=None, patience=10):
     """A process, once it listens on `port`. On the way out, it and all that it started are stopped."""
     with scratch() as folder, (folder / "log").open("w") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
@@ -42,7 +44,7 @@ def background(command, cwd=tools.ROOT, port=None):
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(10)
+                process.wait(patience)
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
@@ -88,3 +90,12 @@ def wait_for(happened, seconds=PATIENCE, pause=0.05):
         if time.monotonic() > deadline:
             raise RuntimeError(f"It didn't happen within {seconds} s.")
         time.sleep(pause)
+
+
+def processor_time(*pids):
+    """The seconds that these processes and their live descendants have used."""
+    total = 0
+    for pid in with_descendants(pids, process_table()):
+        with suppress(OSError):
+            total += ledger.processor_time(pid)
+    return total

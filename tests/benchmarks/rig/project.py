@@ -21,6 +21,7 @@ from tickwork import Scheduler, current_run
 os.environ[ledger.VARIABLE] = {path!r}
 scheduler = Scheduler()
 mark = scheduler.task(ledger.mark)
+scheduler.task(ledger.mark_in_backlog)
 
 """
 
@@ -47,12 +48,20 @@ def tickwork(root, *arguments):
     return output([*TICKWORK, *arguments], root)
 
 
+def pool(root, count):
+    """`tickwork worker`. It isn't given the time to finish its long polls."""
+    return background([*TICKWORK, "worker", "--json", "--concurrency", count], root, patience=0)
+
+
 @contextmanager
 def workers(aws, root, count):
-    """`tickwork worker`, once it has run a task."""
-    with background([*TICKWORK, "worker", "--json", "--concurrency", count], root):
+    """`tickwork worker`, once each of its workers has run a task."""
+    ledger.clear()
+    with pool(root, count) as process:
+        held = [aws.scheduler.enqueue("mark_in_backlog", [f"hold-{number}"]) for number in range(count)]
+        wait_for(lambda: ledger.count() == count, 120)
+        ledger.let_go()
+        for run in held:
+            aws.scheduler.wait(run.id, 60)
         ledger.clear()
-        aws.scheduler.enqueue("mark", ["warm-up"])
-        wait_for(ledger.marks, 60)
-        ledger.clear()
-        yield
+        yield process

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -59,6 +60,11 @@ class Stack:
     def store_herd(self, count, instant, mix="mixed"):
         self.store(stored_job(job, instant) for job in herd.jobs(count, instant, mix))
 
+    def enqueue_many(self, task, names):
+        """A run for each name, of a task that only the workers have declared."""
+        with ThreadPoolExecutor(3) as pool:
+            return list(pool.map(lambda name: self.scheduler.enqueue(task, [name]), names))
+
     def take_wakeups(self):
         """Empties the queue, delayed messages included, which only MiniStack's own endpoint shows."""
         connection = http.client.HTTPConnection(urlsplit(os.environ["AWS_ENDPOINT_URL"]).netloc)
@@ -88,3 +94,22 @@ def stack(*, transactions=False):
         made = Stack()
         apply_template(made.engine.clients, load_template(None, []))
         yield made
+
+
+@contextmanager
+def polling_promptly(sqs):
+    """MiniStack looks for delayed messages once a second, or when any is sent. AWS's long polls don't wait so."""
+    over = threading.Event()
+    url = sqs.create_queue(QueueName="alarm-clock")["QueueUrl"]
+
+    def ring():
+        while not over.wait(0.05):
+            sqs.send_message(QueueUrl=url, MessageBody="ring")
+
+    with ThreadPoolExecutor() as pool:
+        ringing = pool.submit(ring)
+        try:
+            yield
+        finally:
+            over.set()
+            ringing.result()

@@ -1,0 +1,79 @@
+"""Throttles and locks with a limit, in real worker processes. There is no tick, so a stalled hand-off would show."""
+
+import time
+from bisect import bisect_left
+from itertools import accumulate
+
+from tests.benchmarks.programs import herd, ledger
+from tests.benchmarks.rig.processes import wait_for
+from tests.benchmarks.rig.project import project, workers
+from tests.benchmarks.rig.stack import polling_promptly, stack
+
+WORKERS = 5
+PLACES = 3
+
+_DECLARATIONS = f"""
+import time
+from tickwork import Lock, Throttle
+
+scheduler.task(name="five", throttle=Throttle("five", 5, "1s"))(lambda name: ledger.mark(name))
+scheduler.task(name="hundred", throttle=Throttle("hundred", 100, "1s"))(lambda name: ledger.mark(name))
+
+@scheduler.task(lock=Lock("places", limit={PLACES}))
+def one_second(name):
+    ledger.mark(name)
+    time.sleep(1)
+    ledger.mark("end")
+"""
+
+
+def _marks(aws, task, count, lines_each=1):
+    """The ledger after `count` runs of the task, each of which must have run once."""
+    ledger.clear()
+    aws.enqueue_many(task, [job.name for job in herd.jobs(count, 0)])
+    wait_for(lambda: ledger.count() >= count * lines_each, 120, 0.25)
+    marks = sorted(ledger.marks(), key=lambda mark: mark[1])
+    herd.check_once((name for name, _ in marks if name != "end"), count)
+    return marks
+
+
+def _starts(report, aws, task, limit, count):
+    starts = [at for _, at in _marks(aws, task, count)]
+    busiest = max(bisect_left(starts, at + 1) - number for number, at in enumerate(starts))
+    report.figure(f"At {limit} a second: the most starts in any second", busiest, most=limit + 1)
+    assert busiest <= limit + 1, "the throttle's bound was broken"
+    return starts
+
+
+def _throttles(report, aws):
+    began = time.time()
+    taken = _starts(report, aws, "five", 5, 60)[-1] - began
+    report.figure("  60 runs, from the first enqueue to the last start", taken, "s", most=13, key="sixty_runs_s")
+    # Enqueuing competes for the same two cores, so the rate is that of the line which is left when it is over.
+    count = report.size(2000)
+    starts = _starts(report, aws, "hundred", 100, count)[count // 2 :]
+    rate = (len(starts) - 1) / (starts[-1] - starts[0])
+    report.figure(f"  over the later half of {count:,} runs", rate, "runs/s", least=90, key="throttle_100")
+
+
+def _lock(report, aws):
+    marks = _marks(aws, "one_second", 15 * PLACES, lines_each=2)
+    holders = list(accumulate(-1 if name == "end" else 1 for name, _ in marks))
+    assert max(holders) <= PLACES, "the lock had too many holders"
+    # From when its places first filled until the last waiter got one.
+    first, last = holders.index(PLACES), max(number for number, (name, _) in enumerate(marks) if name != "end")
+    busy = sum(holders[number] * (marks[number + 1][1] - marks[number][1]) for number in range(first, last))
+    share = 100 * busy / PLACES / (marks[last][1] - marks[first][1])
+    report.figure(f"A lock's {PLACES} places, with one-second tasks: busy", share, "%", least=95, key="lock_busy")
+
+
+def flow(report):
+    """Throttles of 5 and 100 a second, and a lock with a limit"""
+    for measure, transactions in ((_throttles, False), (_lock, True)):
+        with (
+            stack(transactions=transactions) as aws,
+            project(_DECLARATIONS) as root,
+            workers(aws, root, WORKERS),
+            polling_promptly(aws.engine.clients.client("sqs")),
+        ):
+            measure(report, aws)
