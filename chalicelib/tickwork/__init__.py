@@ -28,10 +28,12 @@ if TYPE_CHECKING:
     from tickwork.engine.commands.held_lock import HeldLock
     from tickwork.engine.current_run import CurrentRun, current_run
     from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
+    from tickwork.model.options import TaskOptions
     from tickwork.model.policies import GiveUp, Lock, Retry, RetryAfter, Throttle
     from tickwork.model.records import Attempt, Backfill, Change, Job, Run, Status
     from tickwork.model.runs import Progress, RunState
     from tickwork.model.step_records import RunInterval, Step
+    from tickwork.process.calling import is_failure
     from tickwork.process.execution import TaskStopped
     from tickwork.scheduler import Scheduler
     from tickwork.schedules import Calendar, Schedule, parse_schedule
@@ -41,6 +43,8 @@ _HOMES = {
     "engine.current_run": ("CurrentRun", "current_run"),
     "process.execution": ("TaskStopped",),
     "engine.commands.held_lock": ("HeldLock",),
+    "process.calling": ("is_failure",),
+    "model.options": ("TaskOptions",),
     "model.policies": ("GiveUp", "Lock", "Retry", "RetryAfter", "Throttle"),
     "model.flow_records": ("LockInfo", "ThrottleInfo", "Waiting"),
     "model.records": ("Attempt", "Backfill", "Change", "Job", "Run", "Status"),
@@ -87,6 +91,7 @@ __all__ = [
     "Step",
     "StepFailed",
     "Task",
+    "TaskOptions",
     "TaskStopped",
     "Throttle",
     "ThrottleInfo",
@@ -94,6 +99,7 @@ __all__ = [
     "WaitTimeout",
     "Waiting",
     "current_run",
+    "is_failure",
     "parse_schedule",
 ]
 

@@ -43,7 +43,7 @@ class CurrentRun:
         job: The job's name, or None for an enqueued run.
         task: The task's name.
         args: What the function is called with, typed. Middleware may change these, and `kwargs`.
-        context: The strings that `on_enqueue` hooks added. A child starts with its parent's.
+        context: The strings that `on_enqueue` hooks added. Any added here are kept for later calls, and for children.
         origin: As in `Run`, and so is `queue`.
         resumed: Whether this attempt has been suspended before, and is now going on.
         scheduled_at: The instant that the run stands for, in the job's zone. Use it rather than the clock.

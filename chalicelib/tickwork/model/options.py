@@ -18,6 +18,8 @@ from tickwork.schedules import CalendarSpec, ScheduleSpec, parse_schedule
 
 
 class TaskOptions(TypedDict, total=False):
+    """The options of `Scheduler.task`, for annotating a function that passes them on."""
+
     timeout: Duration | None
     retry: Retry | int | None
     lock: Lock | str | None

@@ -1,6 +1,5 @@
 """The tasks, jobs and hooks that a program declares."""
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from tickwork.model.options import in_stage, read_job, read_stages, read_task
 from tickwork.model.policies import Lock, Throttle
 from tickwork.model.records import Job, Run
 from tickwork.model.tasks import TaskSpec, name_pattern
-from tickwork.model.values import MAX_CONTEXT, a_kind, dumps, json_size
+from tickwork.model.values import checked_context
 from tickwork.schedules import ScheduleSpec
 
 
@@ -82,11 +81,7 @@ class Registry:
         context = dict(inherited)
         for hook in self.enqueue_hooks:
             hook(context, task, queue)
-        for key, value in context.items():
-            if not isinstance(key, str) or not isinstance(value, str):
-                raise DefinitionError(f"on_enqueue: context[{key!r:.80}] is {a_kind(type(value))}. Use only strings.")
-        json_size(context, "on_enqueue: the context", MAX_CONTEXT, enums=True)
-        return json.loads(dumps(context)) or None
+        return checked_context(context)
 
     def add_task(self, name: str, function: Callable[..., Any], options: Mapping[str, Any]) -> TaskSpec:
         spec = read_task(name, function, {**self.defaults, **options})

@@ -80,6 +80,8 @@ class Ending:
     retryable: bool = False
     retry_after: Micros | None = None
     meta: dict[str, Any] | None = None
+    # The run's context, if middleware has added to it.
+    context: dict[str, str] | None = None
     # For one that continues later: what it waits for, and until when at the latest.
     wait: Wait | None = None
     until: Micros | None = None
@@ -441,7 +443,9 @@ class StoredRun(Stored):
         return replace(self, unreported=False, unhooked=False, due=None)
 
     def _after(self, ending: Ending, retry: Retry | None, now: Micros, *, hooks: bool) -> "StoredRun":
-        run = self if ending.meta is None else replace(self, meta=ending.meta)
+        run = replace(
+            self, meta=self.meta if ending.meta is None else ending.meta, context=ending.context or self.context
+        )
         allowed = retry.attempts if retry else 1
         if ending.outcome is not None:
             room = min(_MAX_TRACEBACK, _TRACEBACK_BUDGET // allowed)

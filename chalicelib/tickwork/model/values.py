@@ -88,6 +88,15 @@ def json_size(value: object, what: str, limit: int, *, enums: bool = False) -> i
     return size
 
 
+def checked_context(context: dict[str, str]) -> dict[str, str] | None:
+    """A copy of a run's context, or None if it is empty."""
+    for key, value in context.items():
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise DefinitionError(f"on_enqueue: context[{key!r:.80}] is {a_kind(type(value))}. Use only strings.")
+    json_size(context, "on_enqueue: the context", MAX_CONTEXT, enums=True)
+    return json.loads(dumps(context)) or None
+
+
 def clip(text: str, limit: int) -> str:
     """The text's start and end, within `limit` bytes as JSON."""
     keep = limit // 2

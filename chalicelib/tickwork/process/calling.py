@@ -61,7 +61,14 @@ def is_suspension(error: BaseException) -> bool:
 
 
 def is_failure(error: BaseException) -> bool:
-    """Whether something went wrong. It didn't if the task only asked to go on later, or was told to stop."""
+    """For middleware: whether what a task or a step raised is an error to report.
+
+    Args:
+        error: The exception.
+
+    Returns:
+        False for a suspension, a `RetryAfter`, a `TaskStopped` and `sys.exit(0)`, also inside a step or a group.
+    """
     if isinstance(error, StepFailed) and error.__cause__:
         return is_failure(error.__cause__)
     if isinstance(error, BaseExceptionGroup):

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, timedelta
 from functools import cache, partial
@@ -17,7 +18,7 @@ from tickwork.engine.queries.records import run_record
 from tickwork.engine.steps.base import Steps
 from tickwork.engine.steps.durable import DurableSteps
 from tickwork.engine.worker.attempt import TaskCall
-from tickwork.errors import LockLost
+from tickwork.errors import DefinitionError, LockLost
 from tickwork.model.conversion.annotations import result_annotation
 from tickwork.model.cursors import interval_of
 from tickwork.model.instants import Micros, to_datetime
@@ -26,6 +27,7 @@ from tickwork.model.records import Run
 from tickwork.model.runs import Ending, Progress, StoredRun
 from tickwork.model.step_records import RunInterval
 from tickwork.model.tasks import TaskSpec
+from tickwork.model.values import checked_context
 from tickwork.process.calling import call
 
 
@@ -84,7 +86,11 @@ def _call_task(engine: Engine, assignment: Assignment, task: TaskSpec, report: C
         whole = TaskCall(task, current, steps, () if is_probe else engine.registry.middleware)
         ending = call(whole, [], {}, task.retry, result_annotation(task.function))
     # Middleware is given a suspension as a return, and a task may have swallowed it. Neither has succeeded.
-    return steps.suspension if steps.suspension and ending.outcome == "succeeded" else ending
+    ending = steps.suspension if steps.suspension and ending.outcome == "succeeded" else ending
+    if current.context != (run.context or {}):
+        with suppress(DefinitionError):  # The context is advisory, so the run keeps the one that it had.
+            return replace(ending, context=checked_context(current.context))
+    return ending
 
 
 def _get_ready(engine: Engine, assignment: Assignment, task: TaskSpec, current: CurrentRun) -> None:

@@ -1,0 +1,105 @@
+"""The Django tasks that this program has imported. A run names one of these, and nothing is imported by its name."""
+
+import traceback
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from tickwork import Scheduler, TickworkError, current_run, is_failure
+from tickwork.integrations.django import results
+from tickwork.integrations.django.framework import base, signals
+
+
+def queue_of(queue_name: str) -> str:
+    """Django's name for a queue, as Tickwork's."""
+    return queue_name.lower().replace("_", "-")
+
+
+@dataclass
+class Catalogue:
+    """A Tickwork task has one queue, and a Django task can be sent to any. So it is declared once for each."""
+
+    scheduler: Scheduler | None = None
+    _options: Mapping[str, Any] = field(default_factory=dict)
+    # By Tickwork's name: the task as it was defined, and the queue.
+    _entries: dict[str, tuple[Any, str]] = field(default_factory=dict)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+    def add(self, task: Any, queue_names: Iterable[str]) -> None:
+        defined, _ = self._entries.get(task.module_path, (task, ""))
+        for queue_name in (defined.queue_name, *sorted(queue_names)):
+            name = task.module_path if queue_name == defined.queue_name else _name_on(task, queue_name)
+            if name not in self._entries:
+                self._entries[name] = (defined, queue_name)
+                self._declare(name)
+
+    def serve(self, scheduler: Scheduler, options: Mapping[str, Any]) -> None:
+        self.scheduler, self._options = scheduler, options
+        for name in self._entries:
+            self._declare(name)
+
+    def name_of(self, task: Any) -> str | None:
+        """None if the task is being sent to a queue for which it isn't declared."""
+        names = (task.module_path, _name_on(task, task.queue_name))
+        return next((name for name in names if name in self and self._entries[name][1] == task.queue_name), None)
+
+    def task(self, name: str) -> Any:
+        defined, queue_name = self._entries[name]
+        return defined if queue_name == defined.queue_name else defined.using(queue_name=queue_name)
+
+    def _declare(self, name: str) -> None:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            return _perform(self.task(name), args, kwargs)
+
+        defined, queue_name = self._entries[name]
+        # A new task process imports the modules that the tasks say they are from.
+        run.__module__ = defined.func.__module__
+        if self.scheduler:
+            self.scheduler.task(name=name, **{**self._options, "queue": queue_of(queue_name)})(run)
+
+
+def _name_on(task: Any, queue_name: str) -> str:
+    return f"{task.module_path}:{queue_of(queue_name)}"
+
+
+def _perform(task: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls the task between Django's signals for its start and its end."""
+    run, now, sender = current_run(), datetime.now(UTC), type(task.get_backend())
+    times = {"enqueued_at": results.enqueued_at(run.context, run.scheduled_at), "started_at": now}
+    started = results.new_result(
+        task,
+        run.id,
+        args,
+        kwargs,
+        "RUNNING",
+        last_attempted_at=now,
+        worker_ids=results.worker_ids(run.attempt),
+        **times,
+    )
+
+    def ended(status: str, **fields: Any) -> Any:
+        return replace(started, status=base.TaskResultStatus[status], finished_at=datetime.now(UTC), **fields)
+
+    if not run.resumed:
+        signals.task_started.send(sender, task_result=started)
+    try:
+        context = [base.TaskContext(task_result=started)] if task.takes_context else []
+        value = task.call(*context, *args, **kwargs)
+    except BaseException as error:
+        if is_failure(error):
+            path = f"{type(error).__module__}.{type(error).__qualname__}"
+            run.meta.setdefault(results.ERROR_CLASSES, {})[str(run.attempt)] = path
+            with suppress(TickworkError):  # The task's own error is the one to record.
+                run.save_meta()
+            errors = [base.TaskError(exception_class_path=path, traceback=traceback.format_exc())]
+            signals.task_finished.send(sender, task_result=ended("FAILED", errors=errors))
+        raise
+    signals.task_finished.send(sender, task_result=results.with_return_value(ended("SUCCESSFUL"), value))
+    return value
+
+
+CATALOGUE = Catalogue()
