@@ -7,7 +7,6 @@ So whatever a decision was based on (the owner, the lease, the cursor) still hol
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
@@ -25,7 +24,7 @@ from tickwork.model.jobs import StoredJob
 from tickwork.model.lines import Line, Ticket, Watch
 from tickwork.model.locks import LockTokens, LockView, StoredLock
 from tickwork.model.runs import StoredRun
-from tickwork.model.stored import Refused, Stored
+from tickwork.model.stored import Refused, Stored, replace
 from tickwork.model.wakeups import Wakeup
 
 S = TypeVar("S", bound=Stored)
