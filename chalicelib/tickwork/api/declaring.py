@@ -111,7 +111,7 @@ class Declarations(Hooks):
             task = own_name if name is None else name
             with blaming("task", task):
                 check_known(options, TaskOptions.__annotations__)
-                return Task(self._engine, self.registry, self.registry.add_task(task, plain, options))
+                return Task(self._engine, self.registry.add_task(task, plain, options))
 
         return register if function is None else register(function)
 
@@ -164,7 +164,7 @@ class Declarations(Hooks):
             job = task if name is None else name
             with blaming("job", job):
                 check_known(options, JobOptions.__annotations__)
-                return Task(self._engine, self.registry, self.registry.add_job(job, task, plain, schedule, options))
+                return Task(self._engine, self.registry.add_job(job, task, plain, schedule, options))
 
         return register
 
@@ -203,9 +203,7 @@ class Declarations(Hooks):
         run.__name__ = run.__qualname__ = str(name)
         with blaming("job", name):
             check_known(options, JobOptions.__annotations__)
-            return Task(
-                self._engine, self.registry, self.registry.add_job(name, str(name), run, schedule, options, former_name)
-            )
+            return Task(self._engine, self.registry.add_job(name, str(name), run, schedule, options, former_name))
 
     def crontab(self, path: str | Path, *, system: bool = False, **options: Unpack[JobOptions]) -> list[Task[[], str]]:
         """Schedules each line of a crontab file as a shell command.

@@ -20,7 +20,6 @@ from tickwork.model.instants import read_instant, read_span
 from tickwork.model.names import DEFAULT_QUEUE, check_label, check_name, check_queue
 from tickwork.model.options import blaming, check_known, read_flag
 from tickwork.model.records import Run
-from tickwork.model.registry import Registry
 from tickwork.model.requests import ExactCall, Request
 from tickwork.model.runs import RunState
 from tickwork.model.tasks import TaskSpec, read_arguments
@@ -90,7 +89,6 @@ class Enqueuer(Generic[P]):
     """A task with options for the runs that it enqueues."""
 
     _engine: Callable[[], Engine]
-    _registry: Registry
     _spec: TaskSpec
     _options: Mapping[str, Any] = field(default_factory=dict)
 
@@ -101,15 +99,11 @@ class Enqueuer(Generic[P]):
 
     def enqueue_many(self, calls: Iterable[Any]) -> list[Run]:
         """As `Task.enqueue_many`, with these options for each call that doesn't give its own."""
-        engine, requests = self._engine(), self._requests(calls)
+        engine, requests = self._engine(), self.as_requests(calls)[1]
         return [run_record(engine, run) for run in enqueuing.enqueue_many(engine, requests)]
 
-    def as_requests(self, calls: Iterable[Any], context: Mapping[str, str]) -> tuple[TaskSpec, list[Request]]:
-        """For Tickwork's own use: the task, and the calls as checked requests for children with that context."""
-        registry, requests = self._registry, self._requests(calls)
-        return self._spec, [enqueuing.with_context(registry, request, context) for request in requests]
-
-    def _requests(self, calls: Iterable[Any]) -> list[Request]:
+    def as_requests(self, calls: Iterable[Any]) -> tuple[TaskSpec, list[Request]]:
+        """For Tickwork's own use: the task, and the calls as checked requests."""
         if isinstance(calls, str | bytes | Mapping) or not isinstance(calls, Iterable):
             raise DefinitionError(f"task {self._spec.name!r}: enqueue_many takes a list of calls.")
         if self._options.get("key") is not None:
@@ -118,7 +112,7 @@ class Enqueuer(Generic[P]):
         for position, call in enumerate(calls):
             with blaming("call", position):
                 wanted.append(read_request(self._spec, **{**self._options, **self._read_call(call)}))
-        return wanted
+        return self._spec, wanted
 
     def _read_call(self, call: object) -> Mapping[str, Any]:
         if isinstance(call, ExactCall):
@@ -144,11 +138,11 @@ class Task(Generic[P, R]):
     __name__: str
     __qualname__: str
 
-    def __init__(self, engine: Callable[[], Engine], registry: Registry, spec: TaskSpec) -> None:
+    def __init__(self, engine: Callable[[], Engine], spec: TaskSpec) -> None:
         functools.update_wrapper(self, spec.function)
         self.name = spec.name
         self.function: Callable[P, R] = spec.function
-        self._enqueuer: Enqueuer[P] = Enqueuer(engine, registry, spec)
+        self._enqueuer: Enqueuer[P] = Enqueuer(engine, spec)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         # One stand-in for the whole call, so that what the function puts in `meta` is there when it looks again.
@@ -213,9 +207,9 @@ class Task(Generic[P, R]):
             check_known(options, EnqueueOptions.__annotations__)
         return replace(self._enqueuer, _options=options)
 
-    def as_requests(self, calls: Iterable[Any], context: Mapping[str, str]) -> tuple[TaskSpec, list[Request]]:
+    def as_requests(self, calls: Iterable[Any]) -> tuple[TaskSpec, list[Request]]:
         """For Tickwork's own use: the task, and the calls as checked requests."""
-        return self._enqueuer.as_requests(calls, context)
+        return self._enqueuer.as_requests(calls)
 
     @overload
     def result(self: "Task[P, Coroutine[Any, Any, T]]", run_id: str, timeout: Duration | None = None) -> T: ...

@@ -211,7 +211,7 @@ class CurrentRun:
                 raise DefinitionError(
                     f"{getattr(task, '__name__', task)!r:.80} isn't a task. Decorate it: @scheduler.task."
                 )
-            spec, requests = task.as_requests(calls, self.context)
+            spec, requests = task.as_requests(calls)
         return self._steps.children(entry, spec, requests, return_failures=return_failures)
 
     def wait_for(self, name: str, timeout: Duration | None = None) -> Any:

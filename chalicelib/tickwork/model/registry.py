@@ -12,6 +12,7 @@ from tickwork.model.names import DEFAULT_QUEUE, NAME, PROBE_PREFIX
 from tickwork.model.options import in_stage, read_job, read_stages, read_task
 from tickwork.model.policies import Lock, Throttle
 from tickwork.model.records import Job, Run
+from tickwork.model.requests import Request
 from tickwork.model.tasks import TaskSpec, name_pattern
 from tickwork.model.values import checked_context
 from tickwork.schedules import ScheduleSpec
@@ -74,14 +75,14 @@ class Registry:
             "enqueue hook": self.enqueue_hooks,
         }
 
-    def context_for(self, task: str, queue: str, inherited: Mapping[str, str]) -> dict[str, str] | None:
-        """What the `on_enqueue` hooks make of a new run's context."""
-        if task.startswith(PROBE_PREFIX) or not (self.enqueue_hooks or inherited):
-            return None
+    def with_context(self, request: Request, inherited: Mapping[str, str]) -> Request:
+        """With what the `on_enqueue` hooks make of the context that the new run starts with."""
+        if request.task.startswith(PROBE_PREFIX) or not (self.enqueue_hooks or inherited):
+            return request
         context = dict(inherited)
         for hook in self.enqueue_hooks:
-            hook(context, task, queue)
-        return checked_context(context)
+            hook(context, request.task, request.queue)
+        return replace(request, context=checked_context(context))
 
     def add_task(self, name: str, function: Callable[..., Any], options: Mapping[str, Any]) -> TaskSpec:
         spec = read_task(name, function, {**self.defaults, **options})

@@ -66,7 +66,7 @@ class Connections(TransactionTestCase):
             Order.objects.count()
             used.append(connection.connection)
             if broken:
-                connection.errors_occurred, connection.is_usable = True, lambda: vars(connection).pop("is_usable") and 0
+                connection.errors_occurred, connection.is_usable = True, lambda: False
 
         used = []
         connection.close()
@@ -74,6 +74,7 @@ class Connections(TransactionTestCase):
         with Sandbox(scheduler):
             for broken in (False, True, False):
                 use.result(use.enqueue(broken).id)
+        del connection.is_usable
         assert used[0] is used[1] is not used[2]
 
     def test_connection_of_an_async_task_is_closed_too(self):

@@ -184,7 +184,7 @@ def test_value_arrives_as_it_was_sent_and_is_stored_as_plain_json(scheduler, sta
 )
 def test_value_that_would_change_on_the_way_is_refused_by_name(scheduler, annotation, value, cause):
     with pytest.raises(DefinitionError, match=cause):
-        echo_of(scheduler, annotation, []).as_requests([(value,)], {})
+        echo_of(scheduler, annotation, []).as_requests([(value,)])
 
 
 def test_subclasses_of_plain_json_are_still_taken_for_it(scheduler, start):
@@ -373,7 +373,7 @@ scheduler = Scheduler()
 @scheduler.job("@daily", args=[1])
 def task(n: int, day: datetime.date | None = None): ...
 assert not {"cattrs", "pydantic", "sentry_sdk", "opentelemetry", "django"} & sys.modules.keys()
-task.as_requests([(1, datetime.date.today())], {})
+task.as_requests([(1, datetime.date.today())])
 assert "pydantic" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,9 +1,8 @@
 """Enqueueing, and what a key does to it."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from tickwork.aws.codec import encode
 from tickwork.aws.connection import Conflict
@@ -14,18 +13,12 @@ from tickwork.engine.queries.lists import key_and_holder
 from tickwork.errors import BulkError
 from tickwork.model import keys
 from tickwork.model.instants import MINUTE, SECOND, Micros
-from tickwork.model.registry import Registry
 from tickwork.model.requests import Request, following
 from tickwork.model.runs import StoredRun
 from tickwork.model.stored import Stored
 
 # For this long, a bulk call that is the same as one that failed is taken for a repeat of it.
 _REPEAT_WINDOW: Micros = 15 * MINUTE
-
-
-def with_context(registry: Registry, request: Request, inherited: Mapping[str, str]) -> Request:
-    context = registry.context_for(request.task, request.queue, inherited)
-    return replace(request, context=context) if context else request
 
 
 def _new_run(request: Request, now: Micros) -> StoredRun:
@@ -71,7 +64,7 @@ def _still_going(engine: Engine, holder: StoredRun) -> StoredRun | None:
 
 
 def enqueue(engine: Engine, request: Request) -> StoredRun:
-    request = with_context(engine.registry, request, {})
+    request = engine.registry.with_context(request, {})
     engine.queues.url(request.queue)  # A missing queue is found before anything is written.
     run, needs_wakeup = _store(engine, request, _new_run(request, engine.host.now()))
     if needs_wakeup:
@@ -87,7 +80,7 @@ def enqueue_many(engine: Engine, requests: Sequence[Request]) -> list[StoredRun]
     content = hashlib.sha256(encode(list(requests)).encode()).hexdigest()
     failed_at, runs = engine.interrupted.pop(content, (None, []))
     if failed_at is None or now > failed_at + _REPEAT_WINDOW:
-        runs = [_new_run(with_context(engine.registry, request, {}), now) for request in requests]
+        runs = [_new_run(engine.registry.with_context(request, {}), now) for request in requests]
     advice = "the error's resume() stores the rest. Without keys, another process can't tell which those are"
     try:
         return store_each(

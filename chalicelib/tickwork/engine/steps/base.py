@@ -3,7 +3,7 @@
 import inspect
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
@@ -26,7 +26,7 @@ _MAX_ERROR = 2000
 class Callee(Protocol):
     """A task, perhaps with options, that can be run as a child."""
 
-    def as_requests(self, calls: Iterable[Any], context: Mapping[str, str]) -> tuple[TaskSpec, list[Request]]: ...
+    def as_requests(self, calls: Iterable[Any]) -> tuple[TaskSpec, list[Request]]: ...
 
 
 def to_stored(name: str, function: Callable[..., Any], value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,6 +41,8 @@ class Children:
     entry: LogEntry
     store: Callable[[LogEntry], LogEntry]
     move_if_late: Callable[[], None]
+    # The parent's, which each child starts with.
+    context: Mapping[str, str]
     _outcomes: list[ChildOutcome] | None = None
 
     def bring_to_an_end(self, task: TaskSpec, requests: list[Request], begun: int, *, return_failures: bool) -> bool:
@@ -135,8 +137,10 @@ class Children:
         began, depth = entry.rounds[last].began, self.parent.depth + 1
         for position in range(entry.created, entry.rounds[last].count):
             if position not in ended:
-                old = earlier[position] if last else None
-                run = retry_of(old, began, fresh=False) if old else requests[position].new_run(began, depth)
+                if old := earlier[position] if last else None:
+                    run = retry_of(old, began, fresh=False)
+                else:
+                    run = engine.registry.with_context(requests[position], self.context).new_run(began, depth)
                 yield position, as_child(run, entry.child_id(last, position), entry.parentage(position, self.parent))
 
     def _create(self, missing: Iterator[tuple[int, StoredRun]]) -> None:

@@ -36,6 +36,8 @@ class DurableSteps(Steps):
         super().__init__()
         self._engine, self._run, self._moves_at, self._meta = engine, run, moves_at, meta
         self._log = StepLog(engine, run)
+        # The task sees this same dict, so its children start with whatever it has added.
+        self.context = dict(run.context or {})
         self._main_strand = _strand()
         self._suspended_in: object = None
         # The failures that the task has been given, each with the strand that got it.
@@ -145,7 +147,7 @@ class DurableSteps(Steps):
         return entry.result
 
     def children(self, new: LogEntry, task: TaskSpec, requests: list[Request], *, return_failures: bool) -> list[Any]:
-        children = Children(self._engine, self._run, self._begin(new), self._store, self.move_if_late)
+        children = Children(self._engine, self._run, self._begin(new), self._store, self.move_if_late, self.context)
         if not children.entry.stands():
             begun = sum(entry.rounds[0].count for entry in self._log.entries.values() if entry.rounds)
             if not children.bring_to_an_end(task, requests, begun, return_failures=return_failures):

@@ -15,7 +15,6 @@ from tickwork.engine.current_run import RUN, CurrentRun
 from tickwork.engine.gates.throttle import start_on_time
 from tickwork.engine.queries import lists
 from tickwork.engine.queries.records import run_record
-from tickwork.engine.steps.base import Steps
 from tickwork.engine.steps.durable import DurableSteps
 from tickwork.engine.worker.attempt import TaskCall
 from tickwork.errors import DefinitionError, LockLost
@@ -101,7 +100,7 @@ def _get_ready(engine: Engine, assignment: Assignment, task: TaskSpec, current: 
 
 
 def _current_run(
-    engine: Engine, assignment: Assignment, steps: Steps, report: Callable[[Progress], None]
+    engine: Engine, assignment: Assignment, steps: DurableSteps, report: Callable[[Progress], None]
 ) -> CurrentRun:
     run, owner, stops_at = assignment.run, assignment.run.owner, assignment.stops_at
     scheduled_at = Run.of(run).scheduled_at
@@ -126,7 +125,7 @@ def _current_run(
         id=run.id,
         job=run.job,
         task=run.task,
-        context=dict(run.context or {}),
+        context=steps.context,
         origin=run.origin,
         queue=run.queue,
         resumed=run.resumed,
