@@ -11,7 +11,7 @@ DEPENDENCIES = pyproject.toml requirements.txt constraints.txt
 MINISTACK = .tools/ministack
 MINISTACK_PINS = tests/deployed/ministack-requirements.txt
 
-.PHONY: run install test lint test-deployed test-browser soak bench bench-runs bench-dispatch ministack
+.PHONY: run install test lint test-deployed test-browser soak bench bench-runs bench-herd bench-dispatch ministack
 
 run: $(VENV)/.local-installed
 	$(BIN)/tickwork local $(ARGS)
@@ -44,6 +44,9 @@ bench: $(VENV)/.dev-installed ministack
 
 bench-runs: $(VENV)/.dev-installed ministack
 	$(BIN)/python -m tests.benchmarks.bench runs $(ARGS)
+
+bench-herd: $(VENV)/.dev-installed
+	$(BIN)/python -m tests.benchmarks.herd $(ARGS)
 
 bench-dispatch: $(VENV)/.dev-installed ministack
 	$(BIN)/python -m tests.benchmarks.bench --dispatch $(ARGS)

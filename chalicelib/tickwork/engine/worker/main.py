@@ -10,6 +10,7 @@ from tickwork.engine.gates.contract import Candidate
 from tickwork.engine.tick import reconcile
 from tickwork.engine.worker.admit import admit, claim
 from tickwork.engine.worker.finish import close_out, finish, finish_unexecuted
+from tickwork.engine.worker.herd import work_for_herd
 from tickwork.engine.worker.settle import Settlement
 from tickwork.engine.worker.supervise import execute
 from tickwork.engine.worker.watches import visit_watch
@@ -36,7 +37,10 @@ def work(engine: Engine, messages: Iterable[str], ends: Micros | None, *, in_lam
             engine.telemetry.log("wakeup.unreadable", f"Dropped a message: {error}", level="warning")
             continue
         with CHAIN.holding(Chain(wakeup.queue, wakeup.hops + 1 if in_lambda else 0)) as chain:
-            _handle(engine, wakeup, ends)
+            if wakeup.herd:
+                work_for_herd(engine, wakeup, ends, lambda member: _handle(engine, member, ends))
+            else:
+                _handle(engine, wakeup, ends)
             # At the end of a chain, what can't be sent on is done here, while the invocation is still young.
             for _ in range(_MAX_INLINE):
                 if not chain.held or (now := engine.host.now()) > began + _MAX_SLEEP:
