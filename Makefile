@@ -11,7 +11,7 @@ DEPENDENCIES = pyproject.toml requirements.txt constraints.txt
 MINISTACK = .tools/ministack
 MINISTACK_PINS = tests/deployed/ministack-requirements.txt
 
-.PHONY: run install test lint test-deployed test-browser soak bench bench-runs bench-herd bench-dispatch ministack
+.PHONY: run install test lint test-deployed test-browser soak bench bench-runs bench-herd bench-scale bench-dispatch ministack
 
 run: $(VENV)/.local-installed
 	$(BIN)/tickwork local $(ARGS)
@@ -47,6 +47,9 @@ bench-runs: $(VENV)/.dev-installed ministack
 
 bench-herd: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.benchmarks.herd $(ARGS)
+
+bench-scale: $(VENV)/.dev-installed
+	$(BIN)/python -m tests.benchmarks.partitions $(ARGS)
 
 bench-dispatch: $(VENV)/.dev-installed ministack
 	$(BIN)/python -m tests.benchmarks.bench --dispatch $(ARGS)

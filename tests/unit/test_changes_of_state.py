@@ -175,11 +175,12 @@ LOCK_CHANGES = {
     ),
 }
 
-HALTS = {"off": Halt(), "on": Halt(since=NOW), "on for a task": Halt(tasks=("a",))}
+HALTS = {"off": Halt(), "on": Halt(since=NOW), "on for a task": Halt(tasks=("a",)), "a copy": Halt(lane=1)}
 HALT_CHANGES = {
-    "switched_on": ((NOW,), {"off", "on for a task"}, lambda halt: halt.stops_everything),
+    "copied_from": ((HALTS["on"],), {"a copy"}, lambda halt: halt.stops_everything and halt.lane),
+    "switched_on": ((NOW,), {"off", "on for a task", "a copy"}, lambda halt: halt.stops_everything),
     "switched_off": ((), {"on"}, lambda halt: not halt.stops_everything),
-    "switched_on_for": (("a",), {"off", "on"}, lambda halt: halt.stops("a")),
+    "switched_on_for": (("a",), {"off", "on", "a copy"}, lambda halt: halt.stops("a")),
     "switched_off_for": (("a",), {"on for a task"}, lambda halt: not halt.stops("a")),
 }
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -15,10 +14,12 @@ from pynamodb.models import Model
 from tickwork.aws.codec import decode, encode, fields_kept_as, from_plain, lowest_format, to_json, to_plain
 from tickwork.errors import NewerFormat, RunNotFound
 from tickwork.model.control import Declared, Halt, Loops, Reconciliation, Ticks
+from tickwork.model.herds import HerdOffers, HerdPlace
 from tickwork.model.instants import DAY, SECOND, Micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.keys import RunKey
 from tickwork.model.large_values import Chunk
+from tickwork.model.layout import Layout, lane_of, shard_of, spread
 from tickwork.model.lines import Line, Ticket, Watch
 from tickwork.model.locks import LockTokens, StoredLock
 from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX, RunAddress
@@ -31,18 +32,19 @@ from tickwork.model.wakeups import Entry, Kind
 
 RawItem = Mapping[str, Mapping[str, Any]]
 
-# Jobs and runs have separate shards, so that either can be listed without reading the other.
-JOB_SHARDS = range(4)
-RUN_SHARDS = range(4, 8)
-SHARDS = range(8)
-
 JOBS_SHELF, SET_ASIDE_SHELF, LOCKS_SHELF, THROTTLES_SHELF = "jobs", "set-aside", "locks", "throttles"
 # A run is shelved once, when it is made. Only one that ends otherwise than well pays to move.
 RUN_SHELVES = tuple(f"runs#{number}" for number in range(4))
 UNSUCCESSFUL = (RunState.FAILED, RunState.CANCELLED, RunState.SKIPPED, RunState.MISSED)
 
 CONTROL, DECLARED = "control", "declared"
-_CONTROLS: dict[str, type[Stored]] = {"halt": Halt, "ticks": Ticks, "deployment": Reconciliation, "loops": Loops}
+_CONTROLS: dict[str, type[Stored]] = {
+    "halt": Halt,
+    "ticks": Ticks,
+    "deployment": Reconciliation,
+    "loops": Loops,
+    "layout": Layout,
+}
 _JOURNAL_BLANKS: dict[str, JournalItem] = {
     "log": LogEntry(),
     "child": ChildOutcome(group="", position=0),
@@ -115,7 +117,7 @@ class Key(NamedTuple):
     @classmethod
     def of_run(cls, run: str) -> "Key":
         address = RunAddress.of(run)
-        return cls(f"runs#{address.name}", address.order)
+        return cls(f"runs#{address.name}{address.partition}", address.order)
 
     @classmethod
     def of_watch(cls, label: str) -> "Key":
@@ -169,6 +171,12 @@ class Key(NamedTuple):
                 return cls(f"key#{record.task}#{hashlib.sha256(record.key.encode()).hexdigest()[:32]}", "key")
             case Chunk():
                 return cls(f"value#{record.label}", f"chunk#{record.number}")
+            case Halt() if record.lane:
+                return cls(f"{CONTROL}#{record.lane}", "halt")
+            case HerdPlace():  # A herd takes its places within a second or two, so they have several partitions.
+                return cls(f"herd#{record.queue}#{record.number // 250}", f"place#{record.number:04}")
+            case HerdOffers():
+                return cls(f"herd#{record.queue}", "offers")
             case Declared():
                 return cls(DECLARED, record.name)
         return cls(CONTROL, next(name for name, kind in _CONTROLS.items() if isinstance(record, kind)))
@@ -177,7 +185,7 @@ class Key(NamedTuple):
     def name(self) -> str:
         """The name of the job or lock, or the id of the run."""
         prefix, _, name = self.pk.partition("#")
-        return RunAddress(name, self.sk).id if prefix == "runs" else name
+        return RunAddress(name.partition("#")[0], self.sk).id if prefix == "runs" else name
 
     def blank(self) -> Stored:
         """A record of this key's kind with nothing in it, to stand for one that can't be read."""
@@ -203,18 +211,22 @@ class Key(NamedTuple):
                 return RunKey(task="", key="")
             case "value":
                 return Chunk(label=self.name, number=int(self.sk.partition("#")[2]))
+            case "herd" if self.sk == "offers":
+                return HerdOffers(queue=self.name)
+            case "herd":
+                return HerdPlace(queue=self.name.partition("#")[0], number=int(self.sk.partition("#")[2]))
             case "declared":
                 return Declared(name=self.sk)
         return _CONTROLS.get(self.sk, Stored)()
 
 
-def _spread(name: str, count: int) -> int:
-    return zlib.crc32(name.encode()) % count
-
-
 def run_place(run: str) -> str:
     address = RunAddress.of(run)
     return f"{address.order} {address.name}"
+
+
+def shelf_in(lane: int, shelf: str) -> str:
+    return f"{shelf}~{lane}" if lane else shelf
 
 
 def shelving(record: Stored, now: Micros) -> tuple[str, str] | None:
@@ -224,7 +236,7 @@ def shelving(record: Stored, now: Micros) -> tuple[str, str] | None:
         case StoredRun() if record.fault:
             return RunState.FAILED.value, run_place(record.id)
         case StoredRun() if not record.task.startswith(PROBE_PREFIX):
-            usual = RUN_SHELVES[_spread(record.id, len(RUN_SHELVES))]
+            usual = RUN_SHELVES[spread(record.id, len(RUN_SHELVES))]
             return record.state.value if record.state in UNSUCCESSFUL else usual, run_place(record.id)
         case StoredLock() if record.owner or record.kept or record.not_before > now:
             return LOCKS_SHELF, record.name
@@ -243,6 +255,8 @@ def _expiry(record: Stored, now: Micros, history: Micros) -> Micros | None:
             return record.free_at + DAY
         case LockTokens():
             return record.at + DAY
+        case HerdPlace() | HerdOffers():
+            return now + DAY
         case StoredThrottle():
             return max(record.latest, record.called_until) + record.per * -(-record.burst // (record.limit or 1)) + DAY
         case Ticket():
@@ -259,21 +273,20 @@ def _notes_of(record: Stored) -> tuple[str, ...]:
     return fields_kept_as(kind, "note")
 
 
-def to_item(record: Stored, now: Micros, history: Micros) -> RawItem:
+def to_item(record: Stored, now: Micros, history: Micros, lanes: int = 1) -> RawItem:
     body, written_in = to_plain(record), lowest_format(record)
     notes = {name: body.pop(name) for name in _notes_of(record) if name in body}
     notes.update(record.unknown_notes or {})
     item = Item(*Key.of(record), format=written_in, version=record.version, body=to_json(body), fault=record.fault)
     item.notes = to_json(notes) if notes else None
     if isinstance(record, StoredJob | StoredRun | Watch) and (entry := Entry.of(record, now)):
-        shards = RUN_SHARDS if entry.kind == "run" else JOB_SHARDS
         detail = (
             "running" if entry.running else f"{entry.following or 0} {encode(entry.timing)}" if entry.timing else "-"
         )
-        item.shard, item.due = shards[_spread(entry.name, len(shards))], entry.due
+        item.shard, item.due = shard_of("run" if entry.kind == "run" else "job", entry.name, lanes), entry.due
         item.wake = f"{written_in} {entry.queue} {now} {detail}"
     if shelved := shelving(record, now):
-        item.shelf, item.place = shelved
+        item.shelf, item.place = shelf_in(lane_of(shelved[1], lanes), shelved[0]), shelved[1]
     if (expiry := _expiry(record, now, history)) is not None:
         item.ttl = -(-expiry // SECOND)
     return {**(record.unknown_attributes or {}), **item.serialize()}

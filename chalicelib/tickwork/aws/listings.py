@@ -12,7 +12,6 @@ from pynamodb.expressions.condition import Condition
 from tickwork.aws.items import (
     JOBS_SHELF,
     LOCKS_SHELF,
-    RUN_SHARDS,
     RUN_SHELVES,
     SET_ASIDE_SHELF,
     THROTTLES_SHELF,
@@ -22,12 +21,14 @@ from tickwork.aws.items import (
     RawItem,
     from_item,
     run_place,
+    shelf_in,
     to_entry,
 )
 from tickwork.aws.table import Table, chunks
 from tickwork.errors import NewerFormat, RunNotFound
 from tickwork.model.instants import LEASE, SKEW, Micros
 from tickwork.model.jobs import StoredJob
+from tickwork.model.layout import PARTITIONS_IN_A_LANE, ShardKind, shards_of
 from tickwork.model.locks import StoredLock
 from tickwork.model.names import RunAddress, stamp
 from tickwork.model.runs import RunState, StoredRun
@@ -60,13 +61,36 @@ class Listings:
         for page in self._table.pages(str(shard), within, index_name="due", limit=limit, growth=growth):
             yield [to_entry(raw) for raw in page]
 
-    def _shelved(self, shelves: Sequence[str], within: Condition, page: int, *, forward: bool = True) -> Iterator[Key]:
-        def opened(shelf: str) -> Iterator[RawItem]:
-            pages = self._table.pages(shelf, within, index_name="listing", limit=page, scan_index_forward=forward)
+    def shards(self, kind: ShardKind | None = None) -> list[int]:
+        """The shards of the `due` index that may hold jobs and watches, or runs, or either."""
+        return [shard for lane in range(self._table.layout().lanes) for shard in shards_of(lane, kind)]
+
+    def _merged(
+        self, partitions: Sequence[str], within: Condition, by: str, page: int | None, *, forward: bool, **options: Any
+    ) -> Iterator[RawItem]:
+        """Several partitions as one list, in the order of the attribute `by`."""
+        lanes = self._table.layout().lanes
+        # A page is spread over the lanes, so each begins with little more than its share.
+        first, growth = (page, 1) if lanes == 1 else (2 * (page or PAGE) // lanes + 1, 2)
+
+        def opened(partition: str) -> Iterator[RawItem]:
+            pages = self._table.pages(
+                partition, within, limit=first, growth=growth, scan_index_forward=forward, **options
+            )
             return chain(next(pages), chain.from_iterable(pages))
 
-        streams = self._concurrently(opened, shelves)
-        return map(Key.of_raw, heapq.merge(*streams, key=lambda raw: raw["place"]["S"], reverse=not forward))
+        return heapq.merge(*self._concurrently(opened, partitions), key=lambda raw: raw[by]["S"], reverse=not forward)
+
+    def _shelved(self, shelves: Sequence[str], within: Condition, page: int, *, forward: bool = True) -> Iterator[Key]:
+        partitions = [shelf_in(lane, shelf) for lane in range(self._table.layout().lanes) for shelf in shelves]
+        return map(Key.of_raw, self._merged(partitions, within, "place", page, forward=forward, index_name="listing"))
+
+    def _partitions_of(self, name: str) -> list[str]:
+        lanes = self._table.layout().lanes
+        return [
+            f"runs#{name}",
+            *(f"runs#{name}#{number:02x}" for number in range(lanes * PARTITIONS_IN_A_LANE) if lanes > 1),
+        ]
 
     def read(self, keys: Iterable[Key], page: int = PAGE) -> Iterator[list[Any]]:
         """The records that exist, in the keys' order, a page at a time."""
@@ -126,8 +150,7 @@ class Listings:
         elif name:
             within = Item.sk.between(first, last)
             size = page if state is None else None
-            raw_pages = self._table.pages(f"runs#{name}", within, limit=size, scan_index_forward=False)
-            pages = (map(_shown, raws) for raws in raw_pages)
+            pages = [map(_shown, self._merged(self._partitions_of(name), within, "sk", size, forward=False))]
         else:
             shelves = [each.value for each in UNSUCCESSFUL if state in (None, each)]
             shelves += RUN_SHELVES if state in (None, RunState.SUCCEEDED) else ()
@@ -143,8 +166,8 @@ class Listings:
             entries = chain.from_iterable(self.due(shard, now + LEASE + 2 * SKEW if running else None))
             ids = [entry.name for entry in entries if entry.running == running]
             if name:
-                return [(key.sk, key) for key in map(Key.of_run, ids) if key.pk == f"runs#{name}"]
+                return [(key.sk, key) for key in map(Key.of_run, ids) if key.name.startswith(f"{name}@")]
             return [(run_place(run), Key.of_run(run)) for run in ids]
 
-        found = sorted(chain.from_iterable(self._concurrently(places, RUN_SHARDS)), reverse=True)
+        found = sorted(chain.from_iterable(self._concurrently(places, self.shards("run"))), reverse=True)
         return [key for place, key in found if first <= place <= last]

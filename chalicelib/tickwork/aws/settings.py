@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tickwork.errors import NotDeployed
 from tickwork.model.herds import CAPS_VARIABLE
+from tickwork.model.layout import read_scale
 from tickwork.model.names import check_stack
 
 LOCAL_STAGE = "local"
@@ -27,6 +28,8 @@ class Settings:
     # The caps on herds' workers, as they are written, and the Lambda function that this process is part of.
     herd_workers: str = ""
     function: str | None = None
+    # The number of lanes that the stage is to have.
+    scale: int = 1
 
     @classmethod
     def resolve(cls, stack: str | None = None) -> "Settings":
@@ -34,7 +37,14 @@ class Settings:
         if stage == LOCAL_STAGE:
             return _running_local()
         region, function = (os.environ.get(name) or None for name in ("AWS_REGION", "AWS_LAMBDA_FUNCTION_NAME"))
-        return cls(stack_name(stack), stage, region, herd_workers=os.environ.get(CAPS_VARIABLE, ""), function=function)
+        return cls(
+            stack_name(stack),
+            stage,
+            region,
+            herd_workers=os.environ.get(CAPS_VARIABLE, ""),
+            function=function,
+            scale=stage_scale(),
+        )
 
     def not_deployed(self, what: str) -> NotDeployed:
         if self.stage == LOCAL_STAGE:
@@ -45,6 +55,10 @@ class Settings:
 
 def stack_name(stack: str | None) -> str:
     return check_stack(stack or os.environ.get("TICKWORK_STACK", "").strip() or DEFAULT_STACK)
+
+
+def stage_scale() -> int:
+    return read_scale(os.environ.get("TICKWORK_SCALE"))
 
 
 def stage_name() -> str | None:

@@ -21,6 +21,7 @@ from tickwork.model import names
 from tickwork.model.control import Control, Declared, Halt, Loops, Reconciliation, Ticks
 from tickwork.model.instants import Micros
 from tickwork.model.jobs import StoredJob
+from tickwork.model.layout import LAYOUT_LIFE, PARTITIONS_IN_A_LANE, Layout, lane_of
 from tickwork.model.lines import Line, Ticket, Watch
 from tickwork.model.locks import LockTokens, LockView, StoredLock
 from tickwork.model.runs import StoredRun
@@ -67,6 +68,24 @@ class Table:
         self._clock = clock
         self._history = history
         self.values = LargeValues(self, clock)
+        self._scale = clients.settings.scale
+        # The layout, and when it was read.
+        self._layout: tuple[Layout, Micros] | None = None
+
+    def layout(self) -> Layout:
+        """The stage's lanes, as they were at most a minute ago."""
+        if self._layout is None or self._clock.now() > self._layout[1] + LAYOUT_LIFE:
+            now = self._clock.now()
+            self._layout = self.stored(Layout()), now
+        return self._layout[0]
+
+    def lanes(self) -> int:
+        """How many lanes this program spreads its writes over. Without a scale of its own, it makes no request."""
+        return 1 if self._scale == 1 else min(self._scale, self.layout().in_use(self._clock.now()))
+
+    def run_partitions(self) -> int:
+        """Over how many partitions a task's new runs are spread, or 0 if they share format 1's."""
+        return 0 if (lanes := self.lanes()) == 1 else lanes * PARTITIONS_IN_A_LANE
 
     def get(self, key: Key) -> Stored | None:
         with self._connection.translating():
@@ -132,13 +151,17 @@ class Table:
 
     def target(self, wakeup: Wakeup) -> tuple[StoredJob | StoredRun | Watch | None, Halt]:
         """What a wake-up is about, and the halt switch, in one request."""
-        key, switch = Key.of_subject(wakeup.kind, wakeup.name), Key.of(Halt())
+        assert wakeup.kind != "lane"
+        key, switch = Key.of_subject(wakeup.kind, wakeup.name), Key.of(Halt(lane=lane_of(wakeup.name, self.lanes())))
         found = self.get_all([key, switch])
         return cast(StoredJob | StoredRun | Watch | None, found.get(key)), cast(Halt, found.get(switch, Halt()))
 
     def control(self) -> Control:
+        now = self._clock.now()
         found: dict[type, Any] = {type(each): each for page in self.pages(CONTROL) for each in map(from_item, page)}
-        return Control(*(found.get(kind, kind()) for kind in (Halt, Ticks, Reconciliation, Loops)))
+        control = Control(*(found.get(kind, kind()) for kind in (Halt, Ticks, Reconciliation, Loops, Layout)))
+        self._layout = control.layout, now
+        return control
 
     def declared(self) -> dict[str, Declared]:
         return {raw["sk"]["S"]: cast(Declared, from_item(raw)) for page in self.pages(DECLARED) for raw in page}
@@ -174,7 +197,7 @@ class Table:
         """
         saved = replace(self.values.arranged(record), version=(version := names.new_token()))
         return saved, {
-            "attributes": to_item(saved, self._clock.now(), self._history),
+            "attributes": to_item(saved, self._clock.now(), self._history, self.lanes()),
             "condition": guard(record, version),
         }
 

@@ -1,11 +1,11 @@
 """The small items that steer the whole system."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 
 from tickwork.model.instants import Micros
-from tickwork.model.stored import Extensible, Stored, note, require
+from tickwork.model.layout import Layout
+from tickwork.model.stored import Extensible, Stored, note, require, since_format_2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +13,8 @@ class Halt(Stored):
     since: Micros | None = None
     # The tasks that are halted one by one.
     tasks: tuple[str, ...] = note(())
+    # Every wake-up reads the switch, so each lane after the first has a copy.
+    lane: int = since_format_2(0)
 
     @property
     def stops_everything(self) -> bool:
@@ -28,6 +30,10 @@ class Halt(Stored):
     def switched_off_for(self, task: str) -> "Halt":
         require(task in self.tasks)
         return replace(self, tasks=tuple(name for name in self.tasks if name != task))
+
+    def copied_from(self, switch: "Halt") -> "Halt":
+        require(self.lane and (self.since, self.tasks) != (switch.since, switch.tasks))
+        return replace(self, since=switch.since, tasks=switch.tasks, fault=None)
 
     def switched_on(self, now: Micros) -> "Halt":
         require(self.since is None)
@@ -60,11 +66,11 @@ class Ticks(Stored):
     def checked_under(self, zone_rules: str) -> "Ticks":
         return replace(self, zone_rules=zone_rules)
 
-    def advanced(self, sweeps: Sequence[Sweep | None], at: Micros | None) -> "Ticks":
+    def advanced(self, sweeps: Mapping[int, Sweep | None], at: Micros | None) -> "Ticks":
         """Bookmarks only grow, whichever of two ticks writes last."""
         latest = tuple(
-            max(filter(None, pair), key=lambda sweep: sweep.last, default=None)
-            for pair in zip_longest(sweeps, self.sweeps)
+            max(filter(None, (sweeps.get(shard), self.sweep(shard))), key=lambda sweep: sweep.last, default=None)
+            for shard in range(max([len(self.sweeps), *(shard + 1 for shard in sweeps)]))
         )
         return replace(self, at=max(self.at or 0, at or 0) or None, sweeps=latest, fault=None)
 
@@ -113,3 +119,4 @@ class Control:
     ticks: Ticks
     reconciliation: Reconciliation
     loops: Loops
+    layout: Layout

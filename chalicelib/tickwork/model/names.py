@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tickwork.errors import DefinitionError, RunNotFound
 from tickwork.model.instants import Micros, to_datetime
+from tickwork.model.layout import spread
 
 DEFAULT_QUEUE = "default"
 DEAD_LETTERS = "dead-letters"
@@ -79,6 +80,11 @@ def run_id(name: str, instant: Micros, suffix: str = "") -> str:
     return f"{name}@{stamp(instant).removesuffix('.000000')}Z{'-' if suffix else ''}{suffix}"
 
 
+def in_partition(suffix: str, partitions: int) -> str:
+    """The suffix, saying which of its task's partitions the run is kept in. A small stage has no such thing."""
+    return f"{suffix}p{spread(suffix, partitions):02x}" if partitions else suffix
+
+
 class RunAddress(NamedTuple):
     name: str
     order: str
@@ -90,6 +96,11 @@ class RunAddress(NamedTuple):
             raise RunNotFound(f"{run!r:.200} isn't a run id. One looks like 'report@20270314T030000Z'.")
         name, second, fraction, suffix = found.groups()
         return cls(name, f"{second}{fraction or '.000000'}{suffix or ''}")
+
+    @property
+    def partition(self) -> str:
+        """What follows the name in the key of the run's partition."""
+        return f"#{self.order[-2:]}" if self.order[-3] == "p" else ""
 
     @property
     def id(self) -> str:

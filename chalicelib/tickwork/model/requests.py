@@ -44,10 +44,10 @@ class Request:
         latest = None if self.max_wait is None else (first_call or now) + self.max_wait
         return min(now + self.debounce, latest or now + self.debounce)
 
-    def new_run(self, now: Micros, depth: int = 0) -> StoredRun:
+    def new_run(self, now: Micros, depth: int = 0, partitions: int = 0) -> StoredRun:
         instant = self.instant(now)
         return StoredRun(
-            id=names.run_id(self.task, instant, names.request_suffix()),
+            id=names.run_id(self.task, instant, names.in_partition(names.request_suffix(), partitions)),
             task=self.task,
             args=self.args,
             kwargs=self.kwargs,

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from tickwork.model.instants import Micros
 from tickwork.model.large_values import LargeValue
-from tickwork.model.names import run_id
+from tickwork.model.names import in_partition, run_id
 from tickwork.model.runs import Parentage, RunState, StoredRun
 from tickwork.model.stored import Extensible, Stored, require, since_format_2
 
@@ -31,6 +31,8 @@ class Round(Extensible):
 
     began: Micros
     count: int
+    # Over how many of their task's partitions they are spread, in a stage that has grown.
+    partitions: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,10 +90,10 @@ class LogEntry(JournalItem):
         require(self.state == "failed")
         return replace(self, final=True)
 
-    def with_round(self, run: str, count: int, now: Micros) -> "LogEntry":
+    def with_round(self, run: str, count: int, now: Micros, partitions: int = 0) -> "LogEntry":
         require(not self.stands())
         entry = replace(self, state="waiting", finished=None, error=None, counts={})
-        return replace(entry, run=run, rounds=(*self.rounds, Round(now, count)), created=0)
+        return replace(entry, run=run, rounds=(*self.rounds, Round(now, count, partitions)), created=0)
 
     def with_created(self, count: int) -> "LogEntry":
         require(self.state == "waiting" and count <= self.rounds[-1].count)
@@ -107,7 +109,8 @@ class LogEntry(JournalItem):
 
     def child_id(self, round_number: int, position: int) -> str:
         """Whoever creates a child arrives at the same id, and so it is created once."""
-        return run_id(self.task or "", self.rounds[round_number].began, f"{self.group(round_number)}{position:05x}")
+        made, suffix = self.rounds[round_number], f"{self.group(round_number)}{position:05x}"
+        return run_id(self.task or "", made.began, in_partition(suffix, made.partitions))
 
     def parentage(self, position: int, parent: StoredRun) -> Parentage:
         """For a child of the last round."""

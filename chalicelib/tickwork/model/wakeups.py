@@ -27,6 +27,8 @@ MAX_HOPS = 12
 MAX_DEPTH = 12
 
 Kind = Literal["job", "run", "watch"]
+# A wake-up may also hand a worker one lane of a tick.
+Subject = Literal[Kind, "lane"]
 # The group of wake-ups that pass on a lock, a slot or a turn. It is apart from any task's, so no flood is ahead of it.
 HAND_OFF = "hand off"
 
@@ -34,7 +36,7 @@ HAND_OFF = "hand off"
 class Wakeup(NamedTuple):
     """Says "look at this now". It decides nothing, and may come late, twice, out of order or never."""
 
-    kind: Kind
+    kind: Subject
     name: str
     at: Micros
     queue: str
@@ -45,7 +47,7 @@ class Wakeup(NamedTuple):
     herd: str | None = None
 
     def to_json(self) -> str:
-        # A watch goes as a job whose name has a space. No job has such a name, so a format 1 worker does nothing.
+        # A watch or a lane goes as a job whose name has a space. There is none, so a format 1 worker does nothing.
         subject = "run" if self.kind == "run" else "job"
         body = {"v": 1, subject: self.name, "at": self.at, "queue": self.queue, "hops": self.hops}
         return dumps({**body, "herd": self.herd} if self.herd else body)
@@ -56,7 +58,9 @@ class Wakeup(NamedTuple):
             case {"v": 1, "job": str(name), "at": int(at), "queue": str(queue), "hops": int(hops), "herd": str(herd)}:
                 return cls("watch", name, at, queue, hops, herd=herd)
             case {"v": 1, "job": str(name), "at": int(at), "queue": str(queue), "hops": int(hops)}:
-                return cls("watch" if " " in name else "job", name, at, queue, hops)
+                return cls(
+                    "lane" if name.startswith("lane ") else "watch" if " " in name else "job", name, at, queue, hops
+                )
             case {"v": 1, "run": str(name), "at": int(at), "queue": str(queue), "hops": int(hops)}:
                 return cls("run", name, at, queue, hops)
         raise ValueError("not a wake-up of a format that this release reads")

@@ -85,7 +85,7 @@ class Rollout:
         if self._dispatcher() in snapshot.function_names:
             self._canaries.try_dispatcher(self._dispatcher(), has_this_code=False)
         # Broken workers may have taken wake-ups, which SQS now hides for a quarter of an hour. This sends them again.
-        sweep(engine, Ticks(), None)
+        sweep(engine, Ticks(), None, range(engine.table.layout().lanes))
 
     def _dispatcher(self) -> str:
         return next(handler.function_name for handler in self._handlers if handler.role == "dispatcher")

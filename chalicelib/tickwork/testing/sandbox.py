@@ -19,7 +19,7 @@ from moto.dynamodb.models import dynamodb_backends
 from moto.sqs.models import SQSBackend
 
 from tickwork.aws.items import to_entry
-from tickwork.aws.settings import LOCAL_REGION, Settings, stage_name
+from tickwork.aws.settings import LOCAL_REGION, Settings, stage_name, stage_scale
 from tickwork.durations import Duration
 from tickwork.emulation.in_process import apply_template, sealed_moto
 from tickwork.engine.host import simulated
@@ -74,7 +74,7 @@ class Sandbox:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             region = os.environ.get("AWS_DEFAULT_REGION") or LOCAL_REGION
-            self._settings = Settings(self.scheduler.stack, self._stage, region, emulated=True)
+            self._settings = Settings(self.scheduler.stack, self._stage, region, emulated=True, scale=stage_scale())
             stack.enter_context(sealed_moto(region))
             clock = stack.enter_context(time_machine.travel(to_datetime(self._start), tick=False))
             self._timeline = Timeline(self._start, lambda now: clock.move_to(to_datetime(now)))

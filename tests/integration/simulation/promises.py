@@ -38,7 +38,7 @@ class Promises:
         self.accepted, self.hooked, self.unlocked = set(), set(), set()
         # When each task was halted, and when each job was paused and removed, by the world's clock.
         self.halted_tasks, self.paused, self.removed = {}, {}, {}
-        self.created = {}
+        self.created, self.switches = {}, {}
         self.throttled = []
         # For each debounced call, when it began and when it returned; and the calls whose arguments have run.
         self.calls, self.calls_run = [], set()
@@ -65,9 +65,7 @@ class Promises:
             case Reconciliation():
                 self.reconciled = new.fingerprint is not None
             case Halt():
-                now = self.world.timeline.now
-                self.halted = new.since and (self.halted or now)
-                self.halted_tasks = {task: self.halted_tasks.get(task, now) for task in new.tasks}
+                self.saw_halt(new)
 
     def saw_run(self, old, new):
         self.runs[new.id] = new
@@ -83,6 +81,14 @@ class Promises:
             self.require(not old.finished or old.state is new.state, "repeated", f"{new.id} was reopened")
             if old.state == "queued" and new.state == "running" and not old.stands_in_line:
                 self.require(self.world.timeline.now >= old.due - SKEW, "early", f"{new.id} was claimed too soon")
+
+    def saw_halt(self, new):
+        """A halt is in force from when the switch and all its copies say so."""
+        self.switches[new.lane], now = new, self.world.timeline.now
+        switches = [self.switches.get(lane, Halt()) for lane in range(self.world.lanes_in_force())]
+        self.halted = (self.halted or now) if all(each.since for each in switches) else None
+        tasks = [task for task in new.tasks if all(task in each.tasks for each in switches)]
+        self.halted_tasks = {task: self.halted_tasks.get(task, now) for task in tasks}
 
     def saw_new_run(self, run):
         self.created[run.id] = self.world.timeline.now

@@ -19,12 +19,15 @@ from tests.integration.simulation.zone_rules import ZoneRules
 from tickwork import AwsError, BulkError, JobNotFound, StateError
 from tickwork import engine as core
 from tickwork.aws.clients import Clients
+from tickwork.aws.items import Key, from_item
 from tickwork.aws.settings import Settings
 from tickwork.emulation.in_process import apply_template, sealed_moto
 from tickwork.engine.commands.chains import allow_loops
 from tickwork.engine.host import simulated
 from tickwork.model import names
+from tickwork.model.control import Halt
 from tickwork.model.instants import MINUTE, SECOND
+from tickwork.model.layout import Layout
 from tickwork.scaffold import load_template
 from tickwork.testing.timeline import Actor, Timeline
 from tickwork.testing.virtual_host import VirtualHost
@@ -160,6 +163,10 @@ class World:
             if not self.promises.broken:
                 self.timeline.run_until(self.timeline.now + 5 * SECOND)
 
+    def lanes_in_force(self):
+        layout = self.cloud.items.get(Key.of(Layout()))
+        return from_item(layout).lanes if layout else 1
+
     def has_work(self, job):
         runs = self.promises.runs.values()
         return bool(job.backfill) or any(run.job == job.name and run.state == "queued" for run in runs)
@@ -181,7 +188,7 @@ class World:
             self.app.scheduler.unhalt()
             for run in self.flows.unsignalled():
                 self.app.scheduler.signal(run, "go", 3)
-            for task in self.promises.halted_tasks.copy():
+            for task in self.promises.switches.get(0, Halt()).tasks:
                 self.app.scheduler.unhalt(task)
             for name, job in list(self.promises.jobs.items()):
                 # A pause would hold what waits, so each job is resumed, and paused again once it has nothing left.
@@ -221,7 +228,7 @@ def installed(world, seed):
             stack.enter_context(patch.object(target, name, replacement))
         stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
         stack.enter_context(world.zone_rules.in_force())
-        simulated.append((replace(SETTINGS, emulated=False), world.host))
+        simulated.append((replace(SETTINGS, emulated=False, scale=2 if seed % 3 == 2 else 1), world.host))
         stack.callback(simulated.pop)
         try:
             yield

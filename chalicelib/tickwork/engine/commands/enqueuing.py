@@ -21,10 +21,10 @@ from tickwork.model.stored import Stored
 _REPEAT_WINDOW: Micros = 15 * MINUTE
 
 
-def _new_run(request: Request, now: Micros) -> StoredRun:
+def _new_run(engine: Engine, request: Request, now: Micros) -> StoredRun:
     # A task that enqueues for later paces itself, so it needs no brake.
     chain = CHAIN.get() if request.instant(now) < now + SECOND else None
-    return request.new_run(now, chain.depth if chain else 0)
+    return request.new_run(now, chain.depth if chain else 0, engine.table.run_partitions())
 
 
 def _store(engine: Engine, request: Request, run: StoredRun) -> tuple[StoredRun, bool]:
@@ -66,7 +66,7 @@ def _still_going(engine: Engine, holder: StoredRun) -> StoredRun | None:
 def enqueue(engine: Engine, request: Request) -> StoredRun:
     request = engine.registry.with_context(request, {})
     engine.queues.url(request.queue)  # A missing queue is found before anything is written.
-    run, needs_wakeup = _store(engine, request, _new_run(request, engine.host.now()))
+    run, needs_wakeup = _store(engine, request, _new_run(engine, request, engine.host.now()))
     if needs_wakeup:
         engine.announce_requested(run)
     return run
@@ -80,7 +80,7 @@ def enqueue_many(engine: Engine, requests: Sequence[Request]) -> list[StoredRun]
     content = hashlib.sha256(encode(list(requests)).encode()).hexdigest()
     failed_at, runs = engine.interrupted.pop(content, (None, []))
     if failed_at is None or now > failed_at + _REPEAT_WINDOW:
-        runs = [_new_run(engine.registry.with_context(request, {}), now) for request in requests]
+        runs = [_new_run(engine, engine.registry.with_context(request, {}), now) for request in requests]
     advice = "the error's resume() stores the rest. Without keys, another process can't tell which those are"
     try:
         return store_each(

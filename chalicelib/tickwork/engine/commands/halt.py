@@ -3,6 +3,7 @@
 from tickwork.engine import Engine
 from tickwork.engine.gates import lines
 from tickwork.engine.tick.dispatcher import sweep
+from tickwork.engine.tick.lanes import copy_halt_switch
 from tickwork.errors import DefinitionError
 from tickwork.model.control import Halt, Ticks
 from tickwork.model.lines import Line
@@ -12,22 +13,25 @@ MAX_HALTED = 100
 
 
 def halt(engine: Engine, task: str | None) -> None:
-    switch = engine.table.stored(Halt())
+    control = engine.table.control()
     if task is None:
-        engine.table.change(switch, Halt.switched_on, engine.host.now())
-        return
-    if len(switch.tasks) >= MAX_HALTED and not switch.stops(task):
+        engine.table.change(control.halt, Halt.switched_on, engine.host.now())
+    elif len(control.halt.tasks) >= MAX_HALTED and not control.halt.stops(task):
         raise DefinitionError(f"{MAX_HALTED} tasks are halted, which is the limit. Unhalt one, or halt everything.")
-    engine.table.change(switch, Halt.switched_on_for, task)
+    else:
+        engine.table.change(control.halt, Halt.switched_on_for, task)
+    copy_halt_switch(engine, control.layout.lanes)
 
 
 def unhalt(engine: Engine, task: str | None) -> None:
-    before = engine.table.stored(Halt())
+    control = engine.table.control()
+    if task is None:
+        engine.table.change(control.halt, Halt.switched_off)
+    else:
+        engine.table.change(control.halt, Halt.switched_off_for, task)
+    copy_halt_switch(engine, control.layout.lanes)
     if task is not None:
-        engine.table.change(before, Halt.switched_off_for, task)
         lines.visit_soon(engine, Line("halt", task))
-        return
-    engine.table.change(before, Halt.switched_off)
-    if before.stops_everything:
+    elif control.halt.stops_everything:
         # Workers dropped their wake-ups meanwhile. Whatever this doesn't send, the next tick does.
-        sweep(engine, Ticks(), None)
+        sweep(engine, Ticks(), None, range(control.layout.lanes))

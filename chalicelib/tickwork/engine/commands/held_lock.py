@@ -66,12 +66,12 @@ class HeldLock:
 
 
 def _pause(found: leasing.Busy, seen: StoredLock, now: Micros) -> Micros:
-    """Most of the time that those ahead will take, at the pace of the grants since the last look."""
+    """A third of the time that those ahead will take, at the pace of the grants since the last look."""
     if found.ahead >= LINE_PAGE:
         return SECOND
     grants = found.lock.token - seen.token
     pace = (now - seen.granted) // (grants + 1)
-    return min(max(int(pace * (0.7 * found.ahead + 0.1)), (found.ahead + 1) * _SHORTEST_PAUSE), SECOND)
+    return min(max(int(pace * (0.35 * found.ahead + 0.05)), (found.ahead + 1) * _SHORTEST_PAUSE), SECOND)
 
 
 def _tries(engine: Engine, policy: Lock, wait: Micros) -> Generator[float | StoredLock, None, None]:

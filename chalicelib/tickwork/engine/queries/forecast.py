@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import chain, islice
 
-from tickwork.aws.items import JOB_SHARDS
 from tickwork.engine import Engine
 from tickwork.errors import DefinitionError
 from tickwork.model.forecast import Forecast, Herd, Lane
@@ -74,10 +73,11 @@ def next_day(engine: Engine, limit: int) -> Forecast:
 
 def _soonest_jobs(engine: Engine, until: Micros, limit: int) -> tuple[dict[Timing, list[str]], Micros | None]:
     """The names of the jobs due soonest, by timing, and when the first of those that weren't read is due."""
-    share = -(-limit // len(JOB_SHARDS))
+    numbers = engine.listings.shards("job")
+    share = -(-limit // len(numbers))
     shards = engine.host.map(
         lambda shard: list(islice(chain.from_iterable(engine.listings.due(shard, until, share + 1)), share + 1)),
-        JOB_SHARDS,
+        numbers,
     )
     unread = [entries.pop().due for entries in shards if len(entries) > share]
     jobs = defaultdict(list)

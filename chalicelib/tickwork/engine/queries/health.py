@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Literal
 
-from tickwork.aws.items import SHARDS, Key
+from tickwork.aws.items import Key
 from tickwork.engine import Engine
 from tickwork.engine.tick.reconcile import fingerprint
 from tickwork.engine.tick.worker_check import worker_problems
@@ -34,7 +34,7 @@ def _overdue(engine: Engine, now: Micros) -> list[Overdue]:
                 break
         return found
 
-    return _worst(chain.from_iterable(engine.host.map(of_shard, SHARDS)))
+    return _worst(chain.from_iterable(engine.host.map(of_shard, engine.listings.shards())))
 
 
 def _worst(overdue: Iterable[Overdue]) -> list[Overdue]:

@@ -95,7 +95,8 @@ class Children:
             self.engine.queues.url(queue)
 
     def _begin_round(self, count: int) -> None:
-        self.entry = self.store(self.entry.with_round(self.parent.id, count, self.engine.host.now()))
+        partitions = self.engine.persist(self.engine.table.run_partitions)
+        self.entry = self.store(self.entry.with_round(self.parent.id, count, self.engine.host.now(), partitions))
         self._outcomes = None
 
     def _ended(self) -> list[ChildOutcome]:

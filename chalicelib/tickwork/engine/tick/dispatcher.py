@@ -1,17 +1,18 @@
 """The tick. Apart from reconciling and its own bookmark it only reads, so repeating or killing it harms nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
-from tickwork.aws.items import JOB_SHARDS, SHARDS
 from tickwork.engine import Engine
+from tickwork.engine.tick.lanes import share_out
 from tickwork.engine.tick.reconcile import reconcile
 from tickwork.engine.tick.worker_check import send_canaries
 from tickwork.engine.tick.zones import check_cursors
 from tickwork.errors import AwsError, TickworkError
 from tickwork.model.control import Sweep, Ticks
 from tickwork.model.instants import SECOND, Micros
+from tickwork.model.layout import SHARDS_IN_A_LANE, shards_of
 from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.model.roundup import Roundup
 from tickwork.model.wakeups import TICK_HORIZON, WRITER_HORIZON, Entry, Wakeup, Window
@@ -96,14 +97,16 @@ class ShardSweep:
 
     def may_be_moving(self) -> bool:
         """False if the last tick saw no job due by now. One added since had its wake-ups sent by whoever added it."""
-        if self.shard not in JOB_SHARDS or not self.engine.host.index_lag:
+        if self.shard % SHARDS_IN_A_LANE not in shards_of(0, "job") or not self.engine.host.index_lag:
             return False
         previous, now = self.previous, self.window.now
         covered = previous is not None and now <= previous.last + WRITER_HORIZON - TICK_HORIZON - _MOVING
         return not (previous and covered and previous.earliest > now + _MOVING)
 
 
-def sweep(engine: Engine, ticks: Ticks, ends: Micros | None) -> tuple[list[ShardSweep], list[Sweep | None]]:
+def sweep(
+    engine: Engine, ticks: Ticks, ends: Micros | None, lanes: Iterable[int]
+) -> tuple[list[ShardSweep], dict[int, Sweep | None]]:
     now = engine.host.now()
 
     @cache
@@ -118,13 +121,24 @@ def sweep(engine: Engine, ticks: Ticks, ends: Micros | None) -> tuple[list[Shard
         return Window.of_tick(now, last)
 
     shards, roundup = [], engine.herding.roundup()
-    for shard in SHARDS:
+    for shard in (shard for lane in lanes for shard in shards_of(lane)):
         previous = ticks.sweep(shard)
         covering = window(previous and previous.last)
         shards.append(ShardSweep(engine, shard, covering, previous, queue_is_idle, ends, roundup))
     sweeps = engine.host.map(ShardSweep.run, shards)
     engine.wake(engine.herding.calls_of_tick(roundup))
-    return shards, sweeps
+    return shards, {each.shard: swept for each, swept in zip(shards, sweeps, strict=True)}
+
+
+def sweep_lane(engine: Engine, lane: int, ends: Micros | None) -> None:
+    """A worker's share of a tick."""
+    control = engine.table.control()
+    if control.halt.stops_everything or lane >= control.layout.lanes:
+        return
+    shards, sweeps = sweep(engine, control.ticks, ends, [lane])
+    engine.table.change(control.ticks, Ticks.advanced, sweeps, None)
+    if errors := [error for shard in shards for error in shard.errors]:
+        engine.telemetry.log("tick.failed", str(errors[0]), level="error", lane=lane)
 
 
 def tick(engine: Engine, ends: Micros | None) -> dict[str, int]:
@@ -136,9 +150,14 @@ def tick(engine: Engine, ends: Micros | None) -> dict[str, int]:
         errors.append(error)  # The jobs that are in the table must still run.
 
     halted = control.halt.stops_everything
-    shards, sweeps = ([], []) if halted else sweep(engine, control.ticks, ends)
+    try:
+        own_lanes = share_out(engine, control)
+    except AwsError as error:
+        errors.append(error)
+        own_lanes = list(range(control.layout.lanes))
+    shards, sweeps = sweep(engine, control.ticks, ends, [] if halted else own_lanes)
     errors += [error for shard in shards for error in shard.errors]
-    if any(sweeps) or not errors:
+    if any(sweeps.values()) or not errors:
         ticks = engine.table.change(control.ticks, Ticks.advanced, sweeps, None if errors else began)
         if not errors and not halted:
             check_cursors(engine, ticks, ends)

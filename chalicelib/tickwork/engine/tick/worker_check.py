@@ -5,7 +5,6 @@ knows. A canary that succeeds is deleted. One that doesn't stays, and is tried a
 """
 
 import os
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from tickwork.aws.connection import Conflict
 from tickwork.aws.queues import queue_name
 from tickwork.engine import Engine
 from tickwork.engine.commands.probing import probe_run
+from tickwork.engine.herding import queue_handlers
 from tickwork.engine.probes import canary
 from tickwork.errors import TickworkError
 from tickwork.model.instants import SECOND, Micros, show_span
@@ -91,6 +91,5 @@ def _queues_of_lambda_workers(engine: Engine) -> list[str]:
     """The queues that app.py has a handler for. A queue that `tickwork worker` serves may rightly have nobody up."""
     if "AWS_LAMBDA_FUNCTION_NAME" not in os.environ or engine.settings.emulated:
         return []
-    sources = getattr(getattr(sys.modules.get("app"), "app", None), "event_sources", ())
-    handled = {getattr(source, "queue", None) for source in sources}
+    handled = {source.queue for source in queue_handlers()}
     return [queue for queue in engine.registry.queues if queue_name(engine.settings.stack, queue) in handled]

@@ -1,6 +1,5 @@
 """After a deploy with new time zone rules or holidays, having workers correct the cursors that they have moved."""
 
-from tickwork.aws.items import JOB_SHARDS
 from tickwork.engine import Engine
 from tickwork.engine.tick import reconcile
 from tickwork.model.control import Ticks
@@ -29,7 +28,7 @@ def check_cursors(engine: Engine, ticks: Ticks, ends: Micros | None) -> None:
                 return
             engine.send(Wakeup("job", entry.name, now, entry.queue) for entry in entries if _has_moved(entry))
 
-    engine.host.map(check_shard, JOB_SHARDS)
+    engine.host.map(check_shard, engine.listings.shards("job"))
     if ticks.zone_rules and any(job.definition.timing.calendar for job in engine.registry.jobs.values()):
         reconcile.invalidate(engine)  # A declared job that was set aside for want of holidays may now have them.
     engine.table.change(ticks, Ticks.checked_under, rules)

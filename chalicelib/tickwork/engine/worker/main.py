@@ -8,6 +8,7 @@ from tickwork.engine import Engine
 from tickwork.engine.chain import CHAIN, Chain
 from tickwork.engine.gates.contract import Candidate
 from tickwork.engine.tick import reconcile
+from tickwork.engine.tick.dispatcher import sweep_lane
 from tickwork.engine.worker.admit import admit, claim
 from tickwork.engine.worker.finish import close_out, finish, finish_unexecuted
 from tickwork.engine.worker.herd import work_for_herd
@@ -50,6 +51,9 @@ def work(engine: Engine, messages: Iterable[str], ends: Micros | None, *, in_lam
 
 
 def _handle(engine: Engine, wakeup: Wakeup, ends: Micros | None) -> None:
+    if wakeup.kind == "lane":
+        number = wakeup.name.removeprefix("lane ")
+        return sweep_lane(engine, int(number), ends) if number.isdecimal() else None
     visit = Visit(engine, wakeup, ends)
     for _ in engine.table.tries():
         try:
