@@ -9,6 +9,7 @@ from unittest.mock import patch
 from tests.integration.simulation.weather import CROWD, FAIR, FROST, STORM, Weather
 from tickwork.aws import table
 from tickwork.aws.items import Item
+from tickwork.engine.commands import runs as run_commands
 from tickwork.engine.steps import kin
 from tickwork.engine.tick.dispatcher import ShardSweep
 from tickwork.model import cursors, deadlines, keys, names
@@ -53,6 +54,13 @@ def unconditional(applies, weather):
     """Makes the writes of some records succeed whatever is stored."""
     anything = Item.pk.exists() | Item.pk.does_not_exist()
     return Mutation(table, "unchanged", lambda real, record: anything if applies(record) else real(record), weather)
+
+
+def last_signal_wins(real, engine, run_id, name, value):
+    if not real(engine, run_id, name, value):
+        first = engine.table.reread(Signal(journal=engine.table.run(run_id).journal, name=name, value=value))
+        engine.table.change(first, lambda signal: replace(signal, value=value))
+    return True
 
 
 def unowed(run):
@@ -149,9 +157,7 @@ MUTATIONS = {
     "a late start takes another slot": Mutation(Throttle, "tolerance", always(LEASE), replace(FLOODS, latency=2)),
     "a line is watched": Mutation(Watch, "opened", lambda _, watch, now: watch, replace(FLOODS, loss=0.2)),
     "only spent tickets are deleted": Mutation(Ticket, "is_spent", always(True), FLOODS),
-    "a claim is for the run that was admitted": Mutation(
-        StoredRun, "is_as_admitted", lambda real, run, admitted: real(run, replace(admitted, moves=run.moves)), EDITS
-    ),
+    "a claim is for the run that was admitted": Mutation(StoredRun, "is_as_admitted", always(True), CROWD),
     "a debounced run takes the last call's arguments": Mutation(
         StoredRun, "called_again", lambda _, run, *call: replace(run), DEBOUNCES
     ),
@@ -171,7 +177,7 @@ MUTATIONS = {
     "news reaches a run that is still running": Mutation(
         StoredRun, "told_of_news", then(nudged=False), replace(FLOWS, latency=1, actions=("flow", *["signal"] * 4))
     ),
-    "the first signal wins": unconditional(lambda r: isinstance(r, Signal), replace(FLOWS, latency=1)),
+    "the first signal wins": Mutation(run_commands, "signal", last_signal_wins, FLOWS),
     "a cancellation reaches the children": Mutation(kin, "_cancel_children", always(None), FLOWS),
     "a task's halt": Mutation(Halt, "stops", always(False), only(STORM, "halt_task", "enqueue", busyness=2)),
 }
