@@ -28,7 +28,7 @@ from tickwork.model.steps import ChildOutcome, Join, JournalItem, LogEntry, Sign
 from tickwork.model.stored import FORMAT, Stored
 from tickwork.model.throttles import StoredThrottle
 from tickwork.model.timing import Timing
-from tickwork.model.wakeups import Entry, Kind
+from tickwork.model.wakeups import Entry, Kind, Subject
 
 RawItem = Mapping[str, Mapping[str, Any]]
 
@@ -129,8 +129,8 @@ class Key(NamedTuple):
         return cls(f"steps#{journal}", place)
 
     @classmethod
-    def of_subject(cls, kind: Kind, name: str) -> "Key":
-        """The item that a wake-up, or an entry of the `due` index, is about."""
+    def of_subject(cls, kind: Subject, name: str) -> "Key":
+        """The item that a wake-up, or an entry of the `due` index, is about. A lane has none."""
         return {"job": cls.of_job, "run": cls.of_run, "watch": cls.of_watch}[kind](name)
 
     @classmethod

@@ -151,7 +151,6 @@ class Table:
 
     def target(self, wakeup: Wakeup) -> tuple[StoredJob | StoredRun | Watch | None, Halt]:
         """What a wake-up is about, and the halt switch, in one request."""
-        assert wakeup.kind != "lane"
         key, switch = Key.of_subject(wakeup.kind, wakeup.name), Key.of(Halt(lane=lane_of(wakeup.name, self.lanes())))
         found = self.get_all([key, switch])
         return cast(StoredJob | StoredRun | Watch | None, found.get(key)), cast(Halt, found.get(switch, Halt()))

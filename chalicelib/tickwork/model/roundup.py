@@ -24,7 +24,7 @@ class Roundup:
 
     def add(self, wakeups: Iterable[Wakeup]) -> None:
         for wakeup in wakeups:
-            if wakeup.queue in self.queues and wakeup.kind != "watch":
+            if wakeup.queue in self.queues and wakeup.kind in ("job", "run"):
                 members = self._seen[wakeup.queue, wakeup.at // SECOND]
                 if len(members) < _MOST_MEMBERS:
                     members[wakeup.name] = wakeup
