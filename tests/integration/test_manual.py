@@ -36,7 +36,7 @@ def test_python_examples_run(page, sandbox):
         assert list(names["scheduler"].runs(state="failed")) == []
 
 
-@pytest.mark.parametrize("page", ["docs/flow-control.md", "docs/steps.md"])
+@pytest.mark.parametrize("page", ["docs/applications.md", "docs/flow-control.md", "docs/steps.md"])
 def test_guides_run(page, sandbox):
     names = {}
     (_, declarations), *examples = blocks(page, "python")

@@ -62,10 +62,11 @@ def perform(engine: Engine, assignment: Assignment, report: Callable[[Progress],
     with CHAIN.for_a_run(Chain(assignment.run.queue, assignment.hops, assignment.run.depth + 1)):
         if assignment.hook is not None:
             with RUN.for_a_run(CurrentRun()):
-                if assignment.stale_job:
-                    (job,) = lists.records_of(engine, [engine.table.job(assignment.stale_job)])
+                if name := assignment.stale_job:
+                    (job,) = engine.persist(lambda: lists.records_of(engine, [engine.table.job(name)]))
                     return call(engine.registry.stale_hooks[assignment.hook], [job], {})
-                return call(engine.registry.hooks[assignment.hook], [run_record(engine, assignment.run)], {})
+                record = engine.persist(lambda: run_record(engine, assignment.run))
+                return call(engine.registry.hooks[assignment.hook], [record], {})
         task = engine.task_of(assignment.run)
         assert task is not None
         return _call_task(engine, assignment, task, report)

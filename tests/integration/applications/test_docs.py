@@ -1,0 +1,43 @@
+"""The examples in the pages for applications run as they are written."""
+
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+
+from tests.integration.applications.django_shop import add_django
+from tests.integration.projects import Folder
+from tests.integration.running_local import new_project
+from tests.integration.test_manual import blocks
+
+TRY_IT = """
+from chalicelib.jobs import scheduler
+from django.core.management import call_command
+from orders.tasks import place_order
+from tickwork.testing import Sandbox
+
+call_command("migrate", run_syncdb=True, verbosity=0)
+with Sandbox(scheduler, now="2027-03-01T02:59:00Z") as box:
+    place_order()
+    box.advance("2m")
+    found = [(run.task, run.state, run.result) for run in scheduler.runs()]
+assert found == [("clear_sessions", "succeeded", None), ("orders.tasks.confirm", "succeeded", 1)], found
+"""
+
+
+def test_integrations_page_works_as_written(tmp_path):
+    project = Folder(new_project(tmp_path / "demo"))
+    add_django(project, {"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / "db")})
+    sentry, tracing, settings, jobs, tasks = (text for _, text in blocks("docs/integrations.md", "python"))
+    project.append(
+        "shop/settings.py", f"{settings}INSTALLED_APPS += ['django.contrib.sessions']\nROOT_URLCONF = None\n"
+    )
+    project.write("chalicelib/jobs.py", jobs)
+    project.write(
+        "orders/tasks.py", tasks if version("django") >= "6" else tasks.replace("django.tasks", "django_tasks")
+    )
+    command = [sys.executable, "-c", sentry + tracing + TRY_IT]
+    done = subprocess.run(
+        command, cwd=project.root, env={**os.environ, "SENTRY_DSN": ""}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
