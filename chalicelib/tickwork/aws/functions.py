@@ -13,7 +13,7 @@ from tickwork.errors import AwsError
 
 _LONGEST_INVOCATION = 910
 # The least that Lambda takes. By then the next tick is due, and does all that a late one would.
-_TICK_AGE_SECONDS = 60
+_EVENT_AGE_SECONDS = 60
 
 
 class InvocationFailed(AwsError):
@@ -96,13 +96,13 @@ class Functions:
         """Whether `allow_loops` is in force for a worker."""
         return bool(self._lambda.get_function_recursion_config(FunctionName=worker)["RecursiveLoop"] == "Allow")
 
-    def drop_stale_ticks(self, dispatcher: str) -> None:
-        """Stops Lambda from keeping failed or throttled ticks for six hours. Destinations that are set are kept."""
-        present = unless_absent(lambda: self._lambda.get_function_event_invoke_config(FunctionName=dispatcher)) or {}
+    def drop_stale_events(self, function: str) -> None:
+        """Stops Lambda from keeping failed or throttled invocations for six hours. Any destinations are kept."""
+        present = unless_absent(lambda: self._lambda.get_function_event_invoke_config(FunctionName=function)) or {}
         destinations = {when: to for when, to in present.get("DestinationConfig", {}).items() if to.get("Destination")}
         self._lambda.put_function_event_invoke_config(
-            FunctionName=dispatcher,
-            MaximumEventAgeInSeconds=_TICK_AGE_SECONDS,
+            FunctionName=function,
+            MaximumEventAgeInSeconds=_EVENT_AGE_SECONDS,
             MaximumRetryAttempts=0,
             **({"DestinationConfig": destinations} if destinations else {}),
         )

@@ -10,6 +10,7 @@ import click
 from tickwork.cli.output import fail, json_option, remark
 from tickwork.cli.project import choose_stage, find_project, stage_option
 from tickwork.cli.text import count, printable
+from tickwork.model.herds import MAX_CAP, SMALLEST_HERD
 from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.verify import CHECKS, Verdict, Verification
 
@@ -26,15 +27,21 @@ _NAME_WIDTH, _OUTCOME_WIDTH = max(map(len, CHECKS)) + 2, max(map(len, _COLOURS))
     help=f"Run only this check, of: {', '.join(CHECKS)}. It may be repeated.",
 )
 @click.option("--queue", default=DEFAULT_QUEUE, metavar="NAME", help="The queue whose workers run the probes.")
+@click.option(
+    "--herd",
+    metavar="SIZE",
+    type=click.IntRange(SMALLEST_HERD, MAX_CAP),
+    help="Instead, start this many runs of ten seconds at one instant, and measure how late they are.",
+)
 @json_option
 @stage_option
-def verify(only: tuple[str, ...], queue: str, as_json: bool, stage: str | None) -> None:
+def verify(only: tuple[str, ...], queue: str, herd: int | None, as_json: bool, stage: str | None) -> None:
     """Try Tickwork's promises on a stage, with harmless probes. Exits with 1 if a check fails.
 
     It takes a minute or two. It runs none of your tasks or hooks, sets off no alarm, and deletes what it stores.
     """
     stage = choose_stage(stage)
-    verification = Verification(find_project(), stage, queue)
+    verification = Verification(find_project(), stage, queue, herd or 0)
     dollars = verification.most_dollars
     remark(f"Stage: {stage}")
     remark(f"This takes up to a few minutes, and costs {f'under ${dollars:.2f}' if dollars else 'nothing'}.")

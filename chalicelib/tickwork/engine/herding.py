@@ -9,13 +9,11 @@ from typing import Any
 from tickwork.aws.clients import Clients
 from tickwork.aws.invoking import Invoker
 from tickwork.errors import DefinitionError
-from tickwork.model.herds import read_caps, within_quota
+from tickwork.model.herds import UNCAPPED_MAPPING, read_caps, within_quota
 from tickwork.model.instants import MINUTE, Micros
 from tickwork.model.roundup import Called, Roundup
 from tickwork.model.wakeups import Wakeup
 
-# What a queue's mapping scales to when it has no maximum_concurrency.
-UNCAPPED_MAPPING = 1000
 _QUOTA_LASTS: Micros = 10 * MINUTE
 
 _log = logging.getLogger("tickwork_engine")

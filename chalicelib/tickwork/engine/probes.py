@@ -40,6 +40,13 @@ def canary(line: str = "") -> float:
     return time.time()
 
 
+def occupy(seconds: float) -> float:
+    """Keeps its worker for that long, and returns the time at which it began, by the worker's clock."""
+    began = time.time()
+    time.sleep(seconds)
+    return began
+
+
 def leave_mark(stack: str, token: str) -> None:
     """Leaves a mark each time that it is called."""
     _witness(stack, token).mark()
@@ -103,6 +110,7 @@ def relay() -> float:
 
 _OPTIONS: dict[Callable[..., Any], dict[str, Any]] = {
     canary: {},
+    occupy: {},
     leave_mark: {},
     hold_lock: {"lock": Lock(PROBE_PREFIX + "{token}")},
     hang: {"timeout": HANG_TIMEOUT_SECONDS * SECOND},

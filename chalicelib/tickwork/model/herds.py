@@ -23,6 +23,8 @@ from tickwork.model.wakeups import Wakeup
 
 CAPS_VARIABLE = "TICKWORK_HERD_WORKERS"
 MAX_CAP = 1000
+# What a queue's mapping scales to when it has no maximum_concurrency.
+UNCAPPED_MAPPING = 1000
 # A queue's mapping starts five workers at once and five more each second, so it has fewer going within two seconds.
 SMALLEST_HERD = 16
 # One worker invokes this many in about a second, and their names fit in a message.

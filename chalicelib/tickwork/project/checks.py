@@ -7,11 +7,12 @@ from typing import Any
 from chalice.app import ScheduledEventConfig, SQSEventConfig
 
 from tickwork.aws.settings import LOCAL_STAGE
+from tickwork.model.herds import CAPS_VARIABLE
 from tickwork.model.instants import SECOND
 from tickwork.model.names import suggestion
 from tickwork.model.options import in_stage
 from tickwork.model.registry import Registry
-from tickwork.project.config import CONFIG_PATH, Handler, Project
+from tickwork.project.config import CONFIG_PATH, Handler, Project, ProjectError, herd_caps
 from tickwork.project.findings import Finding, error, warning
 from tickwork.project.permissions import check_policy
 from tickwork.project.zip_checks import check_runtime, check_zip
@@ -38,6 +39,10 @@ def check_stage(project: Project, stage: str) -> list[Finding]:
     findings += [*_options(project, stage), *_template_age(template)]
     findings += [*_job_stages(registry, project.stages), *_api(project, stage)]
     findings += _coverage(handlers, queues - set(project.external_queues(stage)), stage)
+    try:
+        findings += _herds(project, stage, handlers)
+    except ProjectError as unreadable:
+        return [error(str(unreadable))]
     for handler in handlers:
         findings += _function(handler)
         if isinstance(handler.source, ScheduledEventConfig):
@@ -122,6 +127,21 @@ def _coverage(handlers: list[Handler], queues: set[str], stage: str) -> Iterator
         )
 
 
+def _herds(project: Project, stage: str, handlers: list[Handler]) -> Iterator[Finding]:
+    caps, handled = herd_caps(project.config(stage)), [handler.queue for handler in handlers if handler.queue]
+    for queue in sorted(caps.keys() - handled):
+        if queue not in project.queues(stage):
+            yield error(f"{CAPS_VARIABLE} names the queue {queue!r}, which doesn't exist.{suggestion(queue, handled)}")
+        elif queue in project.external_queues(stage):
+            yield warning(f"{CAPS_VARIABLE} does nothing for the queue {queue!r}, which has no worker in Lambda.")
+    for handler in handlers:
+        if herd_caps(handler.config) != caps:
+            yield error(
+                f"{handler.name} has a {CAPS_VARIABLE} of its own, but the dispatcher and the workers must agree. "
+                'Set it only on the stage, as in "default=500, reports=20".'
+            )
+
+
 def _function(handler: Handler) -> Iterator[Finding]:
     if len(handler.function_name) > _MAX_NAME:
         yield error(f"{handler.function_name} is over Lambda's {_MAX_NAME} characters. Shorten a part of it.")
@@ -160,6 +180,11 @@ def _mapping(handler: Handler, source: SQSEventConfig, queue: dict[str, Any]) ->
         yield warning(
             f"{handler.name}'s reserved_concurrency ({reserved}) will throttle deliveries into the dead-letter queue. "
             "Cap it with a maximum_concurrency that is no higher."
+        )
+    elif reserved is not None and reserved < (source.maximum_concurrency or 1000) + handler.herd_cap:
+        yield error(
+            f"A herd would use up {handler.name}'s reserved_concurrency ({reserved}), and throttle deliveries into the "
+            f"dead-letter queue. Reserve {handler.herd_cap} beyond its maximum_concurrency, or lower {CAPS_VARIABLE}."
         )
     visibility = queue.get("Properties", {}).get("VisibilityTimeout", 30)
     if str(visibility).isdigit() and int(visibility) < handler.timeout + 60:

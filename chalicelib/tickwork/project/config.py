@@ -17,7 +17,8 @@ from chalice.config import Config
 
 from tickwork.aws.settings import LOCAL_STAGE
 from tickwork.bundle.contents import Bundle
-from tickwork.errors import TickworkError
+from tickwork.errors import DefinitionError, TickworkError
+from tickwork.model.herds import CAPS_VARIABLE, read_caps
 from tickwork.model.names import check_queue
 from tickwork.scaffold.packaged import read_json
 
@@ -72,6 +73,11 @@ class Handler:
     def timeout(self) -> int:
         """The seconds that an invocation may last."""
         return self.config.lambda_timeout or 60
+
+    @property
+    def herd_cap(self) -> int:
+        """How many of this worker may be invoked directly for herds."""
+        return herd_caps(self.config).get(self.queue or "", 0)
 
 
 @dataclass(frozen=True)
@@ -218,6 +224,14 @@ class Project:
             if not ours and path.is_relative_to(self.root) and not {"site-packages", "vendor"} & set(path.parts):
                 place = f"{path.relative_to(self.root)}, line {frame.lineno}"
         return place
+
+
+def herd_caps(config: Config) -> dict[str, int]:
+    """Each queue's cap on herds' workers, for a stage or a function. Raises ProjectError if that can't be read."""
+    try:
+        return read_caps(str(config.environment_variables.get(CAPS_VARIABLE, "")))
+    except DefinitionError as error:
+        raise ProjectError(f"{CONFIG_PATH}: {error}") from None
 
 
 def _check_shapes(level: dict[str, Any], where: str) -> None:

@@ -17,7 +17,7 @@ from tickwork.project.chalice_cli import DeployedRecord, run_chalice
 from tickwork.project.chalice_plan import ChalicePlan
 from tickwork.project.config import Project, ProjectError
 from tickwork.project.imports import ImportGraph
-from tickwork.project.quotas import passed_quotas
+from tickwork.project.quotas import lowered_caps, passed_quotas
 from tickwork.project.zip_proof import prove_zips
 from tickwork.scaffold import load_template
 from tickwork.scaffold.template import queue_resource_id
@@ -62,7 +62,8 @@ class Deployment:
     def passed_quotas(self) -> list[str]:
         """A sentence for each of the account's quotas that the stage's settings pass, or on why that isn't known."""
         try:
-            return passed_quotas(self.handlers, self.functions.concurrency_quota())
+            quota = self.functions.concurrency_quota()
+            return [*passed_quotas(self.handlers, quota), *lowered_caps(self.handlers, quota)]
         except AwsError as error:
             return [f"{str(error).rstrip('.')}. So the settings weren't compared with it."]
 
@@ -123,9 +124,9 @@ class Deployment:
         for handler in self.handlers:
             if not self.functions.function_arn(handler.function_name):
                 continue
-            if handler.queue is None:
-                self.functions.drop_stale_ticks(handler.function_name)
-            else:
+            if handler.queue is None or handler.herd_cap:
+                self.functions.drop_stale_events(handler.function_name)
+            if handler.queue:
                 self.functions.allow_loops(handler.function_name)
                 looping.append(handler.queue)
         allow_loops(self.scheduler.engine, sorted(set(looping)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tickwork.model.herds import CAPS_VARIABLE
 from tickwork.project.config import CONFIG_PATH, Project, ProjectError
 from tickwork.project.requirements import REQUIREMENTS_PATH, Requirements, read_text
 from tickwork.project.zip_checks import carries_framework, missing_requirements
@@ -73,7 +74,12 @@ def needed_edits(root: Path, starter: Starter) -> list[Edit]:
         edits.append(Edit("app.py", "Add to the end of", lines, f"{app.rstrip()}\n\n\n{lines}"))
 
     config = read_json(root / CONFIG_PATH)
-    if lacking := _lacking(config, {"stages": starter.stage_settings()}):
+    stages = starter.stage_settings()
+    for stage, settings in stages.items():
+        # A stage that has Tickwork already never gets more workers than it has asked for.
+        if "TICKWORK_STAGE" in Project(root).config(stage).environment_variables:
+            del settings["environment_variables"][CAPS_VARIABLE]
+    if lacking := _lacking(config, {"stages": stages}):
         edits.append(Edit(str(CONFIG_PATH), "Merge into", as_json(lacking), as_json(_merged(config, lacking))))
 
     return edits + requirement_edits(root)

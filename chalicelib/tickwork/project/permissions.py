@@ -57,10 +57,11 @@ def statements_of(name: str, policy: dict[str, Any]) -> list[Statement]:
     return statements
 
 
-def lacking_statements(statements: list[Statement], stack: str) -> list[Statement]:
-    """What a worker's policy from an earlier release must gain on the table of `stack`. Nothing, for another's policy.
+def lacking_statements(statements: list[Statement], stack: str, herding: str | None) -> list[Statement]:
+    """What a worker's policy from an earlier release must gain for `stack`. Nothing, for another's policy.
 
     A worker's is one that lets it take the stack's wake-ups and write its table. What the user denies stays denied.
+    `herding` is the worker's name in Lambda, if its stage starts herds.
     """
     table, allowing = (
         f"arn:aws:dynamodb:*:*:table/{stack}",
@@ -70,13 +71,22 @@ def lacking_statements(statements: list[Statement], stack: str) -> list[Statemen
     writing = [each for each in allowing if _allows([each], "dynamodb:PutItem", table)]
     if not (takes_wakeups and writing):
         return []
-    needed = [
-        each for each in json.loads(starter.policy("worker", stack, ""))["Statement"] if each["Resource"] == table
-    ]
+    packaged = json.loads(starter.policy("worker", stack, herding or ""))["Statement"]
+    needed = [each for each in packaged if each["Resource"] == table]
     actions = [action for each in needed for action in each["Action"] if not _allows(allowing, action, table)]
     # The user may have narrowed the table's ARN to one account, or changed its partition.
     arns = [arn for each in writing for arn in _listed(each.get("Resource")) if _anywhere(arn) == _anywhere(table)]
-    return [{"Effect": "Allow", "Action": actions, "Resource": arns[0] if arns else table}] if actions else []
+    lacking = [{"Effect": "Allow", "Action": actions, "Resource": arns[0] if arns else table}] if actions else []
+    for each in packaged if herding else ():
+        action, resource = each["Action"][0], each["Resource"]
+        if action.startswith("lambda:") and not _allows(allowing, action, resource := _exactly(resource)):
+            lacking.append({"Effect": "Allow", "Action": [action], "Resource": resource})
+    return lacking
+
+
+def _exactly(resource: str) -> str:
+    """A function's ARN, without the wildcard that covers the workers of named queues."""
+    return resource.removesuffix("*") or "*"
 
 
 def _needs(handler: Handler, stack: str, queues: set[str]) -> Iterator[tuple[str, str]]:
@@ -87,6 +97,9 @@ def _needs(handler: Handler, stack: str, queues: set[str]) -> Iterator[tuple[str
                 if action.startswith("sqs:"):
                     own = handler.queue and action not in ("sqs:GetQueueUrl", "sqs:SendMessage")
                     yield from ((action, f"{resource[:-1]}{q}") for q in ([handler.queue] if own else sorted(queues)))
+                elif action.startswith("lambda:"):
+                    if handler.herd_cap:
+                        yield action, _exactly(resource)
                 elif action.startswith("logs:"):
                     if action != "logs:CreateLogGroup" or not handler.config.log_retention_in_days:
                         yield action, resource.rstrip(":*") + ":*"

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
+from tickwork.model.herds import UNCAPPED_MAPPING, within_quota
 from tickwork.project.config import Handler
 
-# What a queue's mapping scales to when it has no maximum_concurrency, and an established account's quota.
-_USUAL_CONCURRENCY = 1000
 # AWS doesn't report an account's cap on memory. One whose concurrency is this low is new, and has the low cap too.
 _NEW_ACCOUNT_CONCURRENCY = 50
 _NEW_ACCOUNT_MEMORY = 3008
@@ -14,12 +13,27 @@ _NEW_ACCOUNT_MEMORY = 3008
 def concurrency_wanted(handlers: Sequence[Handler]) -> int:
     """How many invocations the handlers may have at once, out of the quota that all functions share."""
     return sum(
-        1
-        if handler.role == "dispatcher"
-        else getattr(handler.source, "maximum_concurrency", None) or _USUAL_CONCURRENCY
+        1 if handler.role == "dispatcher" else getattr(handler.source, "maximum_concurrency", None) or UNCAPPED_MAPPING
         for handler in handlers
         if handler.config.reserved_concurrency is None
     )
+
+
+def herd_room(handlers: Sequence[Handler], quota: int) -> dict[str, int]:
+    """How many workers a herd may have on each queue with a cap, in an account whose concurrency is `quota`."""
+    caps = {handler.queue: handler.herd_cap for handler in handlers if handler.queue and handler.herd_cap}
+    return within_quota(caps, quota, concurrency_wanted(handlers))
+
+
+def lowered_caps(handlers: Sequence[Handler], quota: int) -> list[str]:
+    """A sentence for each queue whose herds get fewer workers than its cap, so as to leave room in the `quota`."""
+    room = herd_room(handlers, quota)
+    return [
+        f"A herd on queue {handler.queue!r} gets {room[handler.queue]:,} of its {handler.herd_cap:,} workers, so that "
+        f"other functions keep their part of the account's {quota:,}."
+        for handler in handlers
+        if handler.queue in room and room[handler.queue] < handler.herd_cap
+    ]
 
 
 def passed_quotas(handlers: Sequence[Handler], quota: int) -> list[str]:

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from importlib import metadata
 
-from tickwork.project.config import Project, ProjectError
+from tickwork.project.config import Project, ProjectError, herd_caps
 from tickwork.project.joining import refuse_conflicting_pins, requirement_edits
 from tickwork.project.permissions import lacking_statements, statements_of
 from tickwork.project.zip_checks import IN_TREE_PATH
@@ -72,7 +72,8 @@ def _upgraded_policies(project: Project) -> Iterator[tuple[str, tuple[str, list[
             name = f".chalice/{config.scope(stage, function).iam_policy_file or f'policy-{stage}.json'}"
             if (project.root / name).is_file():
                 policy = policies.setdefault(name, read_json(project.root / name))
-                for statement in lacking_statements(statements_of(name, policy), stack):
+                herding = f"{config.app_name}-{stage}-{function}" if function and herd_caps(config) else None
+                for statement in lacking_statements(statements_of(name, policy), stack, herding):
                     policy["Statement"] = [*statements_of(name, policy), statement]
                     gained.setdefault(name, []).extend(statement["Action"])
     for name, actions in gained.items():

@@ -32,7 +32,7 @@ def workers(target: Target) -> Verdict:
 def start_lag(target: Target) -> Verdict:
     """Runs that are due at whole seconds start then, by the clock that the task sees, and never before."""
     with target.probing() as runs:
-        first = _seconds_ahead(target, 3)
+        first = seconds_ahead(target, 3)
         started = [runs.start(probes.canary, first + number * SECOND) for number in range(_TIMED_RUNS)]
         lags = [run.result - run.scheduled / SECOND for run in _succeeded(runs, started, PATIENCE)]
     figures = f"{statistics.median(lags) * 1000:,.0f} ms late at the median, and {max(lags) * 1000:,.0f} ms at most"
@@ -44,12 +44,12 @@ def start_lag(target: Target) -> Verdict:
 def duplicates(target: Target) -> Verdict:
     """Several workers get a wake-up for one run at the same instant, and others after it has ended."""
     with target.probing() as runs:
-        run = runs.store(probes.leave_mark, _seconds_ahead(target, 2), stack=target.scheduler.stack, token=runs.token)
+        run = runs.store(probes.leave_mark, seconds_ahead(target, 2), stack=target.scheduler.stack, token=runs.token)
         runs.wake(run, _DUPLICATES)
         _succeeded(runs, [run], PATIENCE)
         runs.wake(run, _DUPLICATES)
         # By the time that a later wake-up has been served, those have been too.
-        _succeeded(runs, [runs.start(probes.canary, _seconds_ahead(target, 2))], PATIENCE)
+        _succeeded(runs, [runs.start(probes.canary, seconds_ahead(target, 2))], PATIENCE)
         calls = runs.witness.count()
     require(calls == 1, f"{2 * _DUPLICATES} wake-ups for one run called its task {calls} times.")
     return Verdict("passed", f"{2 * _DUPLICATES} wake-ups for one run called its task once.")
@@ -58,7 +58,7 @@ def duplicates(target: Target) -> Verdict:
 def lock(target: Target) -> Verdict:
     """Runs that want one lock at the same instant each find nobody else inside, and get growing fencing tokens."""
     with target.probing() as runs:
-        at, arguments = _seconds_ahead(target, 2), {"stack": target.scheduler.stack, "token": runs.token}
+        at, arguments = seconds_ahead(target, 2), {"stack": target.scheduler.stack, "token": runs.token}
         ended = _succeeded(runs, [runs.start(probes.hold_lock, at, **arguments) for _ in range(_CONTENDERS)], PATIENCE)
     crowded = sum(not run.result["alone"] for run in ended)
     require(not crowded, f"{crowded} of {len(ended)} runs found another inside the lock.")
@@ -73,7 +73,7 @@ def timeout(target: Target) -> Verdict:
         [run] = runs.wait([runs.start(probes.hang, token=runs.token)], PATIENCE)
         survived = _search_for_survivor(runs)
     outcomes = [attempt.outcome for attempt in run.attempts]
-    require(outcomes == ["timed_out"], f"A task that hung didn't time out. {_state_of(run)}")
+    require(outcomes == ["timed_out"], f"A task that hung didn't time out. {state_of(run)}")
     require(not survived, "The task timed out, but its subprocess outlived it. The probe has now killed that.")
     if survived is None:
         return Verdict("warning", "The task timed out, but no later probe reached its machine to see the subprocess.")
@@ -94,7 +94,7 @@ def recovery(target: Target) -> Verdict:
         [ended] = runs.wait([run], TICK_PATIENCE, lambda found: found.finished or target.interrupted.is_set())
     outcomes = [attempt.outcome for attempt in ended.attempts]
     require(outcomes != [None], f"No tick recovered a dead worker's run in {TICK_PATIENCE} s. See `tickwork status`.")
-    require(outcomes == ["crashed", "crashed", "succeeded"], f"A crashed run wasn't retried. {_state_of(ended)}")
+    require(outcomes == ["crashed", "crashed", "succeeded"], f"A crashed run wasn't retried. {state_of(ended)}")
     seconds = (ended.attempts[1].started - (run.due or 0)) / SECOND
     return Verdict("passed", f"A dead worker's run went on {seconds:.0f} s after its lease, and survived a crash too.")
 
@@ -140,7 +140,7 @@ def _search_for_survivor(runs: ProbeRuns) -> bool | None:
     return None
 
 
-def _seconds_ahead(target: Target, seconds: int) -> Micros:
+def seconds_ahead(target: Target, seconds: int) -> Micros:
     """A whole second that is at least this far off."""
     return (target.scheduler.engine.host.now() // SECOND + 1 + seconds) * SECOND
 
@@ -148,11 +148,12 @@ def _seconds_ahead(target: Target, seconds: int) -> Micros:
 def _succeeded(runs: ProbeRuns, started: Sequence[StoredRun], seconds: float) -> list[StoredRun]:
     ended = runs.wait(started, seconds, is_answered)
     for run in ended:
-        require(run.state is RunState.SUCCEEDED, _state_of(run))
+        require(run.state is RunState.SUCCEEDED, state_of(run))
     return ended
 
 
-def _state_of(run: StoredRun) -> str:
+def state_of(run: StoredRun) -> str:
+    """A sentence on why a probe's run hasn't succeeded."""
     if run.unknown_since is not None:
         return "The deployed Tickwork is too old to have probes. Run `tickwork upgrade`, and deploy."
     if not run.attempts and run.reason is None:

@@ -9,7 +9,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from tickwork.errors import StateError, TickworkError
 from tickwork.model.names import DEFAULT_QUEUE, suggestion
 from tickwork.project import Project, ProjectError
-from tickwork.verify import promises, settings
+from tickwork.verify import herd, promises, settings
 from tickwork.verify.target import Target
 from tickwork.verify.verdicts import Unproved, Verdict
 
@@ -31,12 +31,17 @@ _GB_SECOND, _REQUEST = 0.0000166667, 0.000000625
 
 
 class Verification:
-    """The checks, for a `stage` of a `project`, on the workers of `queue`. Raises ProjectError for an unknown queue."""
+    """The checks, for a `stage` of a `project`, on the workers of `queue`. Raises ProjectError for an unknown queue.
 
-    def __init__(self, project: Project, stage: str, queue: str = DEFAULT_QUEUE) -> None:
+    With a `herd_size`, it measures a herd of that many runs instead, besides any checks that are asked for by name.
+    """
+
+    def __init__(self, project: Project, stage: str, queue: str = DEFAULT_QUEUE, herd_size: int = 0) -> None:
         if queue not in (queues := project.queues(stage)):
             raise ProjectError(f"This project has no queue {queue!r}.{suggestion(queue, queues)}")
         self._target = Target(project, stage, queue)
+        self._herd_size = herd_size
+        self._checks = CHECKS | {"herd": lambda target: herd.measure(target, herd_size)}
 
     @property
     def most_dollars(self) -> float:
@@ -44,21 +49,25 @@ class Verification:
         if self._target.is_local:
             return 0
         megabytes = (self._target.worker and self._target.worker.config.lambda_memory_size) or 128
-        return math.ceil(100 * (_INVOCATION_SECONDS * megabytes / 1024 * _GB_SECOND + _REQUESTS * _REQUEST)) / 100
+        seconds = _INVOCATION_SECONDS + self._herd_size * herd.SECONDS_EACH
+        requests = _REQUESTS + self._herd_size * herd.REQUESTS_EACH
+        return math.ceil(100 * (seconds * megabytes / 1024 * _GB_SECOND + requests * _REQUEST)) / 100
 
     def run(self, only: Collection[str] = ()) -> Iterator[tuple[str, Verdict]]:
         """Yields the name and verdict of each check, or of `only` those, as it ends.
 
         Raises NotDeployed if the stage isn't there, and StateError if it is halted.
         """
-        wanted = [name for name in CHECKS if name in only or not only]
-        if self._target.scheduler.status().halted_at and not _PROBING.keys().isdisjoint(wanted):
+        wanted = [name for name in CHECKS if name in only or not (only or self._herd_size)]
+        wanted += ["herd"] if self._herd_size else []
+        probing = {*_PROBING, "herd"}
+        if self._target.scheduler.status().halted_at and not probing.isdisjoint(wanted):
             raise StateError("The stage is halted, so no probe would start. Run `tickwork unhalt` first.")
         if "workers" in wanted:
             yield "workers", (verdict := self._check(wanted.pop(0)))
             if verdict.outcome == "failed":
-                yield from ((name, Verdict("skipped", "It needs workers.")) for name in wanted if name in _PROBING)
-                wanted = [name for name in wanted if name not in _PROBING]
+                yield from ((name, Verdict("skipped", "It needs workers.")) for name in wanted if name in probing)
+                wanted = [name for name in wanted if name not in probing]
         with ThreadPoolExecutor(1) as pool:
             # This one spends most of a minute waiting for a tick, so the others go on meanwhile.
             recovery = pool.submit(self._check, "recovery") if "recovery" in wanted else None
@@ -70,6 +79,6 @@ class Verification:
 
     def _check(self, name: str) -> Verdict:
         try:
-            return CHECKS[name](self._target)
+            return self._checks[name](self._target)
         except (Unproved, TickworkError, BotoCoreError, ClientError) as error:
             return Verdict("failed", " ".join(str(error).split()))

@@ -38,6 +38,12 @@ class ProbeRuns:
         self.wake(run)
         return run
 
+    def start_herd(self, probe: Callable[..., Any], size: int, at: Micros, **kwargs: Any) -> list[StoredRun]:
+        """Stores `size` runs of `probe` for one instant, and announces them as a bulk call would."""
+        runs = self._engine.host.map(lambda _: self.store(probe, at, **kwargs), range(size))
+        self._engine.announce(*runs)
+        return runs
+
     def abandon(self, probe: Callable[..., Any]) -> StoredRun:
         """Stores a run as a worker leaves it that died a lease ago: claimed, and with no wake-up on its way."""
         began = self._engine.host.now() - LEASE
@@ -70,8 +76,7 @@ class ProbeRuns:
             if run.version and not run.finished and not run.lease_lapsed(self._engine.host.now()):
                 table.change(run, StoredRun.cancelled, self._engine.host.now())
         self.wait(self._runs, _STOP_SECONDS, self._is_left_alone)
-        for run in self._runs:
-            table.delete(run)
+        self._engine.host.map(table.delete, self._runs)
         lock = names.PROBE_PREFIX + self.token
         self.witness.erase(Key.of(StoredLock(name=lock)).pk, Key.of(Watch(kind="lock", name=lock)).pk)
 
