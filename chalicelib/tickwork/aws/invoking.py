@@ -21,9 +21,10 @@ _IMPATIENT = Config(
 
 
 class Invoker:
-    """Invokes the function that this process is part of. Its client is made on first use."""
+    """Invokes `function`, which this process is part of. Its client is made on first use."""
 
-    def __init__(self, clients: Clients) -> None:
+    def __init__(self, clients: Clients, function: str | None) -> None:
+        self._function = function
         self._clients = clients
 
     @cached_property
@@ -36,6 +37,6 @@ class Invoker:
 
     def start(self, wakeup: Wakeup) -> None:
         """Has a worker started with one message, and doesn't wait for it. Raises AwsError."""
-        function, payload = self._clients.settings.function, json.dumps(sqs_event(wakeup.to_json()))
-        with translated(f"invoke {function}"):
-            self._lambda.invoke(FunctionName=function, InvocationType="Event", Payload=payload)
+        payload = json.dumps(sqs_event(wakeup.to_json()))
+        with translated(f"invoke {self._function}"):
+            self._lambda.invoke(FunctionName=self._function, InvocationType="Event", Payload=payload)

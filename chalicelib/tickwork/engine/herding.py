@@ -8,11 +8,12 @@ from typing import Any
 
 from tickwork.aws.clients import Clients
 from tickwork.aws.invoking import Invoker
+from tickwork.aws.settings import Settings
 from tickwork.errors import DefinitionError
 from tickwork.model.herds import UNCAPPED_MAPPING, read_caps, within_quota
 from tickwork.model.instants import MINUTE, Micros
 from tickwork.model.roundup import Called, Roundup
-from tickwork.model.wakeups import Wakeup
+from tickwork.model.wakeups import TICK_HORIZON, Wakeup
 
 _QUOTA_LASTS: Micros = 10 * MINUTE
 
@@ -28,12 +29,13 @@ def queue_handlers() -> list[Any]:
 class Herding:
     """Makes no request until a herd's worker asks for its cap."""
 
-    def __init__(self, clients: Clients, now: Callable[[], Micros]) -> None:
-        self.invoker = Invoker(clients)
-        self._settings = clients.settings
+    def __init__(self, settings: Settings, clients: Clients, now: Callable[[], Micros]) -> None:
+        self.invoker = Invoker(clients, settings.function)
+        self._settings = settings
         self._now = now
         self._quota = (0, 0)
         self._called: Called = {}
+        self._last_seen: dict[tuple[str, int], Micros] = {}
 
     @cached_property
     def caps(self) -> dict[str, int]:
@@ -62,6 +64,11 @@ class Herding:
         return [call.wakeup(self._now()) for call in roundup.calls({})]
 
     def calls_of_tick(self, roundup: Roundup) -> list[Wakeup]:
-        """The calls that this process's last tick didn't make. A new process repeats them, which is harmless."""
-        calls, self._called = roundup.calls(self._called), roundup.herds()
-        return [call.wakeup(self._now()) for call in calls]
+        """The calls that this process hasn't made yet. Another process repeats them, which is harmless."""
+        calls, now = roundup.calls(self._called), self._now()
+        for herd, members in roundup.herds().items():
+            self._called.setdefault(herd, set()).update(members)
+            self._last_seen[herd] = now
+        for herd in [herd for herd, seen in self._last_seen.items() if seen < now - TICK_HORIZON]:
+            del self._called[herd], self._last_seen[herd]
+        return [call.wakeup(now) for call in calls]
