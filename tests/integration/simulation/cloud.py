@@ -143,6 +143,12 @@ class Cloud:
         found = [raw for raw in visible if not until or int(raw["due"]["N"]) <= int(until[0])]
         return {"Items": sorted(found, key=lambda raw: int(raw["due"]["N"]))}
 
+    def get_account_settings(self, _):
+        return {"AccountLimit": {"UnreservedConcurrentExecutions": 1000}}
+
+    def invoke(self, request):
+        return self.world.herds.invoke(request)
+
     def get_queue_url(self, request):
         return {"QueueUrl": request["QueueName"]}
 

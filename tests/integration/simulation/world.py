@@ -13,6 +13,7 @@ from botocore.client import BaseClient
 from tests.integration.simulation.application import ZONE, ZONED, Application
 from tests.integration.simulation.cloud import Cloud, invocation
 from tests.integration.simulation.flows import Flows
+from tests.integration.simulation.herds import Herds
 from tests.integration.simulation.promises import Promises
 from tests.integration.simulation.weather import ALL, CALM
 from tests.integration.simulation.zone_rules import ZoneRules
@@ -95,6 +96,7 @@ class World:
         self.cloud = Cloud(self)
         self.app = Application(self)
         self.zone_rules = ZoneRules(self)
+        self.herds = Herds(self, seed)
         self.ticks_resume = 0
         # Whether the stage was deployed with Lambda's loop guard off.
         self.loops_allowed = seed % 2 == 0
@@ -158,6 +160,7 @@ class World:
                 self.later(at, lambda: self.spawn(lambda: self.app.scheduler.dispatch()))
         for _ in range(0 if self.calm else round(60 / self.weather.busyness)):
             self.later(self.random.uniform(0, 60), lambda: self.spawn(self.app.act))
+        self.herds.minute()
         self.later(self.random.uniform(0, 60), self.cloud.expire_items)
         for _ in range(12):
             if not self.promises.broken:
@@ -228,7 +231,9 @@ def installed(world, seed):
             stack.enter_context(patch.object(target, name, replacement))
         stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
         stack.enter_context(world.zone_rules.in_force())
-        simulated.append((replace(SETTINGS, emulated=False, scale=2 if seed % 3 == 2 else 1), world.host))
+        simulated.append(
+            (replace(SETTINGS, emulated=False, **world.herds.settings, scale=2 if seed % 3 == 2 else 1), world.host)
+        )
         stack.callback(simulated.pop)
         try:
             yield
