@@ -35,6 +35,7 @@ P = ParamSpec("P")
 LINE_PAGE = 10
 _MAX_TRIES = 30
 _BATCH_GET = 100
+_LONGEST_PAGE = 100_000
 _THROTTLED_PAUSES = (0.1, 0.5, 1.5)
 
 
@@ -123,7 +124,7 @@ class Table:
                 return
             options["exclusive_start_key"] = page["LastEvaluatedKey"]
             if options.get("limit"):
-                options["limit"] *= growth
+                options["limit"] = min(options["limit"] * growth, _LONGEST_PAGE)
 
     def reread(self, record: S) -> S | None:
         return cast(S | None, self.get(Key.of(record)))

@@ -19,7 +19,7 @@ from tickwork.process.family import resident_bytes
 from tickwork.process.output import OutputLog
 from tickwork.process.pinning import Sources
 from tickwork.process.sharing import drop_idle_connections, is_safe_to_fork
-from tickwork.process.task_loop import Import
+from tickwork.process.task_loop import ImportRequest
 from tickwork.process.task_process import Limits, TaskProcess
 
 # Well inside a lease, since nobody renews one meanwhile. A slower import goes on under supervision.
@@ -99,7 +99,7 @@ class Keeper:
             self._recipe = program.recipe()
         if isinstance(recipe := self._recipe, Recipe):
             pool = self.pool or PoolSettings()
-            return TaskProcess.importing(Import(recipe, sys.argv, pool.preamble, pool.sources), pool.inherited)
+            return TaskProcess.importing(ImportRequest(recipe, sys.argv, pool.preamble, pool.sources), pool.inherited)
         program.note(
             "process.forked",
             "Importing this program doesn't declare its tasks, so they run in a fork of it, without its threads. "

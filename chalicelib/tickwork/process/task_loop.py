@@ -23,7 +23,7 @@ from tickwork.process.tidying import Baseline, change_environment
 
 
 @dataclass(frozen=True)
-class Import:
+class ImportRequest:
     """The first request to a process that has yet to import the app."""
 
     recipe: Recipe
@@ -33,7 +33,7 @@ class Import:
     sources: Sources = field(default_factory=dict)
 
 
-class Request(NamedTuple):
+class RunRequest(NamedTuple):
     """One run."""
 
     text: str
@@ -43,7 +43,7 @@ class Request(NamedTuple):
     memory: int
 
 
-class Reply(NamedTuple):
+class RunReply(NamedTuple):
     """What came of a run or of a failed import. `death` says why an ending isn't the function's own choice."""
 
     ending: Ending | None
@@ -52,7 +52,7 @@ class Reply(NamedTuple):
 
 def import_and_serve(links: Links, guard: Channel) -> None:
     """Imports the app as the request slot says, and serves it. If that fails, it replies with the cause and returns."""
-    wanted: Import = pickle.loads(read_slot(links.request))
+    wanted: ImportRequest = pickle.loads(read_slot(links.request))
     sys.argv = wanted.argv
     import_from(wanted.sources)
     logging = TaskLogging()
@@ -62,11 +62,11 @@ def import_and_serve(links: Links, guard: Channel) -> None:
         perform = pkgutil.resolve_name(wanted.recipe.loader)(*wanted.recipe.arguments)
     except BaseException as error:
         ending = Ending("crashed", traceback=traceback.format_exc()[-16_000:])
-        reply = Reply(ending, f"its process couldn't import the app: {type(error).__name__}: {error!s:.1000}")
+        reply = RunReply(ending, f"its process couldn't import the app: {type(error).__name__}: {error!s:.1000}")
         write_slot(links.reply, pickle.dumps(reply))
         return
     if perform is None:
-        write_slot(links.reply, pickle.dumps(Reply(None)))
+        write_slot(links.reply, pickle.dumps(RunReply(None)))
     else:
         serve(links, guard, perform, logging)
 
@@ -118,14 +118,14 @@ class _TaskLoop:
     def _report(self, progress: Progress) -> None:
         write_slot(self._links.progress, pickle.dumps(progress))
 
-    def run(self, request: Request) -> None:
+    def run(self, request: RunRequest) -> None:
         begin_run()
         change_environment(request.environment)
         ending = self._call(request.text)
         if os.getpid() != self._pid:
             os._exit(0)
         # A task that swallowed the exception was still cut short.
-        reply = Reply(ending, "its process was killed by SIGTERM" if self._told else "")
+        reply = RunReply(ending, "its process was killed by SIGTERM" if self._told else "")
         write_slot(self._links.reply, pickle.dumps(reply))
         self._guard.send("returned")
         flush_everything()
@@ -143,7 +143,7 @@ class _TaskLoop:
             self._running = False
             signal.alarm(0)
 
-    def _tidy(self, request: Request) -> str | None:
+    def _tidy(self, request: RunRequest) -> str | None:
         """Gets ready for another run, or returns the reason why this process can't serve one."""
         if self._told:
             return "the run was stopped"

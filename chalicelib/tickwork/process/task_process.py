@@ -22,7 +22,7 @@ from tickwork.process.guard import guard
 from tickwork.process.links import Channel, Links, new_slot, read_slot, readable, write_slot
 from tickwork.process.output import PIPE_BYTES, OutputLog
 from tickwork.process.task_logging import TaskLogging
-from tickwork.process.task_loop import Import, Reply, Request, serve
+from tickwork.process.task_loop import ImportRequest, RunReply, RunRequest, serve
 from tickwork.process.tidying import EnvironmentSnapshot
 
 # The soft and hard deadlines, on the monotonic clock, and their cause.
@@ -91,7 +91,7 @@ class TaskProcess:
         return cls(lambda links, mark: fork(lambda: be_guard(links, mark)))
 
     @classmethod
-    def importing(cls, wanted: Import, inherited: Sequence[int] = ()) -> "TaskProcess":
+    def importing(cls, wanted: ImportRequest, inherited: Sequence[int] = ()) -> "TaskProcess":
         """A new interpreter, which imports the app itself. Of this one's descriptors, it gets only `inherited`."""
         started = []
 
@@ -110,7 +110,7 @@ class TaskProcess:
     @property
     def lacks_tasks(self) -> bool:
         """Whether its import worked, but didn't declare what the supervisor's did."""
-        return bool(self.spent) and not self.ready and self._reply() == Reply(None)
+        return bool(self.spent) and not self.ready and self._reply() == RunReply(None)
 
     @property
     def import_error(self) -> str | None:
@@ -133,7 +133,7 @@ class TaskProcess:
         self.used, self._verdict, self._limits = True, None, limits
         write_slot(self._links.progress, b"")
         write_slot(self._links.reply, b"")
-        write_slot(self._links.request, pickle.dumps(Request(text, self._environment.changes(), memory)))
+        write_slot(self._links.request, pickle.dumps(RunRequest(text, self._environment.changes(), memory)))
         self._guard.send("run", deadline=limits)
 
     def move_deadline(self, limits: Limits) -> None:
@@ -193,7 +193,7 @@ class TaskProcess:
             elif self.ready:  # What an import prints, the supervisor's own import has printed already.
                 log.feed(data)
 
-    def _reply(self) -> Reply | None:
+    def _reply(self) -> RunReply | None:
         data = read_slot(self._links.reply)
         return pickle.loads(data) if data else None
 

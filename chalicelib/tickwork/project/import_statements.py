@@ -33,7 +33,7 @@ class Need(IntEnum):
 
 
 @dataclass(frozen=True)
-class Import:
+class ImportStatement:
     """One imported module. `names` are those after `from module import`, each of which may be a module too."""
 
     module: str
@@ -44,7 +44,7 @@ class Import:
     fallback_for: tuple[str, ...] = ()
 
 
-def imports_in(source: bytes, package: str, external_queues: Collection[str] = ()) -> list[Import]:
+def imports_in(source: bytes, package: str, external_queues: Collection[str] = ()) -> list[ImportStatement]:
     """The imports of a module in `package`, also those inside functions. Raises SyntaxError if it isn't Python.
 
     A task on one of `external_queues` never runs in Lambda, so the imports in its body are left out.
@@ -60,11 +60,11 @@ class _Reader:
     in_function: bool = False
     fallback_for: tuple[str, ...] = ()
 
-    def statements(self, nodes: Iterable[ast.AST]) -> Iterator[Import]:
+    def statements(self, nodes: Iterable[ast.AST]) -> Iterator[ImportStatement]:
         for node in nodes:
             yield from self._node(node)
 
-    def _node(self, node: ast.AST) -> Iterator[Import]:
+    def _node(self, node: ast.AST) -> Iterator[ImportStatement]:
         match node:
             case ast.Import(names=names):
                 yield from (self._found(alias.name, (), node.lineno) for alias in names)
@@ -89,10 +89,10 @@ class _Reader:
     def _packages(self) -> list[str]:
         return self.package.split(".") if self.package else []
 
-    def _found(self, module: str, names: tuple[str, ...], line: int) -> Import:
-        return Import(module, names, line, self.need, self.fallback_for)
+    def _found(self, module: str, names: tuple[str, ...], line: int) -> ImportStatement:
+        return ImportStatement(module, names, line, self.need, self.fallback_for)
 
-    def _branches(self, node: ast.If) -> Iterator[Import]:
+    def _branches(self, node: ast.If) -> Iterator[ImportStatement]:
         if (holds := _decide(node.test)) is not None:
             return self.statements(node.body if holds else node.orelse)
         need = self.need if self.in_function else min(self.need, Need.CONDITIONAL)
@@ -100,7 +100,7 @@ class _Reader:
             need = Need.OPTIONAL
         return replace(self, need=need).statements([*node.body, *node.orelse])
 
-    def _try(self, node: ast.Try | ast.TryStar) -> Iterator[Import]:
+    def _try(self, node: ast.Try | ast.TryStar) -> Iterator[ImportStatement]:
         handler = next((each for each in node.handlers if each.type is None or _catches(each.type)), None)
         guarded = handler is not None and not isinstance(handler.body[-1], ast.Raise)
         tried = list((replace(self, need=Need.OPTIONAL) if guarded else self).statements([*node.body, *node.orelse]))

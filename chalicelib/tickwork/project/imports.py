@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tickwork.project.config import CONFIG_PATH, Project
 from tickwork.project.findings import Finding, error, warning
-from tickwork.project.import_statements import Import, Need, imports_in
+from tickwork.project.import_statements import ImportStatement, Need, imports_in
 from tickwork.project.libraries import Libraries, ModuleNames, installed_package_with
 from tickwork.project.requirements import REQUIREMENTS_PATH, Requirements
 from tickwork.scaffold.vendoring import NOT_IN_LAMBDA
@@ -84,7 +84,7 @@ class ImportGraph:
                 for module in self._modules_of(found):
                     self._follow(module, f"{path}, line {found.line},", min(need, found.need))
 
-    def _modules_of(self, found: Import) -> list[str]:
+    def _modules_of(self, found: ImportStatement) -> list[str]:
         """In `from a import b`, b is a module if the project has such a file, or if a is only a folder."""
         inner = [f"{found.module}.{name}" for name in found.names if name != "*"]
         if getattr(sys.modules.get(found.module), "__file__", "") is None and not self._in_project(found.module):

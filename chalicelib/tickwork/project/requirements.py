@@ -36,7 +36,7 @@ _PATH_OR_URL = re.compile(r"(?P<place>.+?)(?P<extras>\[[^\]]*\])?\s*(?P<marker>;
 
 
 @dataclass(frozen=True)
-class Line:
+class RequirementLine:
     """One requirement: its `text`, and what that means. `requirement` is None if it names no package."""
 
     text: str
@@ -61,7 +61,7 @@ class Line:
 class Requirements:
     """A project's requirements, less those whose markers rule them out. `files` are all that were read."""
 
-    lines: list[Line]
+    lines: list[RequirementLine]
     files: list[Path]
 
     @classmethod
@@ -73,7 +73,7 @@ class Requirements:
         return found
 
     @property
-    def wanted(self) -> list[Line]:
+    def wanted(self) -> list[RequirementLine]:
         """The lines that ask for a package."""
         return [line for line in self.lines if not line.is_constraint]
 
@@ -127,7 +127,7 @@ def _logical_lines(file: Path, name: str) -> Iterator[str]:
             yield line
 
 
-def _read_line(root: Path, text: str, file: str, is_constraint: bool) -> Line:
+def _read_line(root: Path, text: str, file: str, is_constraint: bool) -> RequirementLine:
     target = _EDITABLE.sub("", text, count=1) if text.startswith("-") else text
     target = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), target)
     parts = _PATH_OR_URL.fullmatch(target)
@@ -135,12 +135,12 @@ def _read_line(root: Path, text: str, file: str, is_constraint: bool) -> Line:
     if not _ARCHIVE.search(place) or re.match(r"[\w.\[\],\s-]+@", target):
         with suppress(InvalidRequirement):
             named = Requirement(target)
-            return Line(text, named, _local_path(root, named.url) if named.url else None, is_constraint)
+            return RequirementLine(text, named, _local_path(root, named.url) if named.url else None, is_constraint)
     if parts and (place.startswith(".") or "/" in place or _ARCHIVE.search(place)):
         name = re.search(r"[#&]egg=([\w.-]+)", place) or _ARCHIVE.search(place)
         with suppress(InvalidRequirement):
             implied = Requirement(f"{name[1]}{parts['extras'] or ''}{parts['marker'] or ''}") if name else None
-            return Line(text, implied, _local_path(root, place), is_constraint)
+            return RequirementLine(text, implied, _local_path(root, place), is_constraint)
     raise ProjectError(f"{file}: pip can't read {text!r:.120}. Write it like 'requests>=2.32'.")
 
 

@@ -8,7 +8,7 @@ from tickwork.errors import DefinitionError
 from tickwork.project.config import Project
 from tickwork.project.findings import Finding, error, warning
 from tickwork.project.imports import ImportGraph
-from tickwork.project.requirements import REQUIREMENTS_PATH, Line, Requirements
+from tickwork.project.requirements import REQUIREMENTS_PATH, RequirementLine, Requirements
 from tickwork.scaffold.vendoring import VENDOR_PATH, is_current
 
 IN_TREE_PATH = Path("chalicelib/tickwork")
@@ -59,7 +59,7 @@ def check_runtime(runtime: str, today: date) -> Iterator[Finding]:
         )
 
 
-def _is_our_wheel(line: Line) -> bool:
+def _is_our_wheel(line: RequirementLine) -> bool:
     return line.name == "tickwork" and ".whl" in line.text
 
 
