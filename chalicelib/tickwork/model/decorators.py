@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable
 from functools import cache
 from inspect import Parameter, Signature
-from types import CodeType
+from types import CellType, CodeType
 from typing import Any, NamedTuple
 
 # The default of a parameter that a decorator may supply.
@@ -40,11 +40,15 @@ def signature_of(function: Callable[..., Any]) -> Signature:
         return inner  # It is written in C, like `functools.cache`.
     own = list(inspect.signature(wrapper, follow_wrapped=False).parameters.values())
     cells = dict(zip(wrapper.__code__.co_freevars, wrapper.__closure__ or (), strict=True))
-    names = frozenset(name for name, cell in cells.items() if cell == type(cell)(function.__wrapped__))
+    names = frozenset(name for name, cell in cells.items() if _holds(cell, function.__wrapped__))
     if wrapper is not function:
         holder = own.pop(0).name
         names = frozenset(f"{holder}.{name}" for name, held in vars(function).items() if held is function.__wrapped__)
     return _joined(own, list(inner.parameters.values()), _forwarding(wrapper.__code__, names))
+
+
+def _holds(cell: CellType, function: object) -> bool:
+    return cell != CellType() and cell.cell_contents is function
 
 
 def _joined(own: list[Parameter], inner: list[Parameter], forwarding: _Forwarding) -> Signature:

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +28,8 @@ class Parameters:
         return signature_of(self._function)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
+        with suppress(TypeError):
+            return self.signature.bind(*args, **kwargs)
         try:
             # Partially first, so that a mistyped keyword is named rather than the one it leaves missing.
             self.signature.bind_partial(*args, **kwargs)

@@ -7,6 +7,7 @@ import json
 import math
 from enum import Enum
 from itertools import islice
+from typing import Any
 
 from tickwork.errors import DefinitionError
 
@@ -17,6 +18,7 @@ MAX_META = 32_000
 MAX_DEPTH = 32
 
 _CHANGED: dict[type, str] = {tuple: "Use a list.", set: "Use a list.", bytes: "Decode it, or use base64."}
+_NUMBERS = (int, float, bool)
 
 dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
@@ -39,12 +41,29 @@ def _least_size(value: object) -> int:
         return sum(len(key) + 3 for key in islice(value, MAX_ARGUMENTS) if isinstance(key, str)) + len(value)
     if isinstance(value, int):
         return value.bit_length() * 3 // 10
-    return len(value) if isinstance(value, str | list | tuple) else 0
+    return len(value) * (1 if isinstance(value, str) else 2) if isinstance(value, str | list) else 0
 
 
-def _is_small(value: object) -> bool:
-    """Whether it is sure to be JSON of a few bytes, so that a long list of such needn't be walked."""
-    return value is None or (type(value) is int and -(2**63) <= value < 2**63)
+def _is_exact_json(value: object, limit: int) -> bool:
+    """A quick look, which is true only for JSON's own types in a quantity that is cheap to print."""
+    level, room = [value], limit
+    for _ in range(MAX_DEPTH + 1):
+        below: list[Any] = []
+        for found in level:
+            kind = type(found)
+            if kind is str:
+                room -= len(found)  # type: ignore[arg-type]
+            elif isinstance(found, list | dict) and kind in (list, dict):
+                room -= 2 * len(found)
+                if room < 0 or (kind is dict and not all(type(key) is str for key in found)):
+                    return False
+                below += [*found, *found.values()] if isinstance(found, dict) else found
+            elif not (found is None or (isinstance(found, int | float) and kind in _NUMBERS and -1e30 < found < 1e30)):
+                return False
+        if not below or room < 0:
+            return room >= 0
+        level = below
+    return False
 
 
 def json_size(value: object, what: str, limit: int, *, enums: bool = False) -> int:
@@ -52,14 +71,29 @@ def json_size(value: object, what: str, limit: int, *, enums: bool = False) -> i
 
     With `enums`, a member that is also a string or a number may come back as that.
     """
-    too_large = DefinitionError(f"{what} is over the limit of {limit:,} bytes as JSON. Store it, and pass a reference.")
+    if not _is_exact_json(value, limit):
+        _check_each_member(value, what, limit, enums)
+    try:
+        size = len(dumps(value))
+    except ValueError:
+        raise DefinitionError(f"{what} holds an integer with too many digits. Use a string.") from None
+    if size > limit:
+        raise _too_large(what, limit)
+    return size
+
+
+def _too_large(what: str, limit: int) -> DefinitionError:
+    return DefinitionError(f"{what} is over the limit of {limit:,} bytes as JSON. Store it, and pass a reference.")
+
+
+def _check_each_member(value: object, what: str, limit: int, enums: bool) -> None:
     pending: list[tuple[object, str, int]] = [(value, what, 0)]
     least = 0
     while pending:
         found, path, depth = pending.pop()
         least += _least_size(found)
         if least > limit:
-            raise too_large
+            raise _too_large(what, limit)
         if depth > MAX_DEPTH:
             raise DefinitionError(f"{what} is nested more than {MAX_DEPTH} deep, or contains itself.")
         if isinstance(found, dict):
@@ -69,9 +103,7 @@ def json_size(value: object, what: str, limit: int, *, enums: bool = False) -> i
                     raise NotJson(problem, type(key))
                 pending.append((member, f"{path}[{key!r:.40}]", depth + 1))
         elif isinstance(found, list):
-            pending.extend(
-                (member, f"{path}[{at}]", depth + 1) for at, member in enumerate(found) if not _is_small(member)
-            )
+            pending.extend((member, f"{path}[{at}]", depth + 1) for at, member in enumerate(found))
         elif isinstance(found, Enum) and not enums:
             raise NotJson(f"{path} is {a_kind(type(found))}, which would arrive as its value. Use .value.", type(found))
         elif isinstance(found, float) and not math.isfinite(found):
@@ -79,13 +111,6 @@ def json_size(value: object, what: str, limit: int, *, enums: bool = False) -> i
         elif found is not None and not isinstance(found, str | int | float):
             fix = _CHANGED.get(type(found), "Use strings, numbers, booleans, None, lists and dicts.")
             raise NotJson(f"{path} is {a_kind(type(found))}, which isn't a JSON value. {fix}", type(found))
-    try:
-        size = len(dumps(value))
-    except ValueError:
-        raise DefinitionError(f"{what} holds an integer with too many digits. Use a string.") from None
-    if size > limit:
-        raise too_large
-    return size
 
 
 def checked_context(context: dict[str, str]) -> dict[str, str] | None:

@@ -24,6 +24,14 @@ class Line:
     quantity: int
 
 
+@dataclass
+class Order:
+    id: UUID
+    placed: datetime
+    plan: Plan
+    lines: list[Line]
+
+
 class Customer(pydantic.BaseModel):
     id: UUID
     name: str
@@ -33,6 +41,7 @@ class Customer(pydantic.BaseModel):
 def plain(user: int, subject: str, tags: list[str]): ...
 def scalars(user: UUID, amount: Decimal, when: datetime, plan: Plan): ...
 def record(line: Line, when: datetime | None = None): ...
+def nested(order: Order): ...
 def model(customer: Customer): ...
 def batch(lines: list[Line]): ...
 
@@ -42,6 +51,7 @@ ORDINARY = {
     "Three plain arguments": (plain, (7, "Welcome", ["new", "eu"])),
     "A UUID, a Decimal, a datetime and an enum": (scalars, (UUID(int=7), Decimal("9.90"), NOW, Plan.PRO)),
     "A dataclass and a datetime": (record, (LINE, NOW)),
+    "A dataclass of four fields, with a list of two more": (nested, (Order(UUID(int=7), NOW, Plan.PRO, [LINE] * 2),)),
     "A pydantic model": (model, (Customer(id=UUID(int=7), name="Ann", since=NOW),)),
 }
 
@@ -60,4 +70,4 @@ def converting(report):
     """Converting a call: checked and written by the caller, and then read by the worker"""
     for label, call in ORDINARY.items():
         report.figure(label, _milliseconds(*call, report.size(5000)), "ms", most=0.2)
-    report.figure("20,000 dataclasses, which is 860 KB", _milliseconds(batch, ([LINE] * 20_000,), report.repeats), "ms")
+    report.figure("20,000 dataclasses", _milliseconds(batch, ([LINE] * 20_000,), report.repeats), "ms")

@@ -37,6 +37,7 @@ class Level(IntEnum):
 
 class Size(Enum):
     A4 = (210, 297)
+    UNKNOWN = None
 
 
 class Right(Flag):
@@ -99,6 +100,10 @@ class Vip(Customer):
     pass
 
 
+class Rate(pydantic.BaseModel):
+    percent: float = 0
+
+
 class Login(pydantic.BaseModel):
     password: pydantic.SecretStr
 
@@ -127,6 +132,9 @@ def echo_of(scheduler, annotation, got):
         (Plan, Plan.PRO, "pro"),
         (Literal[Plan.PRO], Plan.PRO, "pro"),
         (tuple[Level, Size, Right], (Level.LOW, Size.A4, Right.READ | Right.WRITE), [1, [210, 297], 3]),
+        (Size, Size.UNKNOWN, None),
+        (Rate, Rate(), {"percent": 0}),
+        (["not a type"], 1, 1),
         (bytes, b"\xff\x00", "/wA="),
         (tuple, (1, "a"), [1, "a"]),
         (frozenset[int], frozenset({10, 2}), [2, 10]),
@@ -156,7 +164,7 @@ def test_value_arrives_as_it_was_sent_and_is_stored_as_plain_json(scheduler, sta
     assert (run.args, run.result, run.reason) == ([stored], stored, None)
     for arrived in (got[0], echo.result(run.id)):
         assert (arrived, type(arrived)) == (value, type(value))
-    assert repr(got[0]) == repr(value) or annotation in (Customer, frozenset[int])
+    assert repr(got[0]) == repr(value) or annotation in (Customer, Rate, frozenset[int])
 
 
 @pytest.mark.parametrize(
@@ -211,6 +219,19 @@ def test_other_programs_send_the_json_form_and_a_misfit_fails_at_once(scheduler,
     failed = scheduler.wait(Scheduler().enqueue("refund", ["a lot"]).id)
     assert (failed.state, len(failed.attempts)) == ("failed", 1)
     assert "argument 'amount' doesn't fit its annotation" in failed.error
+
+
+def test_quoted_annotation_may_name_a_local_class_that_the_function_uses(scheduler, start):
+    @dataclass
+    class Local:
+        price: Decimal
+
+    @scheduler.task
+    def is_local(value: "Local"):
+        return value == Local(Decimal(1))
+
+    start()
+    assert is_local.result(is_local.enqueue(Local(Decimal(1))).id)
 
 
 def test_job_takes_typed_arguments(scheduler, start):

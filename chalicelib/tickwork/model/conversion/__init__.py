@@ -5,12 +5,29 @@ will arrive as it was sent is found out by reading it back. The modules that use
 """
 
 import json
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from enum import Enum, EnumType
+from functools import cache
+from typing import Any, NamedTuple, cast
 
 from tickwork.errors import DefinitionError
 from tickwork.model.conversion.annotations import Unresolved, is_plain, is_typed_class
 from tickwork.model.values import MAX_DEPTH, NotJson, dumps, json_size
+
+
+class _TypedValues(NamedTuple):
+    written: Callable[[object, int], Any]
+    read: Callable[..., Any]
+    difference: Callable[..., str | None]
+    scalars: dict[str, type]
+
+
+@cache
+def _typed_values() -> _TypedValues:
+    from tickwork.model.conversion import comparing, reading, writing
+
+    return _TypedValues(writing.written, reading.read, comparing.difference, reading.SCALARS_BY_NAME)
 
 
 def json_form(value: object, what: str, limit: int) -> Any:
@@ -20,28 +37,29 @@ def json_form(value: object, what: str, limit: int) -> Any:
 
 def _written(value: object, what: str, limit: int) -> tuple[Any, bool]:
     """The value's JSON form, and whether it was JSON already."""
-    with suppress(NotJson):
-        json_size(value, what, limit)
-        return json.loads(dumps(value)), True
-    from tickwork.model.conversion.writing import written
-
+    if value is None or isinstance(value, str | int | float | list | dict):
+        with suppress(NotJson):
+            json_size(value, what, limit)
+            return json.loads(dumps(value)), True
     try:
-        value = written(value, limit)
+        value = _typed_values().written(value, limit)
     except RecursionError:
         raise DefinitionError(f"{what} is nested more than {MAX_DEPTH} deep, or contains itself.") from None
     except Exception as error:
         raise DefinitionError(f"{what} can't be stored: {error}") from error
     json_size(value, what, limit)
-    return json.loads(dumps(value)), False
+    return value if type(value) is str else json.loads(dumps(value)), False
 
 
 def typed(stored: Any, annotation: Any, what: str) -> Any:
     """The value that JSON stands for under an annotation. Raises `DefinitionError` if it stands for none."""
-    if stored is None or is_plain(annotation):
+    if stored is None:
+        # None is let through, since `due: date = None` is common. It may also be the value of an enum's member.
+        members = annotation if isinstance(annotation, EnumType) else ()
+        return next((member for member in cast(Iterable[Enum], members) if member.value is None), None)
+    if is_plain(annotation):
         return stored
-    from tickwork.model.conversion.reading import read
-
-    return read(stored, annotation, what)
+    return _typed_values().read(stored, annotation, what)
 
 
 def sendable(value: object, annotation: Any, what: str, limit: int, *, as_json: bool = False) -> Any:
@@ -85,17 +103,13 @@ def scalar_name(value: object) -> str | None:
 
 
 def scalar_named(name: str) -> Any:
-    from tickwork.model.conversion.reading import SCALARS_BY_NAME
-
-    return SCALARS_BY_NAME.get(name, Any)
+    return _typed_values().scalars.get(name, Any)
 
 
 def _change_on_the_way(
     value: object, stored: Any, annotation: Any, what: str, *, is_json: bool, exactly: bool, as_json: bool
 ) -> str | None:
-    from tickwork.model.conversion.comparing import difference
-    from tickwork.model.conversion.reading import read
-
+    read, difference = _typed_values().read, _typed_values().difference
     arriving = read(stored, annotation, what)
     if not is_json:
         return difference(value, arriving, what, exactly=exactly)

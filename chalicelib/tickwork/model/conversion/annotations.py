@@ -8,7 +8,7 @@ import typing
 from collections import abc, deque
 from datetime import date, time, timedelta
 from enum import Enum
-from types import SimpleNamespace, UnionType
+from types import CellType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 # What a JSON array arrives as, by the container that the annotation names.
@@ -79,6 +79,7 @@ def bare(annotation: Any) -> Any:
             return annotation
 
 
+@functools.lru_cache(maxsize=4096)
 def is_plain(annotation: Any, _within: tuple[Any, ...] = ()) -> bool:
     """Whether JSON passes through the annotation untouched and unchecked."""
     if annotation in (Any, str, int, float, bool) or annotation in _within:
@@ -115,11 +116,20 @@ def annotation_of(owner: Any, name: str) -> Any:
         written = getattr(owner, "__annotations__", {}).get(name, Any)
         if isinstance(written, type):
             return written
-        itself = {owner.__name__: owner} if isinstance(owner, type) else {}
         scope = getattr(owner, "__globals__", None) or vars(sys.modules.get(owner.__module__, abc))
-        return typing.get_type_hints(SimpleNamespace(__annotations__={name: written}), scope, itself)[name]
+        found = typing.get_type_hints(SimpleNamespace(__annotations__={name: written}), scope, _nearby(owner))[name]
+        hash(found)  # What is learnt about an annotation is cached by it.
+        return found
     except Exception as error:
         return Unresolved(str(error))
+
+
+def _nearby(owner: Any) -> dict[str, Any]:
+    """The names that an annotation may use besides its module's: a class's own, or those that a function encloses."""
+    if isinstance(owner, type):
+        return {owner.__name__: owner}
+    cells = zip(owner.__code__.co_freevars, owner.__closure__, strict=True) if getattr(owner, "__closure__", ()) else ()
+    return {name: cell.cell_contents for name, cell in cells if cell != CellType()}
 
 
 def result_annotation(function: Any) -> Any:

@@ -1,34 +1,39 @@
 """Whether a value that was read back is the one that was sent. `==` alone would let 1 pass for Decimal("1.0")."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable
 from datetime import datetime, time
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from tickwork.model.conversion.annotations import field_names, is_model, is_record
 from tickwork.model.values import a_kind
+
+Parts = list[tuple[str, Any]]
 
 _JSON_TYPES = (str, int, float, list, dict)
 
 
 def difference(sent: Any, arriving: Any, what: str, *, exactly: bool = True) -> str | None:
     """Says where the two first differ, if they do. Unless `exactly`, a value's JSON form may stand for it."""
-    if type(sent) is not type(arriving) and not _is_plain_subclass(sent, arriving):
-        if not exactly and (type(sent) in _JSON_TYPES or type(arriving) in _JSON_TYPES or sent == arriving):
+    kind: Any = type(sent)
+    if kind is int and type(arriving) is float and sent == arriving:
+        return None  # pydantic does this to a default such as `rate: float = 0`.
+    if kind is not type(arriving) and not _is_plain_subclass(sent, arriving):
+        if not exactly and (kind in _JSON_TYPES or type(arriving) in _JSON_TYPES or sent == arriving):
             return None
-        return f"{what} is {a_kind(type(sent))}, but would arrive as {a_kind(type(arriving))}"
-    parts, arriving_parts = _parts(sent), _parts(arriving)
-    if parts is None or arriving_parts is None:
+        return f"{what} is {a_kind(kind)}, but would arrive as {a_kind(type(arriving))}"
+    if (split := _splitter(kind)) is None:
         return None if _essence(sent) == _essence(arriving) else f"{what} would arrive with another value"
+    parts, arriving_parts = split(sent), split(arriving)
     if len(parts) != len(arriving_parts):
         return f"{what} would arrive with other members"
-    found = (
-        difference(part, other, what + step, exactly=exactly)
-        for (step, part), (_, other) in zip(parts, arriving_parts, strict=True)
-    )
-    return next(filter(None, found), None)
+    for (step, part), (_, other) in zip(parts, arriving_parts, strict=True):
+        if part is not other and (found := difference(part, other, step, exactly=exactly)):
+            return what + found
+    return None
 
 
 def _is_plain_subclass(sent: Any, arriving: Any) -> bool:
@@ -36,37 +41,42 @@ def _is_plain_subclass(sent: Any, arriving: Any) -> bool:
     return type(arriving) in _JSON_TYPES and isinstance(sent, type(arriving)) and not isinstance(sent, Enum | bool)
 
 
-def _parts(value: Any) -> list[tuple[str, Any]] | None:
-    """A container's members, each with the way to it. None for any other value."""
-    kind = type(value)
+@lru_cache(maxsize=4096)
+def _splitter(kind: Any) -> Callable[[Any], Parts] | None:
+    """For a container's type, a function that gives the members, each with the way to it."""
     if is_model(kind):
-        fields = {**{name: getattr(value, name) for name in kind.model_fields}, **(value.model_extra or {})}
-        return _attributes(sorted({**fields, **(value.__pydantic_private__ or {})}.items()))
-    if isinstance(value, Enum):
+        return _model_parts
+    if issubclass(kind, Enum):
         return None
     if is_record(kind):
-        return _attributes((name, getattr(value, name, None)) for name in field_names(kind))
-    if isinstance(value, dict):
-        return [part for key, member in value.items() for part in (("'s key", key), (f"[{key!r:.40}]", member))]
-    if isinstance(value, set | frozenset):
-        return [("'s member", member) for member in sorted(value, key=_order)]
-    if isinstance(value, list | tuple | deque):
-        return [(f"[{at}]", member) for at, member in enumerate(value)]
+        steps = [(f".{name}", name) for name in field_names(kind)]
+        return lambda record: [(step, getattr(record, name, None)) for step, name in steps]
+    if issubclass(kind, dict):
+        return _dict_parts
+    if issubclass(kind, set | frozenset):
+        return lambda members: [("'s member", member) for member in sorted(members, key=_order)]
+    if issubclass(kind, list | tuple | deque):
+        return lambda members: [(f"[{at}]", member) for at, member in enumerate(members)]
     return None
 
 
-def _attributes(named: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    return [(f".{name}", value) for name, value in named]
+def _dict_parts(mapping: dict[Any, Any]) -> Parts:
+    return [part for key, member in mapping.items() for part in (("'s key", key), (f"[{key!r:.40}]", member))]
+
+
+def _model_parts(model: Any) -> Parts:
+    fields = {name: getattr(model, name) for name in type(model).model_fields}
+    others = {**(model.model_extra or {}), **(model.__pydantic_private__ or {})}
+    return [(f".{name}", value) for name, value in (*fields.items(), *sorted(others.items()))]
 
 
 def _order(member: Any) -> str:
     """Puts the members of two equal sets in the same order."""
-    if (parts := _parts(member)) is not None:
-        return str([_order(part) for _, part in parts])
-    return str(_essence(member))
+    split = _splitter(member.__class__)
+    return str([_order(part) for _, part in split(member)] if split else _essence(member))
 
 
 def _essence(value: Any) -> Any:
     if isinstance(value, datetime | time):
-        return value.isoformat(), value.tzinfo is None
+        return value.replace(tzinfo=None), value.utcoffset(), value.tzinfo is None
     return str(value) if isinstance(value, Decimal) else value

@@ -77,7 +77,9 @@ def _of(kind: type, stored: Any, wanted: str) -> Any:
 def _datetime(text: str) -> datetime:
     text, _, zone = text.partition("[")
     instant = datetime.fromisoformat(text)
-    zoned = (instant.replace(tzinfo=ZoneInfo(zone.removesuffix("]")), fold=fold) for fold in (0, 1) if zone)
+    if not zone:
+        return instant
+    zoned = (instant.replace(tzinfo=ZoneInfo(zone.removesuffix("]")), fold=fold) for fold in (0, 1))
     return next((each for each in zoned if each.utcoffset() == instant.utcoffset()), instant)
 
 
@@ -106,15 +108,20 @@ SCALARS_BY_NAME = {kind.__name__: kind for kind in _SCALARS}
 
 def _scalar(stored: Any, kind: Any) -> Any:
     """For the types that cattrs finds by class, which also brings their subclasses here."""
+    if kind in (str, int, float, bool):
+        return stored
     if issubclass(kind, Enum):
         return _member(stored, kind)
-    base = next((each for each in _SCALARS if issubclass(kind, each)), None)
-    if base is None:
+    if (
+        base := kind if kind in _SCALARS else next((each for each in _SCALARS if issubclass(kind, each)), None)
+    ) is None:
         return stored
     reader, takes, example = _SCALARS[base]
-    if type(stored) in takes:
-        with suppress(ValueError, ArithmeticError, LookupError):
+    try:
+        if type(stored) in takes:
             return reader(stored)
+    except (ValueError, ArithmeticError, LookupError):
+        pass
     raise _Misfit(f"expected a {base.__name__}, which in JSON is like {example}")
 
 
@@ -150,7 +157,8 @@ def _record(annotation: Any, converter: Converter) -> Hook:
     is_generic = hasattr(annotation, "__parameters__")
     fields = {} if is_generic else {name: field(name) for name in field_names(annotation, init_only=True)}
     hook = make_dict_structure_fn(annotation, converter, **fields)
-    return lambda stored, kind: hook(_of(dict, stored, f"a {_name(annotation)}, which in JSON is an object"), kind)
+    wanted = f"a {_name(annotation)}, which in JSON is an object"
+    return lambda stored, kind: hook(_of(dict, stored, wanted), kind)
 
 
 def _array(annotation: Any, converter: Converter) -> Hook:
