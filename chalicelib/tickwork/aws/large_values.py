@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=Stored)
 WithResult = TypeVar("WithResult", StoredRun, LogEntry, ChildOutcome)
 
-# Arguments of up to this size leave the rest of a running run room within one write unit.
-_LIGHT = 400
+# For arguments of up to this size, writing them apart and deleting them would cost more than it saves.
+_LIGHT = 4_000
 _FITS = MAX_INLINE + BRACKETS
 # A run that has gone on for longer than this is having its lease renewed.
 _BRIEF: Micros = 5 * SECOND
