@@ -27,11 +27,13 @@ if TYPE_CHECKING:
     from tickwork.api.task import Task
     from tickwork.engine.commands.held_lock import HeldLock
     from tickwork.engine.current_run import CurrentRun, current_run
+    from tickwork.model.action_records import BackfillPlan
     from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
     from tickwork.model.options import TaskOptions
     from tickwork.model.policies import GiveUp, Lock, Retry, RetryAfter, Throttle
-    from tickwork.model.records import Attempt, Backfill, Change, Job, Run, Status
+    from tickwork.model.records import Attempt, Backfill, Change, Failure, Job, Run
     from tickwork.model.runs import Progress, RunState
+    from tickwork.model.status_records import FailedTask, Status, TroubledJob
     from tickwork.model.step_records import RunInterval, Step
     from tickwork.process.calling import is_failure
     from tickwork.process.execution import TaskStopped
@@ -47,7 +49,9 @@ _HOMES = {
     "model.options": ("TaskOptions",),
     "model.policies": ("GiveUp", "Lock", "Retry", "RetryAfter", "Throttle"),
     "model.flow_records": ("LockInfo", "ThrottleInfo", "Waiting"),
-    "model.records": ("Attempt", "Backfill", "Change", "Job", "Run", "Status"),
+    "model.records": ("Attempt", "Backfill", "Change", "Failure", "Job", "Run"),
+    "model.status_records": ("FailedTask", "Status", "TroubledJob"),
+    "model.action_records": ("BackfillPlan",),
     "model.step_records": ("RunInterval", "Step"),
     "model.runs": ("Progress", "RunState"),
     "scheduler": ("Scheduler",),
@@ -59,12 +63,15 @@ __all__ = [
     "Attempt",
     "AwsError",
     "Backfill",
+    "BackfillPlan",
     "BulkError",
     "Calendar",
     "Change",
     "CommandFailed",
     "CurrentRun",
     "DefinitionError",
+    "FailedTask",
+    "Failure",
     "GiveUp",
     "HeldLock",
     "Job",
@@ -96,6 +103,7 @@ __all__ = [
     "Throttle",
     "ThrottleInfo",
     "TickworkError",
+    "TroubledJob",
     "WaitTimeout",
     "Waiting",
     "current_run",

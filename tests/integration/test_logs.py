@@ -1,5 +1,8 @@
 import json
+import time
+from dataclasses import replace
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -172,3 +175,27 @@ def test_in_lambda_logs_come_from_the_worker_of_the_runs_queue(box, monkeypatch,
     run = box.scheduler.enqueue("mail", delay="P1D")
     write_in(box, run, "shop-dev-worker_bulk_mail", "shop-prod-worker_bulk_mail")
     assert [line.message for line in box.scheduler.logs(run.id)] == ["shop-dev-worker_bulk_mail"]
+
+
+def test_only_the_streams_that_a_run_used_are_asked_for(box, monkeypatch):
+    box.scheduler.task(name="flaky", retry=2)(lambda: 1 / 0)
+    log = Log(box)
+    log.run = box.scheduler.enqueue("flaky")
+    monkeypatch.setenv("AWS_LAMBDA_LOG_GROUP_NAME", "worker")
+    for stream, seconds in (("a", 0), ("b", 5)):
+        monkeypatch.setenv("AWS_LAMBDA_LOG_STREAM_NAME", stream)
+        box.advance(seconds)
+        log.write(f"in {stream}", stream=stream)
+    asked = []
+    log.client.meta.events.register("provide-client-params", lambda params, **_: asked.append(params))
+    assert [line.message for line in box.scheduler.logs(log.run.id)] == ["in a", "in b"]
+    assert {(each["logGroupName"], *each["logStreamNames"]) for each in asked} == {("worker", "a", "b")}
+
+
+def test_searches_of_aws_are_spaced_within_its_quota(log, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(log.clients, "settings", replace(log.clients.settings, emulated=False))
+    monkeypatch.setattr(logs, "_QUOTA", logs._Pace(4))
+    monkeypatch.setattr(logs, "time", SimpleNamespace(monotonic=lambda: 9.0, sleep=pauses.append, time_ns=time.time_ns))
+    log.read()
+    assert pauses == [0, 0.25, 0.5]

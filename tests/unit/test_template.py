@@ -29,7 +29,9 @@ def test_template_with_named_queues_passes_cfn_lint():
 def test_alarms_watch_only_metrics_that_the_code_emits():
     own = [alarm for alarm in properties("AWS::CloudWatch::Alarm").values() if alarm["Namespace"][:4] != "AWS/"]
 
-    assert {alarm["MetricName"] for alarm in own} == {"Ticks", "RunsFailed", "RunsMissed"} <= METRICS.keys()
+    assert (
+        {alarm["MetricName"] for alarm in own} == {"Ticks", "RunsFailed", "RunsMissed", "JobsStale"} <= METRICS.keys()
+    )
     for alarm in own:
         assert alarm["Namespace"] == NAMESPACE
         assert alarm["Dimensions"] == [{"Name": "stack", "Value": {"Ref": "AWS::StackName"}}]
@@ -77,7 +79,7 @@ def test_idle_tick_sends_one_metric():
     assert embedded("shop-dev", {"Ticks": 1, "OverdueItems": 3})["OverdueItems"] == [3]
 
 
-@pytest.mark.parametrize(("monitoring", "total"), [("basic", "1.37"), ("full", "4.57")])
+@pytest.mark.parametrize(("monitoring", "total"), [("basic", "1.47"), ("full", "4.67")])
 def test_manual_states_the_idle_price_of_what_the_template_makes(monitoring, total):
     resources = load_template(None, [])["Resources"].values()
     made = [each["Type"] for each in resources if monitoring == "full" or each.get("Condition") != "MonitorFully"]

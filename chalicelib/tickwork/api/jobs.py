@@ -9,11 +9,12 @@ from tickwork.api.declaring import Declarations
 from tickwork.api.task import Task
 from tickwork.engine.commands import jobs as edits
 from tickwork.engine.commands import runs
-from tickwork.engine.queries import lists
+from tickwork.engine.queries import lists, troubles
 from tickwork.errors import DefinitionError, JobNotFound
 from tickwork.model.instants import read_instant
 from tickwork.model.jobs import Definition, StoredJob
-from tickwork.model.options import ScheduleOptions, blaming, check_known, in_stage, read_job, read_stages
+from tickwork.model.names import check_name
+from tickwork.model.options import ScheduleOptions, blaming, check_known, in_stage, read_flag, read_job, read_stages
 from tickwork.model.records import Backfill, Job, Run
 from tickwork.schedules import ScheduleSpec
 
@@ -105,14 +106,31 @@ class ManagingJobs(Declarations):
         """Returns the job with this name, as it is now. Raises `JobNotFound` if there is none."""
         return self._record(lists.stored_job(self._engine(), name))
 
-    def jobs(self, prefix: str = "", *, after: str | None = None, limit: int | None = None) -> Iterator[Job]:
+    def jobs(
+        self,
+        prefix: str = "",
+        *,
+        failing: bool = False,
+        stale: bool = False,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> Iterator[Job]:
         """Lists jobs lazily, by name. A new job may take a moment to be listed.
 
         Args:
             prefix: Only names that start with this.
+            failing: Only jobs whose latest occurrence or trigger to succeed or fail has failed, and hasn't been made
+                good by a retry or a backfill.
+            stale: Only jobs that have gone their `stale_after` without a success. With `failing`, either kind.
             after: The last name of the previous page.
             limit: The most to list.
+
+        Raises:
+            DefinitionError: An argument is refused.
         """
+        after = after and check_name(after, "job")
+        if read_flag(failing, "failing") | read_flag(stale, "stale"):
+            return troubles.jobs(self._engine(), prefix or "", after, limit, failing, stale)
         return lists.jobs(self._engine(), prefix or "", after, limit)
 
     def pause(self, name: str, reason: str | None = None) -> Job:

@@ -7,14 +7,18 @@ from itertools import islice
 
 from tickwork.api.declaring import Declarations
 from tickwork.durations import Duration
-from tickwork.engine.queries import backfills, diagnosis, forecast, health, known_names, lists, logs, search
+from tickwork.engine.queries import backfills, diagnosis, forecast, health, known_names, lists, logs, runs, search
 from tickwork.engine.tick import reconcile
 from tickwork.errors import DefinitionError
 from tickwork.model.action_records import BackfillPlan
 from tickwork.model.forecast import FORECAST_JOBS, MAX_FORECAST_JOBS, Forecast
 from tickwork.model.instants import SECOND, read_instant, read_span, to_datetime
 from tickwork.model.logs import LogLine, LogPage
-from tickwork.model.records import Change, Job, Run, Status
+from tickwork.model.names import check_name
+from tickwork.model.records import Change, Job, Run
+from tickwork.model.run_filter import RunFilter
+from tickwork.model.status_records import Status
+from tickwork.model.task_records import TaskSettings
 from tickwork.schedules.public_holidays import UncoveredYear
 
 _MAX_UPCOMING = 10_000
@@ -30,7 +34,7 @@ class Observing(Declarations):
     """Methods that only read. Each raises `NotDeployed` if the stack isn't there, and `AwsError` if AWS fails."""
 
     def status(self) -> Status:
-        """Returns the stack's health: its last tick, what is overdue or set aside, and the depth of each queue."""
+        """Returns the stack's health: the jobs that are failing or stale, its last tick, what is overdue and so on."""
         return health.status(self._engine())
 
     def diagnose(self, name: str) -> list[str]:
@@ -87,12 +91,15 @@ class Observing(Declarations):
         """
         return backfills.plan(self._engine(), name, read_instant(start, "start"), read_instant(end, "end"), rerun)
 
-    def check_names(self, name: str | None = None, *, task: str | None = None) -> None:
-        """Refuses a mistyped filter of `runs`, which would otherwise just match nothing.
+    def check_names(self, name: str | None = None, *, task: str | None = None) -> dict[str, str]:
+        """Checks the names that a person has typed as filters of `runs`, where a mistyped one would match nothing.
 
         Args:
             name: It must be a job's or a task's, or be in the history.
             task: It must be declared, or be in the history. A program that declares no tasks takes any.
+
+        Returns:
+            Those that were given, as keyword arguments. A `name` that is only the task of some jobs becomes `task`.
 
         Raises:
             JobNotFound: `name` is unknown. The message suggests a near one.
@@ -102,6 +109,22 @@ class Observing(Declarations):
             known_names.require_job_or_task(self._engine(), name.strip())
         if task is not None:
             known_names.require_task(self._engine(), task.strip())
+        elif name is not None and known_names.is_only_a_task_of_jobs(self._engine(), name.strip()):
+            name, task = None, name
+        return {kind: given for kind, given in (("name", name), ("task", task)) if given is not None}
+
+    def task_settings(self, task: str, job: str | None = None) -> TaskSettings | None:
+        """Says how a task is run: its retries, timeout, lock and throttle. It makes no request.
+
+        Args:
+            task: The task's name.
+            job: The name of one of its jobs, which may be declared with options of its own.
+
+        Returns:
+            None if this program doesn't declare the task.
+        """
+        spec = self.registry.task_of(task, job)
+        return TaskSettings.of(spec) if spec else None
 
     def forecast(self, limit: int = FORECAST_JOBS) -> Forecast:
         """Counts what the jobs will start in the next 24 hours, as the dashboard's timeline shows it.
@@ -118,7 +141,7 @@ class Observing(Declarations):
         return forecast.next_day(self._engine(), _check_count("limit", limit, MAX_FORECAST_JOBS))
 
     def search_jobs(self, text: str, *, after: str | None = None, limit: int | None = None) -> list[Job] | None:
-        """Finds the jobs that have `text` anywhere in their name, in any letter case.
+        """Finds the jobs that have `text` anywhere in their name or their task's, in any letter case.
 
         Args:
             text: A part of a name.
@@ -141,7 +164,9 @@ class Observing(Declarations):
             For each name, its runs, latest instant first.
         """
         engine, wanted = self._engine(), list(names)
-        found = engine.host.map(lambda name: list(lists.runs(engine, name, None, None, None, None, limit)), wanted)
+        found = engine.host.map(
+            lambda name: list(runs.records(engine, RunFilter(check_name(name, "job or task")), limit=limit)), wanted
+        )
         return dict(zip(wanted, found, strict=True))
 
     def logs(self, run_id: str, *, log_groups: Sequence[str] | None = None) -> list[LogLine]:
@@ -149,8 +174,8 @@ class Observing(Declarations):
 
         Args:
             run_id: The run's id.
-            log_groups: Where to look. By default, in the groups of the stage's functions; from inside Lambda, in
-                those of the functions named `worker` and `worker_<queue>`.
+            log_groups: Where to look if the run hasn't noted its own log streams, as a Lambda's runs do. By default,
+                the groups of the stage's functions; inside Lambda, those of `worker` and `worker_<queue>`.
 
         Returns:
             The lines that have arrived so far, oldest first.
@@ -159,8 +184,8 @@ class Observing(Declarations):
             RunNotFound: No run has that id.
         """
         engine = self._engine()
-        run = Run.of(lists.stored_run(engine, run_id))
-        return list(logs.reader(engine, run, log_groups).read_all(run))
+        run = lists.stored_run(engine, run_id)
+        return list(logs.reader(engine, run, log_groups).read_all(Run.of(run)))
 
     def log_page(self, run_id: str, after: str | None = None, *, log_groups: Sequence[str] | None = None) -> LogPage:
         """Reads a run's log a page at a time, to follow it as it grows.
@@ -178,8 +203,8 @@ class Observing(Declarations):
             DefinitionError: `after` isn't a page's cursor.
         """
         engine = self._engine()
-        run = Run.of(lists.stored_run(engine, run_id))
-        lines, cursor = logs.reader(engine, run, log_groups).read(run, after)
+        run = lists.stored_run(engine, run_id)
+        lines, cursor = logs.reader(engine, run, log_groups).read(Run.of(run), after)
         return LogPage(tuple(lines), cursor)
 
     def polls(self, timeout: Duration | None = None, slowest: Duration = 0.5) -> Iterator[None]:

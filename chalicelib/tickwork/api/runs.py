@@ -2,24 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 from tickwork.api.declaring import Declarations
 from tickwork.api.task import EnqueueOptions, Task, read_request
 from tickwork.durations import Duration
 from tickwork.engine.commands import enqueuing, runs
 from tickwork.engine.queries import flow, lists, steps
+from tickwork.engine.queries import runs as finding
 from tickwork.model.flow_records import Waiting
 from tickwork.model.instants import read_span
 from tickwork.model.names import check_label
 from tickwork.model.options import read_flag
 from tickwork.model.policies import choose
 from tickwork.model.records import Run
-from tickwork.model.runs import RunState
+from tickwork.model.run_filter import FINAL_STATES, OPEN_STATES, RunFilter, RunOrder
 from tickwork.model.step_records import Step
 from tickwork.model.values import MAX_RESULT, json_size
-
-_FINAL_STATES = tuple(state.value for state in RunState if state.finished)
 
 
 class ManagingRuns(Declarations):
@@ -96,28 +95,39 @@ class ManagingRuns(Declarations):
         self,
         name: str | None = None,
         *,
+        task: Task[..., Any] | str | None = None,
         state: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         after: str | None = None,
         limit: int | None = None,
         parent: str | None = None,
+        key: str | None = None,
+        order: RunOrder = "instant",
     ) -> Iterator[Run]:
         """Lists runs lazily, latest instant first.
 
         Args:
             name: A job, or a task for its enqueued runs. By default, all.
+            task: A task, for all of its runs whichever job made them.
             state: Only runs in this state.
             since: Only runs whose instant is at or after this.
             until: Only runs whose instant is before this.
             after: The id of the last run of the previous page.
             limit: The most to list.
             parent: Only the children of the run with this id.
+            key: Only the run that had this key last, and those that it is a retry of.
+            order: With "activity", a retry or a backfill's run of the last day stands where it was asked for, and runs
+                that aren't due yet come last.
 
         Raises:
             DefinitionError: A filter is refused.
         """
-        return lists.runs(self._engine(), name, state, since, until, after, limit, parent)
+        wanted = RunFilter.read(name, self._task_filter(task), state, since, until, key, parent)
+        return finding.records(self._engine(), wanted, choose(order, "order", get_args(RunOrder)), after, limit)
+
+    def _task_filter(self, task: Task[..., Any] | str | None) -> str | None:
+        return None if task is None else self._task_name(task)
 
     def steps(self, run_id: str) -> list[Step]:
         """Lists a run's steps, with those of any run that it is a retry of.
@@ -193,6 +203,8 @@ class ManagingRuns(Declarations):
         state: str = "failed",
         since: datetime | None = None,
         until: datetime | None = None,
+        key: str | None = None,
+        parent: str | None = None,
         dry_run: bool = False,
         progress: Callable[[int], object] | None = None,
     ) -> list[Run]:
@@ -207,6 +219,8 @@ class ManagingRuns(Declarations):
             state: The state that the runs ended in.
             since: Only runs whose instant is at or after this.
             until: Only runs whose instant is before this.
+            key: As for `runs`.
+            parent: As for `runs`.
             dry_run: Start nothing, and return the runs that would be retried.
             progress: It is called now and then with the number retried so far.
 
@@ -217,7 +231,42 @@ class ManagingRuns(Declarations):
             DefinitionError: A filter is refused.
             BulkError: AWS failed partway. Make the same call again.
         """
-        engine, wanted = self._engine(), None if task is None else self._task_name(task)
-        found = lists.stored_runs(engine, name, choose(state, "state", _FINAL_STATES), since, until)
-        matching = runs.retriable(engine, (run for run in found if wanted in (None, run.task)))
+        wanted = RunFilter.read(name, self._task_filter(task), state or "", since, until, key, parent, FINAL_STATES)
+        engine = self._engine()
+        matching = runs.retriable(engine, finding.by_instant(engine, wanted))
         return [self._run_record(run) for run in (matching if dry_run else runs.retry_each(engine, matching, progress))]
+
+    def cancel_many(
+        self,
+        name: str | None = None,
+        *,
+        task: Task[..., Any] | str | None = None,
+        state: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        key: str | None = None,
+        parent: str | None = None,
+        dry_run: bool = False,
+        progress: Callable[[int], object] | None = None,
+    ) -> list[Run]:
+        """Cancels each unfinished run that the filters match. Repeating it is harmless.
+
+        Args:
+            name: As for `runs`, like `task`, `since`, `until`, `key` and `parent`.
+            state: "queued" or "running". By default, both.
+            dry_run: Change nothing, and return the runs that would be cancelled.
+            progress: It is called now and then with the number dealt with so far.
+
+        Returns:
+            The runs that were cancelled, or are being stopped. One that ended meanwhile is left out.
+
+        Raises:
+            DefinitionError: A filter is refused.
+            BulkError: AWS failed partway. Make the same call again.
+        """
+        wanted = RunFilter.read(name, self._task_filter(task), state, since, until, key, parent, OPEN_STATES)
+        engine = self._engine()
+        matching = runs.cancellable(engine, wanted)
+        return [
+            self._run_record(run) for run in (matching if dry_run else runs.cancel_each(engine, matching, progress))
+        ]

@@ -22,6 +22,7 @@ from tickwork.model.large_values import Chunk
 from tickwork.model.layout import Layout, lane_of, shard_of, spread
 from tickwork.model.lines import Line, Ticket, Watch
 from tickwork.model.locks import LockTokens, StoredLock
+from tickwork.model.mentions import Mention
 from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX, RunAddress
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.steps import ChildOutcome, Join, JournalItem, LogEntry, Signal
@@ -177,6 +178,8 @@ class Key(NamedTuple):
                 return cls(f"herd#{record.queue}#{record.number // 250}", f"place#{record.number:04}")
             case HerdOffers():
                 return cls(f"herd#{record.queue}", "offers")
+            case Mention():
+                return cls(f"mention#{record.kind} {record.name}", "mention")
             case Declared():
                 return cls(DECLARED, record.name)
         return cls(CONTROL, next(name for name, kind in _CONTROLS.items() if isinstance(record, kind)))
@@ -207,6 +210,9 @@ class Key(NamedTuple):
             case "watch":
                 kind, _, name = self.name.partition(" ")
                 return Watch(kind=cast(Any, kind), name=name)
+            case "mention":
+                kind, _, name = self.name.partition(" ")
+                return Mention(kind=cast(Any, kind), name=name)
             case "key":
                 return RunKey(task="", key="")
             case "value":
@@ -229,19 +235,28 @@ def shelf_in(lane: int, shelf: str) -> str:
     return f"{shelf}~{lane}" if lane else shelf
 
 
+def task_in(place: str, words: int) -> str | None:
+    """The task that follows the first `words` of a job's or a run's place. A format 1 writer leaves it out."""
+    return next(iter(place.split(" ")[words:]), None)
+
+
 def shelving(record: Stored, now: Micros) -> tuple[str, str] | None:
     match record:
         case StoredJob() if record.fault or not record.removed:
-            return SET_ASIDE_SHELF if record.fault else JOBS_SHELF, record.name
+            place = f"{record.name} {record.definition.task}"
+            return (SET_ASIDE_SHELF, record.name) if record.fault else (JOBS_SHELF, place)
         case StoredRun() if record.fault:
             return RunState.FAILED.value, run_place(record.id)
         case StoredRun() if not record.task.startswith(PROBE_PREFIX):
             usual = RUN_SHELVES[spread(record.id, len(RUN_SHELVES))]
-            return record.state.value if record.state in UNSUCCESSFUL else usual, run_place(record.id)
+            shelf = record.state.value if record.state in UNSUCCESSFUL else usual
+            return shelf, f"{run_place(record.id)} {record.task}"
         case StoredLock() if record.owner or record.kept or record.not_before > now:
             return LOCKS_SHELF, record.name
         case StoredThrottle():
             return THROTTLES_SHELF, record.name
+        case Mention():
+            return record.kind, record.place
     return None
 
 
@@ -261,8 +276,10 @@ def _expiry(record: Stored, now: Micros, history: Micros) -> Micros | None:
             return max(record.latest, record.called_until) + record.per * -(-record.burst // (record.limit or 1)) + DAY
         case Ticket():
             return record.until or max(record.since, now) + max(history, 30 * DAY)
-        case Watch() if record.kind not in ("journal", "value"):
+        case Watch() if record.kind not in ("journal", "value", "stale"):
             return record.due + 7 * DAY
+        case Mention():
+            return record.until
         case RunKey() if not record.in_use:
             return record.at + (history if record.lasts is None else record.lasts)
     return None

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, cast
 
 from pynamodb.expressions.condition import Condition
@@ -22,6 +22,7 @@ from tickwork.aws.items import (
     from_item,
     run_place,
     shelf_in,
+    task_in,
     to_entry,
 )
 from tickwork.aws.table import Table, chunks
@@ -30,13 +31,16 @@ from tickwork.model.instants import LEASE, SKEW, Micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.layout import PARTITIONS_IN_A_LANE, ShardKind, shards_of
 from tickwork.model.locks import StoredLock
-from tickwork.model.names import RunAddress, stamp
+from tickwork.model.mentions import Mention, MentionKind
+from tickwork.model.names import RunAddress, stamp, unstamp
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.stored import Stored
 from tickwork.model.throttles import StoredThrottle
 from tickwork.model.wakeups import Entry
 
 PAGE = 100
+# Entries of the index are small, so many are fetched at once when few of them may be wanted.
+_SIFTED = 2_000
 _LAST = "\U0010ffff"
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
@@ -82,8 +86,13 @@ class Listings:
         return heapq.merge(*self._concurrently(opened, partitions), key=lambda raw: raw[by]["S"], reverse=not forward)
 
     def _shelved(self, shelves: Sequence[str], within: Condition, page: int, *, forward: bool = True) -> Iterator[Key]:
+        return map(Key.of_raw, self._entries(shelves, within, page, forward=forward))
+
+    def _entries(
+        self, shelves: Sequence[str], within: Condition, page: int, *, forward: bool = True
+    ) -> Iterator[RawItem]:
         partitions = [shelf_in(lane, shelf) for lane in range(self._table.layout().lanes) for shelf in shelves]
-        return map(Key.of_raw, self._merged(partitions, within, "place", page, forward=forward, index_name="listing"))
+        return self._merged(partitions, within, "place", page, forward=forward, index_name="listing")
 
     def _partitions_of(self, name: str) -> list[str]:
         lanes = self._table.layout().lanes
@@ -105,19 +114,41 @@ class Listings:
                 keys.append(Key.of_run(run))
         return {run.id: run for page in self.read(keys) for run in page}
 
+    def runs_in_order(self, ids: Iterable[str], page: int) -> Iterator[StoredRun]:
+        return chain.from_iterable(self.read(map(Key.of_run, ids), page))
+
     def jobs_by_name(self, names: Iterable[str]) -> dict[str, StoredJob]:
         return {job.name: job for page in self.read(map(Key.of_job, names)) for job in page}
 
-    def jobs(self, prefix: str, after: str | None, page: int) -> Iterator[list[StoredJob]]:
+    def _by_name(self, shelves: Sequence[str], prefix: str, after: str | None, page: int) -> Iterator[Key]:
         # "!" sorts before every character that a name can hold, so this is the least text after `after`.
         first, last = max(prefix or "!", f"{after}!" if after else ""), prefix + _LAST
         if first <= last:
-            yield from self.read(
-                self._shelved([JOBS_SHELF, SET_ASIDE_SHELF], Item.place.between(first, last), page), page
-            )
+            yield from self._shelved(shelves, Item.place.between(first, last), page)
 
-    def job_names(self, page: int) -> Iterator[str]:
-        return (key.name for key in self._shelved([JOBS_SHELF, SET_ASIDE_SHELF], Item.place > "!", page))
+    def jobs(self, prefix: str, after: str | None, page: int) -> Iterator[list[StoredJob]]:
+        return self.read(self._by_name([JOBS_SHELF, SET_ASIDE_SHELF], prefix, after, page), page)
+
+    def troubled_jobs(self, prefix: str, after: str | None, page: int) -> Iterator[list[StoredJob]]:
+        """The jobs that are mentioned as failing or stale. Some may be well by now."""
+        mentions = self._by_name(["troubled-job"], prefix, after, page)
+        return self.read((Key.of_job(key.name.partition(" ")[2]) for key in mentions), page)
+
+    def _mentioned_since(self, kind: MentionKind, since: Micros, page: int) -> Iterator[RawItem]:
+        return self._entries([kind], Item.place > stamp(since), page, forward=False)
+
+    def failed_tasks(self, since: Micros) -> Iterator[Mention]:
+        return chain.from_iterable(self.read(map(Key.of_raw, self._mentioned_since("failed-task", since, PAGE))))
+
+    def reruns(self, since: Micros, limit: int) -> dict[str, Micros]:
+        """The ids of the latest retries and backfilled runs of jobs, with when each was asked for."""
+        places = (raw["place"]["S"].split(" ") for raw in islice(self._mentioned_since("rerun", since, limit), limit))
+        return {run: unstamp(asked) for asked, run in places}
+
+    def job_names(self, page: int) -> Iterator[tuple[str, str | None]]:
+        """Each job's name, with its task's if the index has that."""
+        entries = self._entries([JOBS_SHELF, SET_ASIDE_SHELF], Item.place > "!", page)
+        return ((Key.of_raw(raw).name, task_in(raw["place"]["S"], 1)) for raw in entries)
 
     def set_aside(self) -> Iterator[str]:
         return (key.name for key in self._shelved([SET_ASIDE_SHELF], Item.place > "!", PAGE))
@@ -136,8 +167,12 @@ class Listings:
         before: str | None,
         page: int,
         now: Micros,
+        task: str | None = None,
     ) -> Iterator[StoredRun]:
-        """Runs whose instant is in [since, until), newest first, from just after the run `before`."""
+        """Runs whose instant is in [since, until), newest first, from just after the run `before`.
+
+        With `task`, other tasks' runs are left unread wherever the index can tell them apart.
+        """
         since, until = span
         first, last = "0" if since is None else stamp(since), "9" if until is None else stamp(until - 1) + _LAST
         if before:
@@ -154,7 +189,10 @@ class Listings:
         else:
             shelves = [each.value for each in UNSUCCESSFUL if state in (None, each)]
             shelves += RUN_SHELVES if state in (None, RunState.SUCCEEDED) else ()
-            pages = self.read(self._shelved(shelves, Item.place.between(first, last), page, forward=False), page)
+            size = page if task is None else _SIFTED
+            entries = self._entries(shelves, Item.place.between(first, last), size, forward=False)
+            likely = (raw for raw in entries if task is None or task_in(raw["place"]["S"], 2) in (None, task))
+            pages = self.read(map(Key.of_raw, likely), page)
         for run in cast(Iterator[StoredRun], chain.from_iterable(pages)):
             if state in (None, run.state) and run.id != before:
                 yield run

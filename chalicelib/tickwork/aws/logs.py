@@ -5,9 +5,10 @@ import hashlib
 import heapq
 import json
 import re
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -73,6 +74,24 @@ class _Cursor:
         self.marks = {stream: mark for stream, mark in self.marks.items() if mark[0] >= self.settled}
 
 
+class _Pace:
+    """Spaces the requests of all this process's threads."""
+
+    def __init__(self, per_second: float) -> None:
+        self._spacing, self._free_at, self._lock = 1 / per_second, 0.0, threading.Lock()
+
+    def wait(self) -> None:
+        with self._lock:
+            now = time.monotonic()
+            slot = max(self._free_at, now)
+            self._free_at = slot + self._spacing
+        time.sleep(slot - now)
+
+
+# In most regions an account may search its logs five times a second, and this process isn't its only user.
+_QUOTA = _Pace(3)
+
+
 def function_groups(clients: Clients, app_and_stage: str) -> list[str]:
     """Returns the log groups of the functions that Chalice has named APP-STAGE-HANDLER."""
     prefix = f"/aws/lambda/{app_and_stage}-"
@@ -84,11 +103,14 @@ def function_groups(clients: Clients, app_and_stage: str) -> list[str]:
 
 
 class RunLogs:
-    """Searches some log groups for the lines of a run."""
+    """Searches some log groups for the lines of a run: all of a group's streams, unless `streams` names some."""
 
-    def __init__(self, clients: Clients, groups: Sequence[str]) -> None:
+    def __init__(
+        self, clients: Clients, groups: Sequence[str], streams: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
         self._clients = clients
         self._groups = list(dict.fromkeys(groups))
+        self._streams = streams or {}
 
     def read(self, run: Run, after: str | None = None) -> tuple[list[LogLine], str]:
         """A page of the run's lines, oldest first, and the cursor to go on from. No lines means none for now."""
@@ -114,6 +136,15 @@ class RunLogs:
             yield from lines
             lines, cursor = self.read(run, cursor)
 
+    def _paced(self, pages: Iterable[Any]) -> Iterator[Any]:
+        """Each page is a request. An emulator has no quota."""
+        pace: Callable[[], None] = (lambda: None) if self._clients.settings.emulated else _QUOTA.wait
+        pace()
+        for page in pages:
+            yield page
+            if page.get("nextToken"):
+                pace()
+
     def _search(self, group: str, run_id: str, start: int, end: int) -> Iterator[_Event]:
         if start > end:
             return
@@ -125,12 +156,13 @@ class RunLogs:
             startTime=start,
             endTime=end,
             interleaved=True,
+            **({"logStreamNames": list(self._streams[group])} if group in self._streams else {}),
             # A page, and the lines of its first millisecond that the last page had.
             PaginationConfig={"PageSize": PAGE_LINES + PAGE_LINES // 8},
         )
         with translated(f"read the log group {group}"):
             try:
-                for found in (found for page in pages for found in page["events"]):
+                for found in (found for page in self._paced(pages) for found in page["events"]):
                     keys = _keys(found["message"])
                     if keys.get("run_id") == run_id:
                         stream = hashlib.sha256(f"{group} {found['logStreamName']}".encode()).hexdigest()[:10]

@@ -14,6 +14,7 @@ METRICS = {
     "RunsFailed": "Count",
     "RunsMissed": "Count",
     "RunsSkipped": "Count",
+    "JobsStale": "Count",
     "StartLag": "Milliseconds",
     "Duration": "Milliseconds",
 }

@@ -11,7 +11,7 @@ from tickwork.aws.clients import Clients, error_code, translated
 from tickwork.aws.table import Timekeeper
 from tickwork.errors import AwsError
 from tickwork.model.instants import SECOND
-from tickwork.model.records import QueueDepth
+from tickwork.model.status_records import QueueDepth
 from tickwork.model.wakeups import HAND_OFF, Wakeup
 
 BATCH = 10

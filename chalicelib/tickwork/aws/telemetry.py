@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -72,6 +73,12 @@ class Telemetry:
 
     def __init__(self, stack: str) -> None:
         self._stack = stack
+
+    @property
+    def stream(self) -> str | None:
+        """The log group and the stream that this process's lines go to, if it is a Lambda's."""
+        where = [os.environ.get(f"AWS_LAMBDA_LOG_{part}_NAME", "") for part in ("GROUP", "STREAM")]
+        return " ".join(where) if all(where) else None
 
     @contextmanager
     def invocation(self, context: object) -> Iterator[None]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def filter_options(states: Iterable[RunState]) -> Callable[[Verb], Verb]:
-    """Add --name, --task, --state, --since and --until, for `read_filters`. `states` are those that --state takes."""
+    """Add the options that `read_filters` reads. `states` are those that --state takes."""
     choices = [state.value for state in states]
     name = click.option("--name", "--job", metavar="NAME", help="The same as NAME.", shell_complete=names.complete_job)
     task = click.option("--task", metavar="TASK", help="Its runs, whichever job made them.")
@@ -28,7 +28,9 @@ def filter_options(states: Iterable[RunState]) -> Callable[[Verb], Verb]:
     state = click.option("--state", type=kind, metavar="STATE", help=", ".join(choices))
     since = click.option("--since", metavar="TIME", help="Scheduled at or after this: a date, a time, or 2h for ago.")
     until = click.option("--until", metavar="TIME", help="Scheduled before this.")
-    return lambda verb: name(task(state(since(until(verb)))))
+    key = click.option("--key", help="The run that has this key, and those that it retries.")
+    parent = click.option("--parent", metavar="ID", help="The children of this run.")
+    return lambda verb: name(task(state(since(until(key(parent(verb)))))))
 
 
 def read_filters(scheduler: Scheduler, typed: dict[str, str | None]) -> dict[str, Any]:
@@ -37,7 +39,7 @@ def read_filters(scheduler: Scheduler, typed: dict[str, str | None]) -> dict[str
     # An empty value is more often an unset shell variable than a wish for every run.
     if empty := [option for option, value in given.items() if not value.strip()]:
         raise click.UsageError(f"The {empty[0]} is empty. Give one, or leave it out.")
-    scheduler.check_names(given.get("name"), task=given.get("task"))
+    given = scheduler.check_names(given.pop("name", None), task=given.pop("task", None)) | given
     zone: tzinfo = UTC
     bounds = given.keys() & {"since", "until"}
     with suppress(JobNotFound):

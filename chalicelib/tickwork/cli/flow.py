@@ -1,7 +1,7 @@
 """The verbs about what holds work back: halts, locks and throttles."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import click
 
@@ -25,6 +25,11 @@ from tickwork.cli.views import NOTHING, state_cell
 from tickwork.durations import format_duration
 from tickwork.model.flow_records import LockInfo, ThrottleInfo
 from tickwork.model.names import suggestion
+
+
+def missed_command(halted_at: datetime) -> str:
+    """The command that lists what was missed in a halt. What was due just before it may not have started either."""
+    return f"tickwork runs --state missed --since {halted_at.astimezone(UTC) - timedelta(minutes=1):%Y-%m-%dT%H:%MZ}"
 
 
 @click.command()
@@ -63,10 +68,7 @@ def unhalt(task: str | None, stage: str | None) -> None:
         return
     print_line("No longer halted." if before.halted_at else "There was no halt of everything.")
     if before.halted_at:
-        since = f"{before.halted_at.astimezone(UTC):%Y-%m-%dT%H:%MZ}"
-        remark(
-            f"Once the jobs have caught up, this lists what was missed: tickwork runs --state missed --since {since}"
-        )
+        remark(f"Once the jobs have caught up, this lists what was missed: {missed_command(before.halted_at)}")
     if before.halted_tasks:
         remark(f"Still halted: {', '.join(before.halted_tasks)}. `tickwork unhalt TASK` starts one again.")
 

@@ -12,6 +12,8 @@ from tickwork.cli import names
 from tickwork.cli.output import json_option, print_json_list, print_line, remark
 from tickwork.cli.project import choose_stage, find_project, open_scheduler, stage_option
 from tickwork.cli.text import printable, printable_lines, styled
+from tickwork.errors import AwsError, NotDeployed
+from tickwork.model.instants import show_time
 from tickwork.model.logs import LogLine
 from tickwork.model.records import Run
 
@@ -45,28 +47,37 @@ def logs(run_id: str, follow: bool, as_json: bool, stage: str | None) -> None:
 
 
 def _lines(scheduler: Scheduler, groups: list[str], run: Run, follow: bool) -> Iterator[LogLine]:
-    cursor, ended = None, False
+    cursor, ended, is_cut_off = None, False, False
     for _ in scheduler.polls(slowest=2):
-        while True:
-            page = scheduler.log_page(run.id, cursor, log_groups=groups)
-            cursor = page.next
-            if not page.lines:
-                break
-            ended = ended or any(line.action == "run.finished" for line in page.lines)
-            yield from page.lines
-        if not follow or ended or (run.finished_at and datetime.now(UTC) > run.finished_at + _LINGER):
-            return
-        run = scheduler.get_run(run.id)
+        try:
+            while (page := scheduler.log_page(run.id, cursor, log_groups=groups)).lines:
+                cursor, ended = page.next, ended or any(line.action == "run.finished" for line in page.lines)
+                yield from page.lines
+            cursor, is_cut_off = page.next, False
+            if not follow or ended or (run.finished_at and datetime.now(UTC) > run.finished_at + _LINGER):
+                return
+            run = scheduler.get_run(run.id)
+        except AwsError as error:
+            # A first reading that fails is more likely a missing right than a dropped connection.
+            if not follow or cursor is None or isinstance(error, NotDeployed):
+                raise
+            if not is_cut_off:
+                remark(f"Trying again. {error}")
+            is_cut_off = True
+
+
+def _heading(line: LogLine) -> str:
+    return show_time(line.at, "%a %Y-%m-%d") + (f", attempt {line.attempt}" if line.attempt else "")
 
 
 def _print_lines(lines: Iterator[LogLine]) -> bool:
     heading = None
     for line in lines:
-        if heading != (heading := f"{line.at:%a %Y-%m-%d %Z}" + (f", attempt {line.attempt}" if line.attempt else "")):
+        if heading != (heading := _heading(line)):
             print_line(heading, "bold")
         clock, level = f"{line.at:%H:%M:%S.%f}"[:-3], printable(line.level).ljust(7)
         lead = f"{styled(clock, 'dim')} {styled(level, line.level)}"
-        for text in printable_lines(line.message):
+        for text in printable_lines(click.unstyle(line.message)):
             click.echo(f"{lead} {styled(text, None if line.action == 'task.output' else 'dim')}")
             lead = " " * len(f"{clock} {level}")
     return heading is not None

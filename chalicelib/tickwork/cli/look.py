@@ -1,27 +1,27 @@
 """The verbs that list and show jobs and runs."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, timedelta, tzinfo
-from itertools import chain
+from datetime import timedelta
 from typing import Any, TypeVar, get_args
 
 import click
 
 from tickwork.cli import names, views
+from tickwork.cli.filters import filter_options, read_filters
 from tickwork.cli.output import fail, json_option, print_json, print_json_list, print_line, remark
-from tickwork.cli.parameters import read_moment
 from tickwork.cli.project import Verb, open_scheduler, stage_option
+from tickwork.cli.steps import print_steps
 from tickwork.cli.waiting import report_run, show_ending, wait_options
-from tickwork.errors import JobNotFound
 from tickwork.model.flow_records import Waiting
 from tickwork.model.records import Job, JobState, Record, Run
+from tickwork.model.run_filter import RunOrder
 from tickwork.model.runs import RunState
+from tickwork.model.task_records import TaskSettings
 
 R = TypeVar("R", bound=Record)
 
-_RECENT_RUNS = 5
+_RECENT_RUNS, _LAST_STEPS = 5, 20
 
 
 def _paging_options(default: int, after: str) -> Callable[[Verb], Verb]:
@@ -58,6 +58,8 @@ def _print_page(
 @click.argument("start", metavar="[PREFIX]", default="", shell_complete=names.complete_job)
 @click.option("--prefix", metavar="TEXT", help="Only names that start so. The same as PREFIX.")
 @click.option("--state", type=click.Choice(get_args(JobState)), metavar="STATE", help=", ".join(get_args(JobState)))
+@click.option("--failing", is_flag=True, help="Only jobs whose latest run failed, and hasn't been made good.")
+@click.option("--stale", is_flag=True, help="Only jobs that have gone their stale_after without a success.")
 @_paging_options(50, "NAME")
 @json_option
 @stage_option
@@ -65,6 +67,8 @@ def jobs(
     start: str,
     prefix: str | None,
     state: str | None,
+    failing: bool,
+    stale: bool,
     limit: int,
     everything: bool,
     after: str | None,
@@ -73,9 +77,10 @@ def jobs(
 ) -> None:
     """List jobs by name, with their next and last runs."""
     prefix = prefix or start
-    found = open_scheduler(stage).jobs(prefix, after=after, limit=None if everything or state else limit + 1)
+    most = None if everything or state else limit + 1
+    found = open_scheduler(stage).jobs(prefix, failing=failing, stale=stale, after=after, limit=most)
     wanted = (each for each in found if state in (None, each.state))
-    empty = "No job matches." if prefix or state or after else "There are no jobs."
+    empty = "No job matches." if prefix or state or after or failing or stale else "There are no jobs."
     _print_page(wanted, None if everything else limit, as_json, views.print_jobs, empty)
 
 
@@ -84,11 +89,13 @@ class _ExplainedJob(Record):
     job: Job
     diagnosis: list[str]
     recent: list[Run]
+    settings: TaskSettings | None
 
     def to_dict(self) -> dict[str, Any]:
         schedule = self.job.parsed_schedule()
         return self.job.to_dict() | {
             "description": schedule and schedule.describe(),
+            "task_settings": self.settings and self.settings.to_dict(),
             "diagnosis": self.diagnosis,
             "recent_runs": [each.to_dict() for each in self.recent],
         }
@@ -102,62 +109,50 @@ def job(name: str, as_json: bool, stage: str | None) -> None:
     """Show a job: its schedule in English, its next and recent runs, and why it isn't running."""
     scheduler = open_scheduler(stage)
     found = names.find_job(scheduler, name)
-    diagnosis, recent = scheduler.diagnose(found.name), list(scheduler.runs(found.name, limit=_RECENT_RUNS))
+    diagnosis, recent = (
+        scheduler.diagnose(found.name),
+        list(scheduler.runs(found.name, order="activity", limit=_RECENT_RUNS)),
+    )
+    settings = scheduler.task_settings(found.task, found.name)
     if as_json:
-        print_json(_ExplainedJob(found, diagnosis, recent))
+        print_json(_ExplainedJob(found, diagnosis, recent, settings))
         return
-    views.print_job(found, diagnosis)
+    views.print_job(found, diagnosis, settings)
     print_line("")
     if not views.print_runs(recent):
         print_line("It has no runs yet.")
 
 
 @click.command()
-@click.argument("name", required=False, shell_complete=names.complete_job_or_task)
+@click.argument("given", metavar="[NAME]", required=False, shell_complete=names.complete_job_or_task)
+@filter_options(RunState)
 @click.option(
-    "--state",
-    type=click.Choice([state.value for state in RunState], case_sensitive=False),
-    metavar="STATE",
-    help=", ".join(RunState),
+    "--order", type=click.Choice(get_args(RunOrder)), default="activity", help="instant is by schedule alone."
 )
-@click.option("--since", metavar="TIME", help="Scheduled at or after this: a date, a time, or 2h for two hours ago.")
-@click.option("--until", metavar="TIME", help="Scheduled before this.")
 @_paging_options(20, "ID")
 @json_option
 @stage_option
 def runs(
-    name: str | None,
-    state: str | None,
-    since: str | None,
-    until: str | None,
+    given: str | None,
+    order: RunOrder,
     limit: int,
     everything: bool,
     after: str | None,
     as_json: bool,
     stage: str | None,
+    **filters: str | None,
 ) -> None:
-    """List the runs of a job, of a task or of everything, newest first.
+    """List the runs of a job, of a task or of everything: the latest first, and then those that aren't due yet.
 
     A time without an offset is in the job's zone, or else in UTC.
     """
+    if given and filters["name"]:
+        raise click.UsageError("The name is given twice. Keep one.")
     scheduler = open_scheduler(stage)
-    zone: tzinfo = UTC
-    with suppress(JobNotFound):
-        if name and (since or until):
-            zone = scheduler.get_job(name).updated_at.tzinfo or UTC
-    found = scheduler.runs(
-        name,
-        state=state,
-        since=read_moment(since, "--since", zone) if since else None,
-        until=read_moment(until, "--until", zone) if until else None,
-        after=after,
-        limit=None if everything else limit + 1,
-    )
-    first = next(found, None)
-    if name and first is None:
-        scheduler.check_names(name)
-    empty = "No run matches." if state or since or until or after else "There are no runs yet."
-    _print_page(chain([first] if first else [], found), None if everything else limit, as_json, views.print_runs, empty)
+    chosen = read_filters(scheduler, filters | {"name": given or filters["name"]})
+    found = scheduler.runs(**chosen, order=order, after=after, limit=None if everything else limit + 1)
+    empty = "No run matches." if after or chosen.keys() - {"name", "task"} else "There are no runs yet."
+    _print_page(found, None if everything else limit, as_json, views.print_runs, empty)
 
 
 @dataclass(frozen=True)
@@ -175,7 +170,7 @@ class _ExplainedRun(Record):
 @json_option
 @stage_option
 def run(run_id: str, wait: bool, timeout: timedelta | None, as_json: bool, stage: str | None) -> None:
-    """Show a run: its state, why it waits, its result, attempts and last traceback.
+    """Show a run: its state, why it waits, its result, attempts, last traceback and steps.
 
     The name of a job or a task stands for its latest run. To start a run, use trigger or enqueue.
     """
@@ -187,6 +182,11 @@ def run(run_id: str, wait: bool, timeout: timedelta | None, as_json: bool, stage
         print_json(_ExplainedRun(found, scheduler.waiting(found.id)))
     else:
         views.print_run(found, scheduler.waiting(found.id))
+        if steps := scheduler.steps(found.id):
+            print_line("")
+            print_steps(found, steps[-_LAST_STEPS:])
+        if len(steps) > _LAST_STEPS:
+            remark(f"These are the last {_LAST_STEPS} of {len(steps):,} steps. `tickwork steps` lists them all.")
 
 
 @click.command()

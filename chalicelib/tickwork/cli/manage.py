@@ -50,6 +50,7 @@ _AT_ONCE = 48
 @click.option("--overlap", type=click.Choice(get_args(Overlap)), help="When the earlier run is unfinished.")
 @click.option("--catch-up", type=click.Choice(get_args(CatchUp)), help="Which late occurrences to run.")
 @click.option("--grace", metavar="DURATION", help="How late is late.")
+@click.option("--stale-after", metavar="DURATION", help="Raise the alarm after this long without a success.")
 @click.option("--jitter", metavar="DURATION", help="A fixed offset within this window.")
 @click.option("--start", metavar="TIME", help="No occurrence before this.")
 @click.option("--end", metavar="TIME", help="No occurrence after this.")

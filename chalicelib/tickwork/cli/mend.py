@@ -15,6 +15,7 @@ from tickwork.cli.filters import filter_options, read_filters
 from tickwork.cli.output import (
     at_a_terminal,
     confirm,
+    fail,
     json_option,
     print_json,
     print_json_list,
@@ -28,6 +29,7 @@ from tickwork.cli.waiting import await_all, progress_bar, report_run, show_endin
 from tickwork.errors import StateError
 from tickwork.model.action_records import Retried
 from tickwork.model.records import Run
+from tickwork.model.run_filter import FINAL_STATES, OPEN_STATES
 from tickwork.model.runs import RunState
 
 if TYPE_CHECKING:
@@ -69,22 +71,42 @@ def _act_on_all(matching: list[Run], act: Callable[..., list[Run]], verb: str, y
         return act(progress=lambda done: report(f"{done:,} of {count(len(matching), 'run')}", done, len(matching)))
 
 
+def _each(runs: list[Run], act: Callable[[str], Run]) -> list[Run]:
+    """Of several runs, one that refuses doesn't hold up the rest."""
+    done = []
+    for run in runs:
+        try:
+            done.append(act(run.id))
+        except StateError as error:
+            if len(runs) == 1:
+                raise
+            remark(str(error))
+    return done
+
+
+def _fail_if_any_refused(ids: list[str], runs: list[Run], done: str) -> None:
+    if len(runs) < len(ids):
+        fail(f"{len(ids) - len(runs):,} of {count(len(ids), 'run')} couldn't be {done}.")
+
+
 def _retry_each(scheduler: Scheduler, runs: list[Run], fresh: bool, yes: bool) -> list[Run]:
-    if unfinished := next((run for run in runs if not run.finished), None):
-        raise StateError(f"Run {unfinished.id} can't be retried: it is still {unfinished.state}.")
     repeats = [run for run in runs if run.state is RunState.SUCCEEDED and not run.retried_by]
     if repeats and at_a_terminal() and not yes:
         confirm(f"{repeats[0].id if len(repeats) == 1 else count(len(repeats), 'run')} succeeded. Do the work again?")
-    results = [Retried.between(run, scheduler.retry(run.id, fresh)) for run in runs]
-    for result in results:
+    before = {run.id: run for run in runs}
+
+    def retry_one(run_id: str) -> Run:
+        result = Retried.between(before[run_id], scheduler.retry(run_id, fresh))
         if not result.started:
             remark(result.message)
-    return [result.run for result in results]
+        return result.run
+
+    return _each(runs, retry_one)
 
 
 @click.command()
 @_chosen
-@filter_options(state for state in RunState if state.finished)
+@filter_options(FINAL_STATES)
 @click.option("--fresh", is_flag=True, help="Start from nothing, rather than from the run's meta and steps.")
 @_dry_run
 @yes_option
@@ -130,20 +152,52 @@ def retry(
         print_line(run.id)
     if runs and (wait or timeout is not None):
         await_all(scheduler, runs, timeout, RunState.SUCCEEDED)
+    _fail_if_any_refused(ids, runs, "retried")
 
 
 @click.command()
-@click.argument("run_id", metavar="ID", shell_complete=names.complete_run)
+@_chosen
+@filter_options(OPEN_STATES)
+@_dry_run
+@yes_option
 @wait_options
 @json_option
 @stage_option
-def cancel(run_id: str, wait: bool, timeout: timedelta | None, as_json: bool, stage: str | None) -> None:
-    """Cancel a run. A queued one ends at once, and a running one is stopped within seconds."""
-    scheduler = open_scheduler(stage)
-    run = scheduler.cancel(names.find_run(scheduler, run_id).id)
-    if wait or timeout is not None:
-        show_ending(scheduler, run, timeout, as_json, hoped=RunState.CANCELLED)
+def cancel(
+    given: tuple[str, ...],
+    dry_run: bool,
+    yes: bool,
+    wait: bool,
+    timeout: timedelta | None,
+    as_json: bool,
+    stage: str | None,
+    **filters: str | None,
+) -> None:
+    """Cancel runs, with their children. A queued one ends at once, and a running one is stopped within seconds.
+
+    \b
+        tickwork cancel report@20270314T030000Z --wait
+        tickwork cancel --task export --state queued --dry-run
+    """
+    # A lone word may be half of an id, so it takes more than that to cancel all of a job's runs.
+    is_lone = len(given) == 1 and not dry_run and not any(filters.values())
+    ids, scheduler = list(given) if is_lone else _ids(given, filters, dry_run), open_scheduler(stage)
+    cancel_many = partial(scheduler.cancel_many, **read_filters(scheduler, filters))
+    chosen = [names.find_run(scheduler, each) for each in ids] or cancel_many(dry_run=True)
+    waits = wait or timeout is not None
+    if dry_run:
+        _preview([run for run in chosen if not run.finished], "cancelled", as_json)
+        return
+    runs = _each(chosen, scheduler.cancel) if ids else _act_on_all(chosen, cancel_many, "cancel", yes)
+    if len(ids) == 1 and waits:
+        show_ending(scheduler, runs[0], timeout, as_json, hoped=RunState.CANCELLED)
+        return
+    if as_json and len(ids) == 1:
+        print_json(runs[0])
     elif as_json:
-        print_json(run)
-    else:
+        print_json_list(runs)
+    for run in () if as_json else runs:
         print_line(f"Cancelled {run.id}." if run.finished else f"Stopping {run.id}.")
+    if runs and waits:
+        await_all(scheduler, runs, timeout, RunState.CANCELLED)
+    _fail_if_any_refused(ids, runs, "cancelled")

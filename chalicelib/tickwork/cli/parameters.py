@@ -16,6 +16,7 @@ from tickwork.model.tasks import TaskSpec
 
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
+_SENT_AS_TEXT = ("str", "Decimal", "UUID", "bytes", "date", "datetime", "time")
 # Annotation -> the values that fit it, and how to ask for one.
 _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
     "int": ((int,), "a whole number"),
@@ -57,21 +58,26 @@ def _read_json(text: str, option: str, kind: type, example: str) -> Any:
     raise DefinitionError(f"{option} is {text!r:.80}, which isn't a JSON {shape}. Write it like {example}.")
 
 
+def read_loosely(text: str) -> Any:
+    """JSON if it can be read so, and otherwise the text itself."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, parse_constant=lambda word: word)
+    return _PYTHON_WORDS.get(text, text)
+
+
 def _read_value(task: TaskSpec, name: str, text: str) -> Any:
-    """Text for a parameter annotated `str`. For any other, JSON if it can be read so."""
+    """Text for a parameter annotated `str`, `Decimal` and the like. For any other, JSON if it can be read so."""
     parameter = task.signature.parameters.get(name)
     annotation = parameter and parameter.annotation
     written = annotation.__name__ if isinstance(annotation, type) else str(annotation)
     kinds = written.replace(" ", "").removeprefix("typing.").removeprefix("Optional[").removesuffix("]")
     kind, optional = kinds.removesuffix("|None"), "None" in written or "Optional" in written
-    value: Any = _PYTHON_WORDS.get(text, text)
-    with suppress(ValueError, RecursionError):
-        value = json.loads(text, parse_constant=lambda word: word)
+    value = read_loosely(text)
     if value is None and optional:
         return None
     if kind in _SCALARS and type(value) not in _SCALARS[kind][0]:
         raise DefinitionError(f"The argument {name!r} is {text!r:.80}, but {task.name} takes {_SCALARS[kind][1]}.")
-    return text if kind == "str" else value
+    return text if kind.rpartition(".")[2] in _SENT_AS_TEXT else value
 
 
 def read_moment(text: str, what: str, zone: tzinfo = UTC, *, ahead: bool = False) -> datetime:

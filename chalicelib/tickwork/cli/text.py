@@ -8,18 +8,19 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from tickwork.durations import format_duration
+from tickwork.model.instants import show_time
 
 _JOINERS = "\u200c\u200d"
 _COLOURS = {
     "green": ("succeeded", "active", "healthy"),
-    "red": ("failed", "timed_out", "crashed", "set_aside", "unhealthy", "overdue", "ERROR", "CRITICAL"),
-    "yellow": ("missed", "skipped", "cancelled", "cancelling", "paused", "reserved", "unlocking", "WARNING"),
-    "cyan": ("running", "queued", "held"),
+    "red": ("failed", "timed_out", "crashed", "set_aside", "unhealthy", "overdue", "failing", "ERROR", "CRITICAL"),
+    "yellow": ("missed", "skipped", "cancelled", "cancelling", "paused", "reserved", "unlocking", "stale", "WARNING"),
+    "cyan": ("running", "queued", "held", "waiting"),
 }
 # Each unit is used from this many seconds on.
 _UNITS = ((730 * 86400, 365 * 86400, "years"), (2 * 86400, 86400, "days"), (5400, 3600, "h"), (90, 60, "min"))
 # Each form is used within this many days of today.
-_BRIEF = ((1, "%H:%M:%S %Z"), (6, "%a %H:%M %Z"), (180, "%b %d %H:%M %Z"))
+_BRIEF = ((1, "%H:%M:%S"), (6, "%a %H:%M"), (180, "%b %d %H:%M"))
 
 
 def printable(text: str) -> str:
@@ -70,12 +71,12 @@ def relative(moment: datetime) -> str:
 def brief_time(moment: datetime) -> str:
     """In the moment's own zone, with no more of the date than it takes."""
     days = abs(moment.date() - datetime.now(moment.tzinfo).date()).days
-    return format(moment, next((form for within, form in _BRIEF if days < within), "%Y-%m-%d %H:%M %Z"))
+    return show_time(moment, next((form for within, form in _BRIEF if days < within), "%Y-%m-%d %H:%M"))
 
 
 def full_time(moment: datetime) -> str:
     """Such as "Mon 2027-03-15 09:00:00 CET"."""
-    return f"{moment:%a %Y-%m-%d %H:%M:%S %Z}"
+    return show_time(moment, "%a %Y-%m-%d %H:%M:%S")
 
 
 def when(moment: datetime) -> str:

@@ -1,17 +1,20 @@
 """How jobs and runs look in the terminal."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from tickwork.cli.output import Cell, Row, print_block, print_field, print_heading, print_line, print_table
-from tickwork.cli.text import as_json_text, brief_time, full_time, relative, took, when
+from tickwork.cli.text import as_json_text, brief_time, count, full_time, relative, took, when
 from tickwork.durations import format_duration
 from tickwork.model.flow_records import Waiting
 from tickwork.model.records import Attempt, Job, Run
 from tickwork.model.runs import Progress
+from tickwork.model.status_records import TroubledJob
+from tickwork.model.task_records import TaskSettings
 from tickwork.schedules.outlook import outlook
 
 NOTHING = Cell("-", "dim")
+_LONGEST_VALUE = 4_000
 
 
 def state_cell(state: str) -> Cell:
@@ -36,6 +39,13 @@ def run_cause(run: Run) -> str | None:
     return ": ".join(causes) or None
 
 
+def trouble_text(job: Job | TroubledJob) -> str | None:
+    """Such as "failing since 3 h ago: ValueError: no disk". None for a job that is well."""
+    stale = f"stale since {relative(job.stale_since)}" if job.stale_since else None
+    failing = f"failing since {relative(job.failure.since)}: {job.failure.error}" if job.failure else None
+    return ", ".join(filter(None, (stale, failing))) or None
+
+
 def print_jobs(jobs: Iterable[Job]) -> bool:
     """Prints a table of jobs, and returns whether there were any."""
     titles = ("NAME", "SCHEDULE", "NEXT RUN", "DUE", "LAST RUN")
@@ -46,7 +56,8 @@ def _job_row(job: Job) -> Row:
     at = job.next_run_at
     ahead = (Cell(brief_time(at)), Cell(relative(at))) if at else (NOTHING, state_cell(job.state))
     last = state_cell(run_state(job.last_run)) if job.last_run else NOTHING
-    return Row(job.name, (Cell(job.schedule), *ahead, last), job.error or job.pause_reason)
+    last = state_cell("failed") if job.failing else last
+    return Row(job.name, (Cell(job.schedule), *ahead, last), job.error or job.pause_reason, trouble_text(job))
 
 
 def print_runs(runs: Iterable[Run]) -> bool:
@@ -65,13 +76,28 @@ def _run_row(run: Run) -> Row:
 
 def _call(of: Job | Run) -> str:
     arguments = [*map(as_json_text, of.args), *(f"{name}={as_json_text(value)}" for name, value in of.kwargs.items())]
-    return f"{of.task}({', '.join(arguments)})"
+    return _clipped(f"{of.task}({', '.join(arguments)})")
 
 
-def print_job(job: Job, diagnosis: list[str]) -> None:
+def _clipped(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}… (--json has it all)"
+
+
+def _print_settings(task: TaskSettings) -> None:
+    retry = f"{count(task.attempts, 'attempt')}, the second after {format_duration(task.backoff or timedelta())}"
+    print_field("Retry", retry if task.attempts > 1 else None)
+    print_field("Timeout", format_duration(task.timeout) if task.timeout else None)
+    print_field("Lock", task.lock and f"{task.lock}, {task.lock_limit:,} at a time")
+    print_field("Throttle", f"{task.throttle}, {task.rate:,} per {format_duration(task.per)}" if task.per else None)
+    print_field("Expires", format_duration(task.expires) if task.expires else None)
+
+
+def print_job(job: Job, diagnosis: list[str], settings: TaskSettings | None = None) -> None:
     """Prints one job in full. `diagnosis` says why it isn't running."""
     print_line(job.name, "bold")
     print_field("State", *state_cell(job.state)[:2])
+    print_field("Trouble", trouble_text(job), "failing")
+    print_field("Failed run", job.failure.run if job.failure else None)
     print_field("Why", "\n".join(diagnosis), "paused")
     print_field("Task", _call(job))
     print_field("Schedule", f"{job.schedule} ({job.timezone})")
@@ -87,6 +113,9 @@ def print_job(job: Job, diagnosis: list[str]) -> None:
         print_field("Backfill", f"{fill.done:,} of {fill.total:,} occurrences\n{span}")
     grace = format_duration(job.grace)
     print_field("Policy", f"overlap {job.overlap}, catch up {job.catch_up}, grace {grace}, queue {job.queue}")
+    print_field("Stale", f"after {format_duration(job.stale_after)} without a success" if job.stale_after else None)
+    if settings:
+        _print_settings(settings)
     source = "declared in code" if job.source == "code" else "added at run time"
     print_field("Source", f"{source}, updated {relative(job.updated_at)}")
 
@@ -101,6 +130,7 @@ def print_run(run: Run, waiting: Waiting | None = None) -> None:
     print_field("Task", _call(run))
     print_field("Origin", f"{run.origin}, on queue {run.queue}")
     print_field("Lock", run.lock)
+    print_field("Parent", run.parent)
     print_field("Key", run.key)
     print_field("Retry of", run.retry_of)
     print_field("Retried by", run.retried_by)
@@ -116,7 +146,8 @@ def print_run(run: Run, waiting: Waiting | None = None) -> None:
     print_field("Took", took(run.started_at, run.finished_at) if run.started_at and run.finished else None)
     print_field("Progress", progress_text(run.progress) if run.progress else None)
     print_field("Meta", as_json_text(run.meta) if run.meta else None)
-    print_field("Result", None if run.result is None else as_json_text(run.result))
+    print_field("Context", as_json_text(run.context) if run.context else None)
+    print_field("Result", None if run.result is None else _clipped(as_json_text(run.result)))
     if len(run.attempts) > 1 or any(attempt.error for attempt in run.attempts):
         print_line("")
         print_table(("ATTEMPT", "STARTED", "TOOK", "OUTCOME"), map(_attempt_row, run.attempts))

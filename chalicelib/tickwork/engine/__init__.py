@@ -122,7 +122,7 @@ class Engine:
             with suppress(AwsError):  # They are reminded in the end like any other.
                 self.table.create(Watch(kind="held", name=names.new_token(), due=self.host.now(), messages=messages))
 
-    def announce(self, *items: StoredJob | StoredRun) -> None:
+    def announce(self, *items: StoredJob | StoredRun | Watch) -> None:
         """Sends the wake-ups that a tick might miss, for items that were just made due."""
         wakeups = self._announcements(items)
         self.wake(self.herding.calls_among(wakeups))
@@ -131,13 +131,13 @@ class Engine:
     def announce_requested(self, *items: StoredJob | StoredRun) -> None:
         """As `announce`, with the brake on tasks that enqueue tasks."""
 
-        def is_braked(item: StoredJob | StoredRun) -> bool:
+        def is_braked(item: StoredJob | StoredRun | Watch) -> bool:
             return isinstance(item, StoredRun) and item.depth > 0 and item.depth % MAX_DEPTH == 0
 
         self.hold(self._announcements(filter(is_braked, items)))
         self.announce(*filterfalse(is_braked, items))
 
-    def _announcements(self, items: Iterable[StoredJob | StoredRun]) -> list[Wakeup]:
+    def _announcements(self, items: Iterable[StoredJob | StoredRun | Watch]) -> list[Wakeup]:
         window = Window.of_writer(self.host.now())
         entries = filter(None, (Entry.of(item, window.now) for item in items))
         return [wakeup for entry in entries for wakeup in window.wakeups(entry)]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from tickwork.model.flow_records import Waiting
 from tickwork.model.records import Record, Run
 
 
@@ -53,3 +54,19 @@ class BackfillPlan(Record):
     runs: int
     first: datetime | None
     last: datetime | None
+
+
+@dataclass(frozen=True)
+class Signalled(Record):
+    """What came of a signal: whether it was the `first` of its name, and the same as a sentence."""
+
+    first: bool
+    message: str
+
+    @classmethod
+    def of(cls, name: str, first: bool, waiting: Waiting | None) -> "Signalled":
+        """`waiting` is what the run waited for just before, which shows up a mistyped name."""
+        if not first:
+            return cls(False, f"Nothing changed: the run has had a signal named {name!r} already.")
+        other = waiting.name if waiting and waiting.kind == "signal" and waiting.name != name else None
+        return cls(True, f"Sent {name!r}" + (f", but the run is waiting for {other!r}." if other else "."))

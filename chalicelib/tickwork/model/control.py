@@ -15,6 +15,8 @@ class Halt(Stored):
     tasks: tuple[str, ...] = note(())
     # Every wake-up reads the switch, so each lane after the first has a copy.
     lane: int = since_format_2(0)
+    # When the latest halt of everything began and ended, once it is over.
+    last: tuple[Micros, ...] = note(())
 
     @property
     def stops_everything(self) -> bool:
@@ -39,9 +41,9 @@ class Halt(Stored):
         require(self.since is None)
         return replace(self, since=now)
 
-    def switched_off(self) -> "Halt":
+    def switched_off(self, now: Micros) -> "Halt":
         require(self.since is not None)
-        return replace(self, since=None)
+        return replace(self, since=None, last=(self.since or 0, now))
 
 
 @dataclass(frozen=True)

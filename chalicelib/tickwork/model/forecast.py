@@ -21,7 +21,7 @@ class Lane(Record):
 
 @dataclass(frozen=True)
 class Herd(Record):
-    """Runs due in the same second: the first time that there are so many, and how many times there are."""
+    """Jobs that are due in the same second: the first time that they are, how many times, and all their names."""
 
     at: datetime
     runs: int

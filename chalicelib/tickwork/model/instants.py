@@ -51,3 +51,13 @@ def read_span(value: Duration, what: str, *, least: Micros = 0) -> Micros:
 
 def show_span(span: Micros) -> str:
     return format_duration(span * _MICROSECOND)
+
+
+# Each of these is the abbreviation of two or more zones, such as China's, Cuba's and Chicago's.
+_SHARED_ABBREVIATIONS = frozenset({"AST", "BST", "CDT", "CST", "IST", "PST", "SST"})
+
+
+def show_time(moment: datetime, form: str) -> str:
+    """The moment in a `strftime` form, and then its zone: by its abbreviation, unless that could be another's."""
+    zone = moment.tzname() or ""
+    return f"{moment:{form}} {getattr(moment.tzinfo, 'key', zone) if zone in _SHARED_ABBREVIATIONS else zone}"

@@ -7,7 +7,8 @@ from tickwork.model import cursors
 from tickwork.model.instants import DAY, MINUTE, SECOND, Micros
 from tickwork.model.large_values import LargeValue, arguments_text, digest_of
 from tickwork.model.names import DEFAULT_QUEUE, request_suffix, run_id
-from tickwork.model.runs import Origin, StoredRun
+from tickwork.model.runs import Origin, RunState, StoredRun
+from tickwork.model.standing import WELL, Standing
 from tickwork.model.stored import Extensible, Stored, note, require, since_format_2
 from tickwork.model.timing import Timing
 from tickwork.model.values import dumps
@@ -92,6 +93,7 @@ class StoredJob(Stored):
     # More runs stand in line behind those.
     crowded: bool = note(False)
     last_run: str | None = None
+    standing: Standing = note(WELL)
     paused: Micros | None = None
     pause_reason: str | None = None
     backfill: StoredBackfill | None = None
@@ -264,6 +266,56 @@ class StoredJob(Stored):
         ran_out = self.active and self.due is None and self.definition.source == "runtime"
         return replace(self, spent=(self.spent or now) if self.removed or ran_out else None)
 
+    # How it is doing.
+
+    @property
+    def stale_at(self) -> Micros | None:
+        """When it is stale, unless it has succeeded since its standing was written. None if it isn't watched."""
+        if self.definition.stale_after is None or not self.active or self.cursor is None:
+            return None
+        return (self.standing.fresh_at or self.updated) + self.definition.stale_after
+
+    def is_stale(self, now: Micros) -> bool:
+        return self.stale_at is not None and self.stale_at <= now
+
+    @property
+    def runs_unknown_to_standing(self) -> set[str]:
+        """Its latest runs, where a success would change its standing."""
+        known = self.standing.failure.run if self.standing.failure else None
+        matters = self.standing.is_troubled or self.stale_at is not None
+        return {run for run in (self.last_run, self.turn) if run and run != known and matters}
+
+    def after_failure(self, run: StoredRun, latest_success: StoredRun | None) -> "StoredJob":
+        if self.removal is not None and run.asked <= self.removal:
+            return self  # The run belongs to an earlier job of this name.
+        return replace(self, standing=self.standing.after_failure(run, latest_success))
+
+    def after_success(self, run: StoredRun) -> "StoredJob":
+        failure = self.standing.failure
+        takes_its_place = failure and failure.run == self.last_run and failure.is_made_good_by(run)
+        job = replace(self, last_run=run.id) if takes_its_place else self
+        return replace(job, standing=self.standing.after_success(run))
+
+    def freshened_by(self, run: StoredRun | None) -> "StoredJob":
+        return self.freshened_at(run.finished_at or 0) if run and run.state is RunState.SUCCEEDED else self
+
+    def freshened_at(self, success: Micros) -> "StoredJob":
+        return replace(self, standing=self.standing.freshened(success))
+
+    def judged(self, now: Micros) -> "StoredJob":
+        return replace(self, standing=self.standing.found_stale(self.is_stale(now)))
+
+    def stale_hooks_called(self) -> "StoredJob":
+        return replace(self, standing=self.standing.hooks_called())
+
+    def _watched_anew(self, old: "StoredJob", now: Micros) -> "StoredJob":
+        """The time without a success counts from when a job is added, resumed or given `stale_after`."""
+        if self.removed or old.removed:
+            return replace(self, standing=WELL.watched_from(self.stale_at and now))
+        if (self.stale_at is None) != (old.stale_at is None):
+            return replace(self, standing=self.standing.watched_from(self.stale_at and now))
+        return self
+
     # What users and deploys do. An edit that changes nothing returns the job itself.
 
     def owes_records(self, edited: "StoredJob", now: Micros) -> bool:
@@ -273,13 +325,13 @@ class StoredJob(Stored):
     def retimed(self, old: "StoredJob", now: Micros) -> "StoredJob":
         """Gives an edited job its cursor. A change counts from now."""
         if self.keeps_cursor_of(old):
-            return self.marked_if_spent(now)
+            return self._watched_anew(old, now).marked_if_spent(now)
         after = now
         if self.active and old.active and self.timing.unjittered == old.timing.unjittered and old.cursor is not None:
             # Only the jitter has changed, so the next occurrence is the same one, at another instant.
             after = old.cursor - old.timing.offset + self.timing.offset - 1
         job = self._with_cursor(self.timing.cursor_after(after) if self.active else None, late_from=now)
-        return replace(job, last_run=old.last_run).marked_if_spent(now)
+        return replace(job, last_run=old.last_run)._watched_anew(old, now).marked_if_spent(now)
 
     def in_place_of(self, former: "StoredJob") -> "StoredJob":
         """For a job that is new under this name: everything that it had under its former one."""

@@ -14,7 +14,7 @@ PROCESS_PATIENCE: Micros = 5 * SECOND
 RUN_PATIENCE: Micros = 150 * SECOND
 
 # Besides lines, a watch stands for wake-ups that were held back, and for steps and large values that must be deleted.
-WatchKind = Literal[LineKind, "held", "journal", "value"]
+WatchKind = Literal[LineKind, "held", "journal", "value", "stale"]
 
 
 class Line(NamedTuple):
@@ -135,6 +135,13 @@ class Watch(Stored):
     def left_by(self, run: str, expiry: Micros) -> "Watch":
         require(self.user in (None, run) and self.due != expiry)
         return replace(self, user=run, due=expiry)
+
+    def set_for(self, due: Micros) -> "Watch":
+        return replace(self, due=due, closing=False)
+
+    def brought_forward(self, due: Micros) -> "Watch":
+        """Due by then, and with a fresh version, so that a visitor who read the job earlier can't put it off."""
+        return replace(self, due=min(due, self.due) if self.is_open else due, closing=False, fault=None)
 
     def visited(self, front: Ticket | None, now: Micros) -> "Watch":
         require(self.due <= now)

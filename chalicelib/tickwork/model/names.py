@@ -5,10 +5,11 @@ import itertools
 import re
 import secrets
 from collections.abc import Iterable
+from datetime import datetime
 from typing import NamedTuple
 
 from tickwork.errors import DefinitionError, RunNotFound
-from tickwork.model.instants import Micros, to_datetime
+from tickwork.model.instants import Micros, to_datetime, to_micros
 from tickwork.model.layout import spread
 
 DEFAULT_QUEUE = "default"
@@ -73,6 +74,10 @@ def request_suffix() -> str:
 def stamp(instant: Micros) -> str:
     """An instant as text that sorts in time order."""
     return to_datetime(instant).strftime("%Y%m%dT%H%M%S.%f")
+
+
+def unstamp(text: str) -> Micros:
+    return to_micros(datetime.fromisoformat(f"{text}Z"))
 
 
 def run_id(name: str, instant: Micros, suffix: str = "") -> str:

@@ -201,6 +201,23 @@ class Backfill(Record):
         return run.id.endswith(f"-{self.id}")
 
 
+@dataclass(frozen=True)
+class Failure(Record):
+    """Why a job is failing.
+
+    Attributes:
+        run: The id of its latest run to fail.
+        error: The start of that run's error.
+        at: When that run ended.
+        since: When the first of this unbroken row of failures ended.
+    """
+
+    run: str
+    error: str
+    at: datetime
+    since: datetime
+
+
 JobState = Literal["active", "paused", "finished", "out_of_stage", "set_aside"]
 
 
@@ -216,6 +233,9 @@ class Job(Record):
         error: Why it is set aside.
         turn: The id of the run that last had its turn.
         backfill: The backfill that is under way.
+        failing: Its latest occurrence or trigger to succeed or fail has failed, and no retry or backfill has made
+            that good. `failure` says why.
+        stale: It has gone `stale_after` without a success, which it has been since `stale_since`.
     """
 
     name: str
@@ -239,6 +259,11 @@ class Job(Record):
     grace: timedelta
     turn: str | None
     backfill: Backfill | None
+    failing: bool
+    failure: Failure | None
+    stale_after: timedelta | None
+    stale: bool
+    stale_since: datetime | None
     _stored: StoredJob = field(repr=False, compare=False)
 
     def parsed_schedule(self) -> Schedule | None:
@@ -249,6 +274,9 @@ class Job(Record):
     def of(cls, job: StoredJob, last_run: StoredRun | None) -> "Job":
         """The record for a job as it is stored."""
         defined, zone = job.definition, _zone(job.timing.timezone)
+        failure, stale_since = None, job.stale_at if job.standing.stale else None
+        if found := job.standing.failure:
+            failure = Failure(found.run, found.error, to_datetime(found.at, zone), to_datetime(found.since, zone))
         return cls(
             name=job.name,
             task=defined.task,
@@ -271,6 +299,11 @@ class Job(Record):
             grace=timedelta(microseconds=defined.grace),
             turn=job.turn,
             backfill=Backfill.of(job.name, job.backfill) if job.backfill else None,
+            failing=failure is not None,
+            failure=failure,
+            stale_after=None if defined.stale_after is None else timedelta(microseconds=defined.stale_after),
+            stale=stale_since is not None,
+            stale_since=_when(stale_since, zone),
             _stored=job,
         )
 
@@ -292,54 +325,3 @@ class Change(Record):
     action: Literal["add", "change", "remove", "blocked"]
     name: str
     detail: str
-
-
-@dataclass(frozen=True)
-class QueueDepth(Record):
-    """About how many wake-ups a queue has: ready for a worker, with one, and not yet due."""
-
-    name: str
-    waiting: int
-    in_flight: int
-    delayed: int
-
-
-@dataclass(frozen=True)
-class Overdue(Record):
-    """A job, a run or a line of runs that a worker should have come to by now."""
-
-    kind: Literal["job", "run", "line"]
-    name: str
-    due_at: datetime
-    # What it is rightly waiting for, if anything.
-    waiting_for: str | None
-
-
-@dataclass(frozen=True)
-class Status(Record):
-    """The health of a stack.
-
-    Attributes:
-        healthy: Whether there are no `problems`, each of which is a sentence.
-        last_tick: When the dispatcher last completed a tick.
-        halted_at: Since when everything has been halted. `halted_tasks` are those that are halted one by one.
-        up_to_date: Whether the table's jobs are those that this program declares.
-        overdue: Up to 50, those that nothing rightly holds up first.
-        set_aside: The names of up to 50 jobs that can't be read.
-        notices: Sentences about what is working, but more slowly than it could.
-    """
-
-    healthy: bool
-    problems: tuple[str, ...]
-    stack: str
-    stage: str | None
-    now: datetime
-    last_tick: datetime | None
-    halted_at: datetime | None
-    up_to_date: bool
-    overdue: tuple[Overdue, ...]
-    set_aside: tuple[str, ...]
-    queues: tuple[QueueDepth, ...]
-    dead_letters: int
-    halted_tasks: tuple[str, ...] = ()
-    notices: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from tickwork.model.instants import DAY, LEASE, NEVER, SECOND, Micros
 from tickwork.model.large_values import LargeValue
-from tickwork.model.names import DEFAULT_QUEUE
+from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX
 from tickwork.model.policies import Retry
 from tickwork.model.stored import Extensible, Stored, note, require, since_format_2
 from tickwork.model.values import clip
@@ -22,6 +22,8 @@ from tickwork.model.waits import LineKind, Wait
 # All of a run's attempts share this many bytes of traceback and a third as much of error text.
 _TRACEBACK_BUDGET = 135_000
 _MAX_TRACEBACK = 16_000
+# A run that has been in more log streams than this is searched for in all of them.
+_MAX_STREAMS = 20
 
 # The dispatcher, or the program that enqueued, may have been deployed before the worker.
 _UNKNOWN_TASK_RETRY: Micros = 30 * SECOND
@@ -186,6 +188,10 @@ class StoredRun(Stored):
     # What a worker has yet to do for a finished run, which stays in the index until then.
     unreported: bool = False
     unhooked: bool = False
+    # It has failed, and the lists of failing jobs and failed tasks may not say so yet.
+    unlisted: bool = note(False)
+    # "GROUP STREAM" for each log stream that has its lines. Empty if any of them isn't known.
+    streams: tuple[str, ...] = note(())
     owes_kin: bool = since_format_2(False)
 
     @property
@@ -200,6 +206,16 @@ class StoredRun(Stored):
     def asked(self) -> Micros:
         """When the run was wanted, which is its place in any line."""
         return self.requested or self.scheduled
+
+    @property
+    def occurrence(self) -> Micros:
+        """Its instant without jitter, which puts a job's runs in order."""
+        return self.scheduled - (self.jitter or 0)
+
+    @property
+    def is_rerun(self) -> bool:
+        """Whether it is a job's retry or a backfill's run, whose instant may be long before it was asked for."""
+        return self.origin == "backfill" or (self.job is not None and self.retry_of is not None)
 
     @property
     def through(self) -> Micros:
@@ -318,11 +334,21 @@ class StoredRun(Stored):
         require(not self.finished and not self.followed)
         return replace(self, followed=True)
 
-    def claimed(self, admitted: "StoredRun", owner: str, queue: str, lock: str | None, now: Micros) -> "StoredRun":
+    def logged_in(self, stream: str | None) -> "StoredRun":
+        """Knowing that a worker is about to log about it, in this stream if the worker is a Lambda."""
+        if stream is None or stream in self.streams:
+            return self
+        is_complete = (self.streams or not self.attempts) and len(self.streams) < _MAX_STREAMS
+        return replace(self, streams=(*self.streams, stream) if is_complete else ())
+
+    def claimed(
+        self, admitted: "StoredRun", owner: str, queue: str, lock: str | None, now: Micros, stream: str | None = None
+    ) -> "StoredRun":
         """Starts an attempt, or goes on with one. `admitted` is the run as the gates saw it."""
         require(self.is_as_admitted(admitted))
         attempts = self.attempts if self.continuing else (*self.attempts, StoredAttempt(now))
-        run = replace(self._moved(), state=RunState.RUNNING, owner=owner, due=now + LEASE, attempts=attempts)
+        run = replace(self._moved().logged_in(stream), progress=self.progress if self.continuing else None)
+        run = replace(run, state=RunState.RUNNING, owner=owner, due=now + LEASE, attempts=attempts)
         return replace(run, queue=queue, lock=lock, unlocked=False, resumed=self.continuing, nudged=False)
 
     def dismissed(self, dismissal: Dismissal, now: Micros, *, hooks: bool) -> "StoredRun":
@@ -429,18 +455,25 @@ class StoredRun(Stored):
 
     def taken_for_closing(self, now: Micros) -> "StoredRun":
         """Stays in the index under a lease, so that what is left is done again only if its worker dies."""
-        require(self.finished and (self.unhooked or self.owes_kin))
+        require(self.finished and (self.unhooked or self.owes_kin or self.unlisted))
         return replace(self, unreported=False, due=now + LEASE)
 
     def kin_told(self) -> "StoredRun":
         """Its parent has its outcome, and its journal and its children have been seen to."""
         require(self.finished and self.owes_kin)
-        return replace(self, owes_kin=False, due=self.due if self.unhooked or self.unreported else None)
+        return replace(self, owes_kin=False)._out_of_index_if_done()
+
+    def listed_as_failed(self) -> "StoredRun":
+        require(self.unlisted)
+        return replace(self, unlisted=False)._out_of_index_if_done()
+
+    def _out_of_index_if_done(self) -> "StoredRun":
+        return self if self.unhooked or self.unreported or self.owes_kin or self.unlisted else replace(self, due=None)
 
     def closed(self) -> "StoredRun":
         """Nothing is left to do for it, so it leaves the index."""
         require(self.finished and self.due is not None and not self.owes_kin)
-        return replace(self, unreported=False, unhooked=False, due=None)
+        return replace(self, unreported=False, unhooked=False, unlisted=False, due=None)
 
     def _after(self, ending: Ending, retry: Retry | None, now: Micros, *, hooks: bool) -> "StoredRun":
         run = replace(
@@ -476,7 +509,8 @@ class StoredRun(Stored):
             each if each.outcome else replace(each, finished=now, outcome=outcome) for each in self.attempts
         )
         run = replace(self, state=state, reason=reason, finished_at=now, attempts=attempts)
-        # The worker that ends it tells its kin at once. The lease is for the case that it dies first.
+        # The worker that ends it tells its kin and lists its failure at once. The lease is in case it dies first.
         owes_kin = self.journal is not None or self.parentage is not None
-        due = now if unhooked else now + LEASE if owes_kin else None
-        return replace(run, unhooked=unhooked, owes_kin=owes_kin, due=due)
+        unlisted = state is RunState.FAILED and not self.task.startswith(PROBE_PREFIX)
+        due = now if unhooked else now + LEASE if owes_kin or unlisted else None
+        return replace(run, unhooked=unhooked, owes_kin=owes_kin, unlisted=unlisted, due=due)

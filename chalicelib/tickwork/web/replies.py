@@ -8,6 +8,8 @@ from tickwork.errors import ScheduleError
 from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
 from tickwork.model.records import Job, Record, Run
 from tickwork.model.runs import Progress, RunState
+from tickwork.model.step_records import Step
+from tickwork.model.task_records import TaskSettings
 
 
 @dataclass(frozen=True)
@@ -20,19 +22,21 @@ class Problem(Record):
 
 @dataclass(frozen=True)
 class DescribedJob(Job):
-    """A job, with its schedule in English."""
+    """A job, with its schedule in English and its task's settings."""
 
     # The schedule in English, unless it can't be read.
     description: str | None
+    # Null if this program doesn't declare the task.
+    task_settings: TaskSettings | None
 
     @classmethod
-    def of_job(cls, job: Job) -> "DescribedJob":
+    def of_job(cls, job: Job, task_settings: TaskSettings | None) -> "DescribedJob":
         """Returns `job` with its description."""
         try:
             schedule = job.parsed_schedule()
         except ScheduleError:
             schedule = None
-        return cls(**vars(job), description=schedule.describe() if schedule else None)
+        return cls(**vars(job), description=schedule.describe() if schedule else None, task_settings=task_settings)
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,22 @@ class ThrottlePage(Record):
 
     throttles: tuple[ThrottleInfo, ...]
     next: str | None
+
+
+@dataclass(frozen=True)
+class StepPage(Record):
+    """A run's steps in order, the `after` of the next page if there is one, and how many there are in all."""
+
+    steps: tuple[Step, ...]
+    next: str | None
+    total: int
+
+
+@dataclass(frozen=True)
+class TaskList(Record):
+    """The tasks that this program declares, by name."""
+
+    tasks: tuple[TaskSettings, ...]
 
 
 @dataclass(frozen=True)

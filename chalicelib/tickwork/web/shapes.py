@@ -89,6 +89,8 @@ def from_query(name: str, texts: list[str], schema: Schema) -> Any:
 
 def checked(name: str, value: Any, schema: Schema) -> Any:
     """The value as its handler takes it. What is inside a list or an object is the scheduler's to check."""
+    if not schema:
+        return value
     choices = _choices(schema)
     for choice in choices:
         if type(value) in _KINDS[choice["type"]][0] and value in choice.get("enum", [value]):

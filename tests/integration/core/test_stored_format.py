@@ -33,10 +33,12 @@ def without_tokens(stored):
 
 
 def as_format_1_reads_them(items):
-    """It ignores the notes, and never opens a line's watch."""
+    """It ignores the notes and the task at the end of a place, and never opens a line's watch or a mention."""
     for item in without_tokens(items):
         body = json.loads(item.pop("body")["S"])
         item.pop("notes", None)
+        if "place" in item and item["pk"]["S"].startswith(("job#", "runs#")):
+            item["place"] = item["place"]["S"].split(" ")[: 1 if item["sk"]["S"] == "job" else 2]
         if body.get("in_line"):
             # A run in a lock's line is due when it is woken, so these only say how seldom it is reminded.
             body["due"] = item["due"] = item["wake"] = "some time"
@@ -46,7 +48,7 @@ def as_format_1_reads_them(items):
             body["at"] = item["ttl"] = "when its run ended"
         for sweep in body.get("sweeps", ()):
             sweep["earliest"] = "whatever was due first"
-        if not item["pk"]["S"].startswith("watch#"):
+        if not item["pk"]["S"].startswith(("watch#", "mention#")):
             yield item, body
 
 

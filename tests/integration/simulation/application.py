@@ -64,6 +64,7 @@ class Application:
             task = tasks[options.pop("task")]
             scheduler.job(options.pop("schedule"), name=name, **options)(task)
         self.world.flows.declare(scheduler)
+        self.world.standings.declare(scheduler)
         scheduler.on_failure(lambda run: self.world.promises.hooked.add(run.id))
         return scheduler
 
@@ -104,7 +105,7 @@ class Application:
             *("enqueue", "enqueue_keyed", "enqueue_many", "enqueue_chain", "trigger", "trigger", "cancel", "retry"),
             *("add_job", "add_job", "add_jobs", "remove_job", "pause", "deploy", "backfill", "hold_lock", "halt"),
             *("unlock", "retry_many", "flood", "debounce", "halt_task", "trigger_many", "change_zone_rules"),
-            *("flow", "signal", "cancel_flow", "retry_flow"),
+            *("flow", "signal", "cancel_flow", "retry_flow", "neglect"),
         )
         getattr(self, self.random.choice(actions))()
 
@@ -170,6 +171,9 @@ class Application:
 
     def flow(self):
         self.accept(self.scheduler.enqueue("flow", [self.flip()]))
+
+    def neglect(self):
+        self.world.standings.neglect(self.scheduler)
 
     def some_flow(self, tasks, finished):
         runs = self.world.promises.runs.values()

@@ -21,6 +21,7 @@ from tickwork.model.lines import Ticket, Watch
 from tickwork.model.locks import LockTokens, LockView, StoredLock
 from tickwork.model.policies import Throttle
 from tickwork.model.runs import StoredRun
+from tickwork.model.standing import Standing, StoredFailure
 from tickwork.model.steps import LogEntry, Signal
 from tickwork.model.throttles import StoredThrottle
 from tickwork.model.wakeups import Window
@@ -179,5 +180,9 @@ MUTATIONS = {
     ),
     "the first signal wins": Mutation(run_commands, "signal", last_signal_wins, FLOWS),
     "a cancellation reaches the children": Mutation(kin, "_cancel_children", always(None), FLOWS),
+    "on_stale is called once": Mutation(
+        Standing, "hooks_called", lambda _, standing: standing, only(STORM, "neglect", minutes=3, busyness=30)
+    ),
+    "a success makes a failure good": Mutation(StoredFailure, "is_made_good_by", always(False), only(STORM, "trigger")),
     "a task's halt": Mutation(Halt, "stops", always(False), only(STORM, "halt_task", "enqueue", busyness=2)),
 }

@@ -55,6 +55,7 @@ class Promises:
             self.broken.append(f"{promise}: {detail}")
 
     def saw_write(self, old, new):
+        self.world.standings.saw_write(new)
         match new:
             case StoredRun():
                 self.saw_run(old, new)

@@ -15,6 +15,7 @@ from tests.integration.simulation.cloud import Cloud, invocation
 from tests.integration.simulation.flows import Flows
 from tests.integration.simulation.herds import Herds
 from tests.integration.simulation.promises import Promises
+from tests.integration.simulation.standings import Standings
 from tests.integration.simulation.weather import ALL, CALM
 from tests.integration.simulation.zone_rules import ZoneRules
 from tickwork import AwsError, BulkError, JobNotFound, StateError
@@ -93,6 +94,7 @@ class World:
         self.host = SkewedHost(self)
         self.promises = Promises(self)
         self.flows = Flows(self)
+        self.standings = Standings(self)
         self.cloud = Cloud(self)
         self.app = Application(self)
         self.zone_rules = ZoneRules(self)
@@ -204,6 +206,7 @@ class World:
         if not self.promises.broken:
             declared = self.app.scheduler.registry.definitions(SETTINGS.stage)
             self.flows.check_the_end()
+            self.standings.check_the_end(self.app.scheduler)
             occurrences = self.promises.check_the_end(declared, self.timeline.now)
         return Result(occurrences, sum(map(len, self.promises.starts.values())), self.promises.broken)
 

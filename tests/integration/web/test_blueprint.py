@@ -81,6 +81,8 @@ def test_documented_policy_allows_what_every_route_calls(api, box):
         "backfill_job": {"start": "2027-03-01T00:00:00Z", "end": "2027-03-03T00:00:00Z"},
         "enqueue": {"task": "echo", "key": "k"},
         "retry_runs": {"state": "failed"},
+        "cancel_runs": {"task": "explode"},
+        "signal_run": {"name": "go"},
         "unlock": {"name": "eu/west 100%"},
     }
     queries = {

@@ -46,7 +46,7 @@ def test_counts_agree_with_each_jobs_own_schedule(api, box):
 def test_herd_names_its_largest_schedule_first_and_jitter_breaks_it_up(api, box):
     digests = [f"user-{number}" for number in range(8)]
     add_jobs(box.scheduler, digests, "0 9,21 * * *")
-    herd = {"at": "2027-03-10T09:00:00+00:00", "runs": 9, "times": 2, "names": digests[:5]}
+    herd = {"at": "2027-03-10T09:00:00+00:00", "runs": 9, "times": 2, "names": [*digests, "report"]}
     assert api("GET /timeline")["herds"] == [herd]
 
     add_jobs(box.scheduler, digests, "0 9,21 * * *", jitter="30m")

@@ -26,7 +26,7 @@ def halt(engine: Engine, task: str | None) -> None:
 def unhalt(engine: Engine, task: str | None) -> None:
     control = engine.table.control()
     if task is None:
-        engine.table.change(control.halt, Halt.switched_off)
+        engine.table.change(control.halt, Halt.switched_off, engine.host.now())
     else:
         engine.table.change(control.halt, Halt.switched_off_for, task)
     copy_halt_switch(engine, control.layout.lanes)

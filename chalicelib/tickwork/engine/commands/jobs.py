@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
+from tickwork.engine.commands import standing
 from tickwork.engine.commands.bulk import OnProgress, store_each
 from tickwork.engine.gates import lines
 from tickwork.engine.gates.holds import REMOVED
-from tickwork.engine.queries import lists
+from tickwork.engine.queries import backfills, lists
 from tickwork.errors import AwsError, DefinitionError, ScheduleError, StateError
 from tickwork.model import names
 from tickwork.model.control import Ticks
@@ -21,8 +22,6 @@ from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.settling import PassOver
 from tickwork.model.wakeups import Wakeup
 
-MAX_BACKFILL = 10_000
-
 Edit = Callable[[StoredJob, Micros], StoredJob]
 
 
@@ -30,8 +29,10 @@ def retimed(engine: Engine, old: StoredJob, new: StoredJob, now: Micros) -> Stor
     """Gives an edited job its cursor. A change counts from now, so what is due under the old timing is recorded."""
     if old.owes_records(new, now):
         what = "removed" if new.removed else "paused" if new.paused is not None else "given a new schedule"
-        return new.retimed(_record_missed(engine, old, f"the job was {what} before this could start", now), now)
-    return new.retimed(old, now)
+        old = _record_missed(engine, old, f"the job was {what} before this could start", now)
+    new = new.retimed(old, now)
+    standing.watch_if_needed(engine, old, new)
+    return new
 
 
 def _record_missed(engine: Engine, job: StoredJob, why: str, now: Micros) -> StoredJob:
@@ -82,7 +83,7 @@ def _have_cursors_checked(engine: Engine, jobs: Sequence[StoredJob]) -> None:
 
 
 def cancel_what_waits(engine: Engine, job: StoredJob) -> None:
-    """Cancels a removed job's runs that haven't started. Any that this misses is cancelled when it is next woken."""
+    """Cancels a removed job's runs that haven't started, and unlists it. One that this misses is cancelled later."""
     now, runs = engine.host.now(), list(engine.listings.runs_by_id([job.turn, *job.waiting]).values())
     if job.crowded or job.definition.overlap == "allow":
         runs += engine.listings.runs(job.name, RunState.QUEUED, (None, None), None, 100, now)
@@ -91,6 +92,7 @@ def cancel_what_waits(engine: Engine, job: StoredJob) -> None:
         lambda run: engine.table.change(run, StoredRun.cancelled_before_starting, REMOVED, now), waiting
     )
     engine.announce(*(run for run in ended if run.unreported))
+    standing.unlist(engine, job)
 
 
 def _refuse_declared(engine: Engine, job: StoredJob, verb: str) -> None:
@@ -176,16 +178,8 @@ def resume(engine: Engine, name: str) -> StoredJob:
 
 
 def backfill(engine: Engine, name: str, start: Micros, end: Micros, rerun: bool) -> Backfill:
-    if end <= start:
-        raise DefinitionError(f"job {name!r}: a backfill's end must be after its start.")
     job, now = lists.stored_job(engine, name), engine.host.now()
-    lists.require_usable(engine, job)
-    # What is still to come is the live schedule's.
-    until = min(end, now)
-    job.timing.require_known(start, until - 1)
-    instants = job.timing.between(start, until - 1, MAX_BACKFILL + 1)
-    if len(instants) > MAX_BACKFILL:
-        raise DefinitionError(f"job {name!r}: that range has over {MAX_BACKFILL:,} occurrences. Backfill it in parts.")
+    instants, until = backfills.past_occurrences(engine, job, start, end, now), min(end, now)
     first = instants[0] if instants else start
     fill = StoredBackfill(
         f"b{names.request_suffix()}", job.timing, start, until, first, now, len(instants), rerun=rerun

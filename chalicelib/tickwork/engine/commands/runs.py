@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
@@ -9,11 +10,14 @@ from tickwork.engine.commands.bulk import OnProgress, store_each
 from tickwork.engine.gates import turn
 from tickwork.engine.queries import lists
 from tickwork.engine.queries.occurrences import is_made_good
+from tickwork.engine.queries.runs import by_instant
 from tickwork.errors import StateError
 from tickwork.model import keys
 from tickwork.model.instants import MINUTE
 from tickwork.model.lines import Watch
+from tickwork.model.mentions import Mention
 from tickwork.model.requests import retry_of
+from tickwork.model.run_filter import OPEN_STATES, RunFilter
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.steps import Signal
 from tickwork.model.stored import Stored
@@ -54,6 +58,7 @@ def _retry(engine: Engine, run_id: str, fresh: bool) -> tuple[StoredRun, bool]:
         new = new or retry_of(old, now, fresh=fresh)
         new = job.asked_for(new) if job else new
         writes: list[Stored] = [new, old.retried_as(new.id)]
+        writes += [Mention.of_rerun(new)] if new.is_rerun else []
         if old.key is not None:
             pointer, holder = lists.key_and_holder(engine, old.task, old.key)
             if holder and holder.id != old.id:
@@ -146,3 +151,19 @@ def cancel(engine: Engine, run_id: str) -> StoredRun:
     if run.finished:
         engine.announce(run)
     return run
+
+
+def cancellable(engine: Engine, wanted: RunFilter) -> list[StoredRun]:
+    """Queued runs come first, so that none of them starts in the place of a running one that has been stopped."""
+    states = [wanted.state] if wanted.state else OPEN_STATES
+    found = {run.id: run for state in states for run in by_instant(engine, replace(wanted, state=state))}
+    return [run for run in found.values() if not run.cancelling]
+
+
+def cancel_each(engine: Engine, runs: list[StoredRun], progress: OnProgress) -> list[StoredRun]:
+    def store(run: StoredRun) -> tuple[StoredRun, bool]:
+        run = engine.table.change(run, StoredRun.cancelled, engine.host.now())
+        return run, run.unreported
+
+    after = store_each(engine, "cancellations", runs, store, progress)
+    return [run for run in after if run.state is RunState.CANCELLED or (run.cancelling and not run.finished)]

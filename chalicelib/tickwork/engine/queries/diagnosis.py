@@ -3,7 +3,7 @@
 from tickwork.engine import Engine
 from tickwork.engine.queries import lists as queries
 from tickwork.model.flow_records import LockInfo
-from tickwork.model.instants import Micros, to_datetime
+from tickwork.model.instants import Micros, show_time, to_datetime
 from tickwork.model.jobs import StoredJob
 from tickwork.model.runs import StoredRun
 from tickwork.model.wakeups import OVERDUE_AFTER, TICK_HORIZON
@@ -16,7 +16,7 @@ def explain(engine: Engine, name: str) -> list[str]:
         return [f"It is set aside: {job.fault}."]
 
     def when(instant: Micros) -> str:
-        return f"{to_datetime(instant, job.timing.parse().zone):%Y-%m-%d %H:%M:%S %Z}"
+        return show_time(to_datetime(instant, job.timing.parse().zone), "%Y-%m-%d %H:%M:%S")
 
     said = []
     if job.paused is not None:

@@ -1,11 +1,12 @@
 """What the jobs will start in the next day, from the `due` index alone and with bounded work."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import chain, islice
+from random import Random
 
 from tickwork.engine import Engine
 from tickwork.errors import DefinitionError
@@ -19,7 +20,7 @@ MAX_SCHEDULES, MAX_INSTANTS, MAX_COPIES = 20_000, 60_000, 2_000_000
 _CRON_SETUP = 20
 
 _SLOT: Micros = 15 * MINUTE
-_LANES, _HERDS, _NAMES, _SMALLEST_HERD = 20, 5, 5, 3
+_LANES, _HERDS, _NAMES, _SMALLEST_HERD = 20, 10, 5, 3
 _unless_unreadable = suppress(DefinitionError, OverflowError)
 
 
@@ -62,7 +63,7 @@ def next_day(engine: Engine, limit: int) -> Forecast:
         slot=timedelta(microseconds=_SLOT),
         runs=tuple(map(sum, slots)),
         peaks=tuple(map(max, slots)),
-        herds=tuple(_herds(counted, list(chain.from_iterable(slots)), start)),
+        herds=tuple(_herds(counted, list(chain.from_iterable(slots)), start, window)),
         lanes=tuple(group.lane(window) for group in shown),
         schedules=len(groups),
         jobs=read,
@@ -148,10 +149,18 @@ def _slots(groups: list[_Group], window: range) -> list[list[int]]:
     return [load[first : first + size] for first in range(0, len(load), size)]
 
 
-def _herds(groups: list[_Group], load: list[int], start: Micros) -> Iterator[Herd]:
-    times = Counter(load)
-    for runs in sorted((runs for runs in times if runs >= _SMALLEST_HERD), reverse=True)[:_HERDS]:
-        second = load.index(runs)
+def _herds(groups: list[_Group], load: list[int], start: Micros, window: range) -> Iterator[Herd]:
+    """Seconds are the same herd if the same jobs are due in them, which a sum of random numbers tells cheaply."""
+    members, random = [0] * len(load), Random(0)
+    for group in groups:
+        for shift in group.names_by_shift:
+            part = random.getrandbits(64)
+            for second in (own + shift for own in group.seconds if own + shift in window):
+                members[second] += part
+    seconds: dict[int, list[int]] = defaultdict(list)
+    for second in (second for second, runs in enumerate(load) if runs >= _SMALLEST_HERD):
+        seconds[members[second]].append(second)
+    for times in sorted(seconds.values(), key=lambda times: -load[times[0]])[:_HERDS]:
         # The schedule with most jobs in the herd is the one to spread out, so they are named first.
-        parts = sorted((group.names_at(second) for group in groups), key=lambda names: (-len(names), names))
-        yield Herd(to_datetime(start + second * SECOND), runs, times[runs], tuple(islice(chain(*parts), _NAMES)))
+        parts = sorted((group.names_at(times[0]) for group in groups), key=lambda names: (-len(names), names))
+        yield Herd(to_datetime(start + times[0] * SECOND), load[times[0]], len(times), tuple(chain(*parts)))

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Literal
+from typing import Literal, get_args
 
 from tickwork.aws.items import Key
 from tickwork.engine import Engine
+from tickwork.engine.queries import troubles
 from tickwork.engine.tick.reconcile import fingerprint
 from tickwork.engine.tick.worker_check import worker_problems
 from tickwork.errors import NotDeployed
@@ -13,9 +14,11 @@ from tickwork.model.control import Control
 from tickwork.model.instants import MINUTE, SECOND, Micros, show_span, to_datetime
 from tickwork.model.jobs import StoredJob
 from tickwork.model.lines import Watch
+from tickwork.model.mentions import LATELY
 from tickwork.model.names import DEAD_LETTERS, PROBE_PREFIX
-from tickwork.model.records import Overdue, QueueDepth, Status
-from tickwork.model.runs import StoredRun
+from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.status_records import Overdue, PastHalt, QueueDepth, Status
+from tickwork.model.waits import LineKind
 from tickwork.model.wakeups import OVERDUE_AFTER, TICK_HORIZON, Entry
 
 # A lost wake-up is made up for within a tick or two. Later than this, something is wrong.
@@ -56,7 +59,7 @@ def _explained(engine: Engine, entries: list[Entry], now: Micros) -> Iterator[Ov
     others = engine.listings.runs_by_id(behind.values())
     for item in items:
         if isinstance(item, Watch):
-            name = f"the line for {item.kind} {item.name!r}" if item.kind not in ("held", "journal") else item.label
+            name = f"the line for {item.kind} {item.name!r}" if item.kind in get_args(LineKind) else item.label
             yield Overdue("line", name, to_datetime(item.due), None)
             continue
         kind: Literal["job", "run"]
@@ -81,6 +84,14 @@ def _is_probe(item: StoredJob | StoredRun | Watch) -> bool:
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:5]) + (" and more" if len(names) > 5 else "")
+
+
+def _last_halt(engine: Engine, control: Control, now: Micros) -> PastHalt | None:
+    if len(control.halt.last) != 2 or control.halt.stops_everything or now > control.halt.last[1] + LATELY:
+        return None
+    start, end = control.halt.last
+    missed = engine.listings.runs(None, RunState.MISSED, (start - MINUTE, end), None, 1, now)
+    return PastHalt(to_datetime(start), to_datetime(end), any(missed))
 
 
 def status(engine: Engine) -> Status:
@@ -117,6 +128,9 @@ def status(engine: Engine) -> Status:
         problems.append(f"Declared, but a run-time job has the name: {_some(list(control.reconciliation.blocked))}.")
     if dead.waiting:
         problems.append(f"The dead-letter queue holds {dead.waiting:,} message{'s' * (dead.waiting > 1)}.")
+    troubled = troubles.troubled_jobs(engine)
+    if stale := [job.name for job in troubled if job.stale_since]:
+        problems.append(f"Stale: {_some(stale)}.")
     return Status(
         healthy=not problems,
         problems=tuple(problems),
@@ -131,5 +145,8 @@ def status(engine: Engine) -> Status:
         queues=tuple(queues),
         dead_letters=dead.waiting,
         halted_tasks=control.halt.tasks,
+        troubled_jobs=tuple(troubled),
+        failed_tasks=tuple(troubles.failed_tasks(engine)),
+        last_halt=_last_halt(engine, control, now),
         notices=tuple(_notices(engine, control)),
     )

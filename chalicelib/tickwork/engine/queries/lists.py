@@ -1,25 +1,26 @@
-"""Reading jobs, runs and locks for users."""
+"""Reading jobs, and single runs, for users."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from typing import TypeVar
 
 from tickwork.engine import Engine
-from tickwork.engine.queries import steps
-from tickwork.engine.queries.records import job_record, run_record
+from tickwork.engine.queries import standing
+from tickwork.engine.queries.records import job_record
 from tickwork.errors import DefinitionError, JobNotFound, RunNotFound, StateError, WaitTimeout
 from tickwork.model import keys
-from tickwork.model.instants import MINUTE, NEVER, SECOND, Micros, read_instant, show_span
+from tickwork.model.instants import MINUTE, SECOND, Micros, show_span
 from tickwork.model.jobs import StoredJob
 from tickwork.model.keys import RunKey
-from tickwork.model.names import NAME, RunAddress, check_name, suggestion
-from tickwork.model.policies import choose
-from tickwork.model.records import Job, Run
+from tickwork.model.names import NAME, RunAddress, suggestion
+from tickwork.model.records import Job
 from tickwork.model.runs import RunState, StoredRun
 
+T = TypeVar("T")
 
-def _exists(engine: Engine, job: StoredJob) -> bool:
+
+def exists(engine: Engine, job: StoredJob) -> bool:
     # DynamoDB deletes expired items days late.
     expired = job.spent is not None and engine.host.now() >= job.spent + engine.history
     return job.fault is not None or not (job.removed or expired)
@@ -36,7 +37,7 @@ def _not_found(engine: Engine, name: str) -> JobNotFound:
 def stored_job(engine: Engine, name: str) -> StoredJob:
     name = str(name).strip()
     job = engine.table.job(name) if NAME.fullmatch(name) else None
-    if job is None or not _exists(engine, job):
+    if job is None or not exists(engine, job):
         raise _not_found(engine, name)
     return job
 
@@ -55,64 +56,37 @@ def stored_run(engine: Engine, run_id: str) -> StoredRun:
     return run
 
 
+def up_to_date(engine: Engine, job: StoredJob, runs: Mapping[str | None, StoredRun]) -> StoredJob:
+    """The job with its standing as it really is, given at least its `runs_unknown_to_standing`."""
+    return standing.brought_up_to_date(engine, job, map(runs.get, job.runs_unknown_to_standing))
+
+
 def records_of(engine: Engine, jobs: Sequence[StoredJob]) -> list[Job]:
-    last_runs = engine.listings.runs_by_id(job.last_run for job in jobs)
-    return [job_record(engine, job, last_runs.get(job.last_run)) for job in jobs]
+    runs = engine.listings.runs_by_id(run for job in jobs for run in (job.last_run, *job.runs_unknown_to_standing))
+    current = (up_to_date(engine, job, runs) for job in jobs)
+    return [job_record(engine, job, runs.get(job.last_run)) for job in current]
 
 
-def _page_size(limit: int | None) -> int:
+def page_size(limit: int | None) -> int:
     if limit is not None and (type(limit) is not int or limit < 1):
         raise DefinitionError(f"limit is {limit!r:.80}. Use a whole number from 1 up.")
     return min(limit or 100, 100)
 
 
-def _countable(limit: int | None) -> int | None:
-    return limit and min(limit, sys.maxsize)
+def at_most(records: Iterable[T], limit: int | None) -> Iterator[T]:
+    return islice(records, limit and min(limit, sys.maxsize))
+
+
+def check_prefix(prefix: object) -> str:
+    if not isinstance(prefix, str) or len(prefix) > 128:
+        raise DefinitionError(f"prefix is {prefix!r:.150}. Use the start of a job's name.")
+    return prefix
 
 
 def jobs(engine: Engine, prefix: str, after: str | None, limit: int | None) -> Iterator[Job]:
-    if not isinstance(prefix, str) or len(prefix) > 128:
-        raise DefinitionError(f"prefix is {prefix!r:.150}. Use the start of a job's name.")
-    pages = engine.listings.jobs(prefix, after and check_name(after, "job"), _page_size(limit))
-    records = (records_of(engine, [job for job in page if _exists(engine, job)]) for page in pages)
-    return islice(chain.from_iterable(records), _countable(limit))
-
-
-def runs(
-    engine: Engine,
-    name: str | None,
-    state: str | None,
-    since: datetime | None,
-    until: datetime | None,
-    after: str | None,
-    limit: int | None,
-    parent: str | None = None,
-) -> Iterator[Run]:
-    found = stored_runs(engine, name, state, since, until, after, _page_size(limit), parent)
-    return islice((run_record(engine, run) for run in found), _countable(limit))
-
-
-def stored_runs(
-    engine: Engine,
-    name: str | None,
-    state: str | None,
-    since: datetime | None,
-    until: datetime | None,
-    after: str | None = None,
-    page: int = 100,
-    parent: str | None = None,
-) -> Iterator[StoredRun]:
-    name = None if name is None else check_name(str(name).strip(), "job or task")
-    wanted = None if state is None else RunState(choose(state, "state", tuple(each.value for each in RunState)))
-    span = (read_instant(since, "since") if since else None, read_instant(until, "until") if until else None)
-    if parent is not None:
-        within = range(span[0] or 0, span[1] or NEVER)
-        found = steps.children(engine, stored_run(engine, parent), after)
-        return (
-            run for run in found if name in (None, run.task) and wanted in (None, run.state) and run.scheduled in within
-        )
-    # The run named by `after` is read too, and then left out.
-    return engine.listings.runs(name, wanted, span, after, min(page + bool(after), 100), engine.host.now())
+    pages = engine.listings.jobs(check_prefix(prefix), after, page_size(limit))
+    records = (records_of(engine, [job for job in page if exists(engine, job)]) for page in pages)
+    return at_most(chain.from_iterable(records), limit)
 
 
 def key_and_holder(engine: Engine, task: str, key: str) -> tuple[RunKey, StoredRun | None]:

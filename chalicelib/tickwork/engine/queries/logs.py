@@ -11,17 +11,23 @@ from tickwork.aws.settings import LOCAL_STAGE, Settings
 from tickwork.engine import Engine
 from tickwork.errors import DefinitionError
 from tickwork.model.names import DEFAULT_QUEUE
-from tickwork.model.records import Run
+from tickwork.model.runs import StoredRun
 
 
-def reader(engine: Engine, run: Run, groups: Sequence[str] | None) -> RunLogs:
-    """Returns a reader of `groups`, or by default of the log groups in which the run's stage would log it."""
+def reader(engine: Engine, run: StoredRun, groups: Sequence[str] | None) -> RunLogs:
+    """Returns a reader of the streams that the run used.
+
+    If those aren't known it reads all of `groups`, or by default of the groups in which the run's stage would log it.
+    """
     if isinstance(groups, str):
         raise DefinitionError(f"log_groups is one string. Use a list: [{groups!r}].")
-    return RunLogs(engine.clients, _stage_groups(engine, run) if groups is None else groups)
+    streams: dict[str, list[str]] = {}
+    for group, _, stream in (each.partition(" ") for each in run.streams):
+        streams.setdefault(group, []).append(stream)
+    return RunLogs(engine.clients, list(streams) or (_stage_groups(engine, run) if groups is None else groups), streams)
 
 
-def _stage_groups(engine: Engine, run: Run) -> list[str]:
+def _stage_groups(engine: Engine, run: StoredRun) -> list[str]:
     # Chalice names an app's API function APP-STAGE, and each of its other functions APP-STAGE-HANDLER.
     if function := os.environ.get("AWS_LAMBDA_FUNCTION_NAME"):
         # A function's role may not list log groups, so the workers are taken to have their usual names.

@@ -73,7 +73,7 @@ def claim(candidate: Candidate) -> StoredRun | None:
         return read
     terms = (read, candidate.owner, candidate.queue, grant.name if grant else None, engine.host.now())
     # A claim that landed unheard would end as a crash, so it is worth finding out.
-    run = engine.persist(lambda: engine.table.change(read, StoredRun.claimed, *terms))
+    run = engine.persist(lambda: engine.table.change(read, StoredRun.claimed, *terms, engine.telemetry.stream))
     if not run.owned_by(candidate.owner):
         if grant:
             lock.hand_back(engine, run, grant)

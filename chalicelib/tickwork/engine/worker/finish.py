@@ -13,16 +13,21 @@ from tickwork.engine.gates import leasing
 from tickwork.engine.gates.order import GATES, advance
 from tickwork.engine.steps.kin import fence_off, tell_kin
 from tickwork.engine.worker.hooks import call_hooks
+from tickwork.engine.worker.outcomes import list_failure, note_success
 from tickwork.engine.worker.supervise import Executed
 from tickwork.errors import AwsError
 from tickwork.model.instants import Micros
+from tickwork.model.jobs import StoredJob
 from tickwork.model.lines import Ticket
 from tickwork.model.locks import StoredLock
-from tickwork.model.runs import StoredRun
+from tickwork.model.runs import RunState, StoredRun
 
 
-def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None) -> None:
-    """Reports, leaves the gates, wakes what waited, and tells the parent. `lock` is this worker's grant."""
+def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None, job: StoredJob | None = None) -> None:
+    """Reports, leaves the gates, wakes what waited, notes the outcome, and tells the parent.
+
+    `lock` is this worker's grant, and `job` is the run's job if this worker has read it.
+    """
     reports.ended(engine, run)
     for gate in reversed(GATES):
         with suppress(AwsError):
@@ -38,7 +43,20 @@ def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None) ->
             fence_off(engine, run)
     if run.unreported:
         return  # The rest is for `close_out`, which has it under a lease.
+    with suppress(
+        AwsError
+    ):  # A failure stays in the index until it is listed, and readers see a success for themselves.
+        run = _listed(engine, run)
+        if run.job and run.state is RunState.SUCCEEDED:
+            note_success(engine, run, job)
     engine.announce(_kin_told(engine, run))
+
+
+def _listed(engine: Engine, run: StoredRun) -> StoredRun:
+    if not run.unlisted:
+        return run
+    list_failure(engine, run)
+    return engine.table.change(run, StoredRun.listed_as_failed)
 
 
 def _kin_told(engine: Engine, run: StoredRun) -> StoredRun:
@@ -48,7 +66,7 @@ def _kin_told(engine: Engine, run: StoredRun) -> StoredRun:
     return engine.table.change(run, StoredRun.kin_told)
 
 
-def finish(engine: Engine, executed: Executed, ends: Micros | None) -> None:
+def finish(engine: Engine, executed: Executed, job: StoredJob | None, ends: Micros | None) -> None:
     """Records an execution, if the run is still this worker's."""
     run, ending, lock, owner = executed.run, executed.ending, executed.lock, executed.run.owner
     if lock and ending.outcome is None:
@@ -63,7 +81,7 @@ def finish(engine: Engine, executed: Executed, ends: Micros | None) -> None:
         ends,
     )
     if recorded.owner == owner:
-        follow_up(engine, recorded, lock)
+        follow_up(engine, recorded, lock, job)
         return
     reports.trouble(engine, run, "run.lost", "Another worker took the run over, so this outcome isn't recorded.")
     if lock:
@@ -73,22 +91,23 @@ def finish(engine: Engine, executed: Executed, ends: Micros | None) -> None:
 
 def finish_unexecuted(engine: Engine, ended: StoredRun) -> None:
     """Records an end that a gate or a recovery decided on. Raises Conflict if the run has changed meanwhile."""
-    follow_up(engine, engine.table.save(ended))
+    follow_up(engine, engine.table.save(ended.logged_in(engine.telemetry.stream)))
 
 
 def close_out(engine: Engine, run: StoredRun, ends: Micros | None) -> None:
-    """Does what is left for a finished run that is still in the index: its follow-up, its kin, its hooks."""
+    """Does what is left for a finished run that is still in the index: its follow-up, listing, kin and hooks."""
     now = engine.host.now()
     if run.due is None or run.due > now:
         return
     has_hooks = run.unhooked and engine.has_hooks_for(run)
+    run, is_owed_more = run.logged_in(engine.telemetry.stream), has_hooks or run.owes_kin or run.unlisted
     try:
-        taken = engine.table.save(run.taken_for_closing(now) if has_hooks or run.owes_kin else run.closed())
+        taken = engine.table.save(run.taken_for_closing(now) if is_owed_more else run.closed())
     except Conflict:
         return
     if run.unreported:
         follow_up(engine, run)
-    taken = _kin_told(engine, taken)
+    taken = _kin_told(engine, _listed(engine, taken))
     if has_hooks:
         call_hooks(engine, run, ends)
     engine.table.change(taken, StoredRun.closed)

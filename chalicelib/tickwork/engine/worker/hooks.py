@@ -1,6 +1,9 @@
-"""Calling the `on_failure` hooks of a run that has failed or was missed."""
+"""Calling the `on_failure` hooks of a run that has failed or was missed, and the `on_stale` hooks of a job."""
 
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
+from typing import Any
 
 from tickwork.engine import Engine, reports
 from tickwork.engine.worker.launch import launch
@@ -8,26 +11,40 @@ from tickwork.engine.worker.perform import Assignment
 from tickwork.engine.worker.supervise import dead_by
 from tickwork.model.deadlines import GRACE, RESERVE
 from tickwork.model.instants import SECOND, Micros
+from tickwork.model.jobs import StoredJob
 from tickwork.model.runs import StoredRun
 
-# For all of a run's hooks together, so that they end inside the lease.
+# For all the hooks together, so that they end inside the lease.
 _HOOKS_TIME: Micros = 45 * SECOND
 
 
 def call_hooks(engine: Engine, run: StoredRun, ends: Micros | None) -> None:
-    count = len(engine.registry.hooks)
-    for position in range(count):
-        until = engine.host.now() + _HOOKS_TIME // count
-        _call_hook(engine, position, run, until if ends is None else min(until, ends - RESERVE))
+    _call_each(engine, "on_failure", engine.registry.hooks, Assignment(run), ends)
 
 
-def _call_hook(engine: Engine, position: int, run: StoredRun, until: Micros) -> None:
-    """In a process of its own, like a task, so that a hook that hangs or crashes harms nothing."""
-    hook = engine.registry.hooks[position]
+def call_stale_hooks(engine: Engine, job: StoredJob, ends: Micros | None) -> None:
+    # This run is never stored. It only names the job in the hooks' log lines.
+    label = job.new_run("trigger", engine.host.now(), "stale")
+    _call_each(engine, "on_stale", engine.registry.stale_hooks, Assignment(label, stale_job=job.name), ends)
+
+
+def _call_each(
+    engine: Engine, kind: str, hooks: Sequence[Callable[[Any], object]], assignment: Assignment, ends: Micros | None
+) -> None:
+    for position, hook in enumerate(hooks):
+        until = engine.host.now() + _HOOKS_TIME // len(hooks)
+        until = until if ends is None else min(until, ends - RESERVE)
+        if why := _call_hook(engine, replace(assignment, hook=position), until):
+            name = getattr(hook, "__name__", hook)
+            reports.trouble(engine, assignment.run, "hook.failed", f"{kind} hook {name} failed: {why}")
+
+
+def _call_hook(engine: Engine, assignment: Assignment, until: Micros) -> str | None:
+    """In a process of its own, like a task, so that a hook that hangs or crashes harms nothing. Says why it failed."""
     deadline = dead_by(until, "timeout", min(GRACE, (until - engine.host.now()) // 10))
-    with closing(launch(engine, Assignment(run, hook=position), deadline)) as called:
+    with closing(launch(engine, assignment, deadline)) as called:
         while (ended := called.wait(1)) is None:
             pass
     if ended.cause or ended.ending is None or ended.ending.outcome != "succeeded":
-        why = "it timed out" if ended.cause else ended.ending.traceback if ended.ending else ended.death
-        reports.trouble(engine, run, "hook.failed", f"on_failure hook {getattr(hook, '__name__', hook)} failed: {why}")
+        return "it timed out" if ended.cause else str(ended.ending.traceback if ended.ending else ended.death)
+    return None

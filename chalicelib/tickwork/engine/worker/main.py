@@ -88,7 +88,7 @@ class Visit:
         if (run := claim(candidate)) is None:
             return
         executed = execute(candidate, run, self.ends)
-        finish(self.engine, executed, self.ends)
+        finish(self.engine, executed, candidate.job, self.ends)
 
     def _wait_and_read(self) -> StoredJob | StoredRun | Watch | None:
         """Step 1: what the wake-up is about, as it is at the wake-up's instant. None if there is nothing to do."""
@@ -117,7 +117,7 @@ class Visit:
                 self.wakeup = self.wakeup._replace(kind="run", name=candidate.run.id)
             return candidate
         if isinstance(item, Watch):
-            visit_watch(engine, item)
+            visit_watch(engine, item, self.ends)
         elif item.finished:
             close_out(engine, item, self.ends)
         elif item.lease_lapsed(self.read_at):

@@ -17,6 +17,7 @@ from tickwork.errors import AwsError
 from tickwork.model.control import Halt
 from tickwork.model.instants import Micros
 from tickwork.model.jobs import StoredJob
+from tickwork.model.mentions import Mention
 from tickwork.model.names import run_id
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.settling import PassOver, Start, decide
@@ -112,6 +113,7 @@ class Settlement:
 
     def _pass_over(self, stretch: PassOver, now: Micros) -> StoredRun:
         run = self.job.stretch_record(stretch.first, stretch.last).created_by(self.owner)
+        run = run.logged_in(self.engine.telemetry.stream)
         ended = run.dismissed(stretch.dismissal(self.job.timing), now, hooks=self.engine.has_hooks_for(run))
         record = self.engine.table.create(ended)
         if record.owner == self.owner:
@@ -124,7 +126,7 @@ class Settlement:
         if run.takes_turn and job_afterwards.has_more(now):
             run = run.marked_as_followed()
         if task and not task.policies and task.queue == self.queue and not self.halt.stops(run.task):
-            run = run.claimed(run, self.owner, self.queue, None, self.engine.host.now())
+            run = run.claimed(run, self.owner, self.queue, None, self.engine.host.now(), self.engine.telemetry.stream)
         # This is set first, so that the claim is handed back even if the write lands but its answer is lost.
         self.mine = run if run.state is RunState.RUNNING else None
         record = self.engine.table.create(run)
@@ -140,7 +142,8 @@ class Settlement:
         wanted = next((instant for instant in ahead if instant not in done), None)
         self.job = job.backfill_advanced([instant for instant in ahead if wanted is None or instant <= wanted])
         if wanted is not None:
-            self._offer_turn(self._begin(job.backfill_run(wanted, now), self.job, now))
+            self.engine.table.create(Mention.of_rerun(run := job.backfill_run(wanted, now)))
+            self._offer_turn(self._begin(run, self.job, now))
 
     def _arrange_next(self, now: Micros) -> None:
         """Sees to it that whatever still waits gets a wake-up when it can move."""

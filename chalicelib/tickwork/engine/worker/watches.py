@@ -9,16 +9,20 @@ from tickwork.engine import Engine
 from tickwork.engine.gates import lines
 from tickwork.engine.gates.order import advance
 from tickwork.engine.steps.kin import delete_journal
+from tickwork.engine.worker import staleness
 from tickwork.engine.worker.large_values import visit_value
+from tickwork.model.instants import Micros
 from tickwork.model.lines import RUN_PATIENCE, Ticket, Watch
 from tickwork.model.runs import StoredRun
 from tickwork.model.throttles import StoredThrottle
 from tickwork.model.wakeups import Wakeup
 
 
-def visit_watch(engine: Engine, watch: Watch) -> None:
+def visit_watch(engine: Engine, watch: Watch, ends: Micros | None) -> None:
     if watch.fault:
         engine.table.delete(watch)
+    elif watch.kind == "stale":
+        staleness.visit(engine, watch, ends)
     elif watch.kind == "journal":
         delete_journal(engine, watch)
     elif watch.kind == "value":

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import datetime
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from tickwork.errors import DefinitionError, RunNotFound, StateError
 from tickwork.model.action_records import Retried
@@ -11,20 +10,10 @@ from tickwork.model.records import Run
 from tickwork.model.runs import RunState
 from tickwork.web.calls import Api
 from tickwork.web.replies import BulkOutcome
-from tickwork.web.routes.table import MAX_PAGE, route, within
+from tickwork.web.routes.table import MAX_PAGE, RunFilters, checked_filters, route, within
 
 # So many ids fit in a Lambda's response, however long they are.
 MAX_LISTED = 10_000
-
-
-class Filters(TypedDict, total=False):
-    """Those of `Scheduler.retry_many`."""
-
-    name: str
-    task: str
-    state: RunState
-    since: datetime
-    until: datetime
 
 
 def _outcome(runs: Sequence[Run], passed_over: Sequence[str] = ()) -> BulkOutcome:
@@ -44,18 +33,17 @@ def _each(ids: list[str], act: Callable[[str], Run]) -> BulkOutcome:
     return _outcome(runs, passed_over)
 
 
-def _check(api: Api, ids: list[str] | None, dry_run: bool, filters: Filters) -> dict[str, Any]:
+def _check(api: Api, ids: list[str] | None, dry_run: bool, filters: RunFilters) -> dict[str, Any]:
     if ids is not None and (filters or dry_run):
         raise DefinitionError("ids is given with filters or dry_run. Keep one way of choosing runs.")
     if ids is None and not (filters or dry_run):
         raise DefinitionError("Give ids, or at least one filter, such as state.")
-    api.scheduler.check_names(filters.get("name"), task=filters.get("task"))
-    return dict(filters)
+    return checked_filters(api, filters)
 
 
 @route("POST", "/runs/retry")
 def retry_runs(
-    api: Api, ids: list[str] | None = None, fresh: bool = False, dry_run: bool = False, **filters: Unpack[Filters]
+    api: Api, ids: list[str] | None = None, fresh: bool = False, dry_run: bool = False, **filters: Unpack[RunFilters]
 ) -> BulkOutcome:
     """Retry several runs, or each failed run that the filters match. Repeating it retries nothing twice."""
 
@@ -71,3 +59,18 @@ def retry_runs(
     if fresh:
         raise DefinitionError("fresh takes ids, and no filters.")
     return _outcome(api.scheduler.retry_many(**chosen, dry_run=dry_run))
+
+
+@route("POST", "/runs/cancel")
+def cancel_runs(
+    api: Api, ids: list[str] | None = None, dry_run: bool = False, **filters: Unpack[RunFilters]
+) -> BulkOutcome:
+    """Cancel several runs, or each unfinished run that the filters match. Repeating it is harmless."""
+
+    def cancel(run_id: str) -> Run:
+        if (run := api.scheduler.get_run(run_id)).cancelling or run.state is RunState.CANCELLED:
+            raise StateError(f"Run {run.id} has been cancelled already.")
+        return api.scheduler.cancel(run_id)
+
+    chosen = _check(api, ids, dry_run, filters)
+    return _each(ids, cancel) if ids is not None else _outcome(api.scheduler.cancel_many(**chosen, dry_run=dry_run))

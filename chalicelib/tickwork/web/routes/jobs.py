@@ -25,17 +25,30 @@ from tickwork.web.shapes import read_time
 RECENT_OUTCOMES = 10
 
 
+def _described(api: Api, job: Job) -> DescribedJob:
+    return DescribedJob.of_job(job, api.scheduler.task_settings(job.task, job.name))
+
+
 @route("GET", "/jobs")
-def list_jobs(api: Api, prefix: str = "", search: str = "", after: str | None = None, limit: int = PAGE) -> JobPage:
+def list_jobs(
+    api: Api,
+    prefix: str = "",
+    search: str = "",
+    failing: bool = False,
+    stale: bool = False,
+    after: str | None = None,
+    limit: int = PAGE,
+) -> JobPage:
     """Jobs, by name."""
-    if prefix and search:
-        raise DefinitionError("prefix and search are both given. Keep one.")
+    if search and (prefix or failing or stale):
+        raise DefinitionError("search is given with prefix, failing or stale. Keep one.")
     count = within("limit", limit, MAX_PAGE) + 1
     found: Iterable[Job] | None = api.scheduler.search_jobs(search, after=after, limit=count) if search else None
     searched: Literal["anywhere", "start"] | None = "anywhere"
     if found is None:
-        searched, found = "start" if search else None, api.scheduler.jobs(prefix or search, after=after, limit=count)
-    return JobPage(*page_of(lambda _: map(DescribedJob.of_job, found), limit, lambda job: job.name), searched)
+        searched = "start" if search else None
+        found = api.scheduler.jobs(prefix or search, failing=failing, stale=stale, after=after, limit=count)
+    return JobPage(*page_of(lambda _: (_described(api, job) for job in found), limit, lambda job: job.name), searched)
 
 
 @route("GET", "/outcomes")
@@ -50,13 +63,13 @@ def list_outcomes(api: Api, job: list[str]) -> Outcomes:
 @route("GET", "/jobs/{name}")
 def get_job(api: Api, name: str) -> DescribedJob:
     """One job."""
-    return DescribedJob.of_job(api.scheduler.get_job(name))
+    return _described(api, api.scheduler.get_job(name))
 
 
 @route("PUT", "/jobs/{name}")
 def add_job(api: Api, name: str, task: str, schedule: str | float, **options: Unpack[ScheduleOptions]) -> DescribedJob:
     """Add or replace a run-time job."""
-    return DescribedJob.of_job(api.scheduler.add_job(name, known_task(api, task), schedule, **options))
+    return _described(api, api.scheduler.add_job(name, known_task(api, task), schedule, **options))
 
 
 @route("DELETE", "/jobs/{name}")
@@ -81,13 +94,13 @@ def trigger_job(api: Api, name: str) -> Run:
 @route("POST", "/jobs/{name}/pause")
 def pause_job(api: Api, name: str, reason: str | None = None) -> DescribedJob:
     """Stop a job's occurrences, and hold all of its work that hasn't started."""
-    return DescribedJob.of_job(api.scheduler.pause(name, reason))
+    return _described(api, api.scheduler.pause(name, reason))
 
 
 @route("POST", "/jobs/{name}/resume")
 def resume_job(api: Api, name: str) -> DescribedJob:
     """Let a paused job's held work go on, and its schedule from the next occurrence."""
-    return DescribedJob.of_job(api.scheduler.resume(name))
+    return _described(api, api.scheduler.resume(name))
 
 
 @route("GET", "/jobs/{name}/backfill")
@@ -106,4 +119,4 @@ def backfill_job(api: Api, name: str, start: datetime, end: datetime, rerun: boo
 @route("DELETE", "/jobs/{name}/backfill")
 def cancel_backfill(api: Api, name: str) -> DescribedJob:
     """Stop a job's backfill."""
-    return DescribedJob.of_job(api.scheduler.cancel_backfill(name))
+    return _described(api, api.scheduler.cancel_backfill(name))

@@ -1,42 +1,44 @@
 """The routes about runs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 from http import HTTPStatus
 from typing import Any, Unpack
 
 from tickwork.api.task import EnqueueOptions
-from tickwork.errors import RunNotFound
-from tickwork.model.action_records import Retried
+from tickwork.errors import DefinitionError, RunNotFound
+from tickwork.model.action_records import Retried, Signalled
 from tickwork.model.logs import LogPage
 from tickwork.model.records import Run
-from tickwork.model.runs import RunState
+from tickwork.model.run_filter import RunOrder
 from tickwork.web.calls import Api
 from tickwork.web.replies import (
     RetryRun,
     RunPage,
     RunProgress,
     RunWaiting,
+    StepPage,
+    TaskList,
 )
-from tickwork.web.routes.table import PAGE, known_task, page_of, route
+from tickwork.web.routes.table import PAGE, RunFilters, checked_filters, known_task, page_of, route
 
 
 @route("GET", "/runs")
 def list_runs(
-    api: Api,
-    name: str | None = None,
-    state: RunState | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
-    after: str | None = None,
-    limit: int = PAGE,
+    api: Api, order: RunOrder = "instant", after: str | None = None, limit: int = PAGE, **filters: Unpack[RunFilters]
 ) -> RunPage:
-    """The runs of a job or task, or of all, latest instant first."""
+    """The runs that the filters match, latest instant first or in order of activity."""
+    chosen = checked_filters(api, filters)
 
     def read(count: int) -> Iterable[Run]:
-        return api.scheduler.runs(name, state=state, since=since, until=until, after=after, limit=count)
+        return api.scheduler.runs(**chosen, order=order, after=after, limit=count)
 
     return RunPage(*page_of(read, limit, lambda run: run.id))
+
+
+@route("GET", "/tasks")
+def list_tasks(api: Api) -> TaskList:
+    """The tasks that this program declares, with their settings."""
+    return TaskList(tuple(filter(None, map(api.scheduler.task_settings, sorted(api.scheduler.registry.tasks)))))
 
 
 @route("POST", "/runs", HTTPStatus.ACCEPTED)
@@ -78,6 +80,23 @@ def get_progress(api: Api, run_id: str) -> RunProgress:
 def get_waiting(api: Api, run_id: str) -> RunWaiting:
     """Why a run hasn't started, its place in line, and about how long it has left to wait."""
     return RunWaiting(api.scheduler.waiting(run_id))
+
+
+@route("GET", "/runs/{run_id}/steps")
+def list_steps(api: Api, run_id: str, after: str | None = None, limit: int = PAGE) -> StepPage:
+    """A run's steps in order, with their children's counts by state."""
+    steps = api.scheduler.steps(run_id)
+    start = next((position + 1 for position, step in enumerate(steps) if step.name == after), 0)
+    if after and not start:
+        raise DefinitionError(f"after is {after!r:.80}, which is no step of this run. Pass a page's next.")
+    return StepPage(*page_of(lambda _: steps[start:], limit, lambda step: step.name), len(steps))
+
+
+@route("POST", "/runs/{run_id}/signal")
+def signal_run(api: Api, run_id: str, name: str, value: Any = None) -> Signalled:
+    """Send a signal, which the run gets from wait_for. The first of a name wins."""
+    waiting = api.scheduler.waiting(run_id)
+    return Signalled.of(name, api.scheduler.signal(run_id, name, value), waiting)
 
 
 @route("GET", "/runs/{run_id}/logs")

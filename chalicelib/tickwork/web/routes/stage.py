@@ -5,7 +5,7 @@ from typing import Any
 
 from tickwork.errors import StateError
 from tickwork.model.forecast import FORECAST_JOBS, Forecast
-from tickwork.model.records import Status
+from tickwork.model.status_records import Status
 from tickwork.web import openapi
 from tickwork.web.calls import Api
 from tickwork.web.replies import (

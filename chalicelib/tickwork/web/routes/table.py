@@ -1,12 +1,14 @@
 """The route table, and what its handlers share."""
 
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from tickwork.errors import DefinitionError
 from tickwork.model.names import suggestion
 from tickwork.model.records import Record
+from tickwork.model.runs import RunState
 from tickwork.model.values import dumps
 from tickwork.web.calls import Api, Route
 
@@ -57,3 +59,21 @@ def page_of(
         page.append(record)
         size += len(dumps(record.to_dict()))
     return tuple(page), None
+
+
+class RunFilters(TypedDict, total=False):
+    """Those of `Scheduler.runs`."""
+
+    name: str
+    task: str
+    state: RunState
+    since: datetime
+    until: datetime
+    key: str
+    parent: str
+
+
+def checked_filters(api: Api, filters: RunFilters) -> dict[str, Any]:
+    """Returns the filters as the scheduler takes them, or refuses a mistyped name."""
+    others: dict[str, Any] = dict(filters)
+    return api.scheduler.check_names(others.pop("name", None), task=others.pop("task", None)) | others

@@ -1,68 +1,10 @@
-// The buttons that change something, with their questions and answers.
+// The buttons that change one job, run, lock or halt. Each question says what will really happen.
 
-import { path, Refusal, send } from "./api.js";
-import { h, show } from "./dom.js";
-import { count } from "./format.js";
-import { refreshAll, SECOND } from "./live.js";
-import { button, runAddress, runLink } from "./parts.js";
-
-let toastTimer;
-
-function say(message, bad = false) {
-  const toast = document.getElementById("toast");
-  toast.classList.toggle("bad", bad);
-  show(toast, message);
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => show(toast), (bad ? 15 : 6) * SECOND);
-}
-
-/** Resolves to the fields' values, or to null if the user backs out. */
-function ask(question, detail, verb, ...fields) {
-  const dialog = document.querySelector("dialog");
-  return new Promise((resolve) => {
-    const onsubmit = (event) => {
-      event.preventDefault();
-      resolve(Object.fromEntries(new FormData(event.target)));
-      dialog.close();
-    };
-    const choices = h(
-      "div.actions",
-      button("Go back", () => dialog.close()),
-      h("button.primary", verb),
-    );
-    dialog.replaceChildren(
-      h("form", { onsubmit }, h("h2", { id: "question" }, question), h("p", detail), fields, choices),
-    );
-    dialog.onclose = () => resolve(null);
-    dialog.showModal();
-  });
-}
-
-const field = (label, attributes) => h("label", label, h("input", attributes));
-
-const underWay = new WeakSet();
-
-/** `act` returns what to tell the user. A second click while it works does nothing. */
-function action(label, subject, act, attributes) {
-  async function onclick({ currentTarget: pressed, detail: clicks }) {
-    if (underWay.has(pressed) || clicks > 1) return;
-    underWay.add(pressed);
-    try {
-      const outcome = await act();
-      if (!outcome) return;
-      say(outcome);
-    } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
-      say(error.message, true);
-    } finally {
-      underWay.delete(pressed);
-    }
-    refreshAll();
-    // By now a worker has had time to act on it.
-    setTimeout(refreshAll, 2 * SECOND);
-  }
-  return button(label, onclick, { "aria-label": subject && `${label} ${subject}`, ...attributes });
-}
+import { get, parseJson, path, Refusal, send } from "./api.js";
+import { action, ask, checkbox, field } from "./asking.js";
+import { h } from "./dom.js";
+import { count, moment, span } from "./format.js";
+import { runAddress, runLink } from "./parts.js";
 
 function openRun(run) {
   location.hash = runAddress(run.id);
@@ -79,76 +21,131 @@ export function triggerButton({ name }, stay) {
   return action("Trigger", name, act, { class: !stay && "primary" });
 }
 
-export function pauseButton({ name, paused }) {
-  if (paused) return action("Resume", name, () => send(path`jobs/${name}/resume`).then(() => `Resumed ${name}.`));
-  return action("Pause", name, async () => {
-    const why = field("Reason (optional)", { name: "reason", maxlength: 500, autocomplete: "off" });
-    const given = await ask(`Pause ${name}?`, "No new occurrence starts. Runs that have begun go on.", "Pause", why);
-    if (!given) return null;
-    await send(path`jobs/${name}/pause`, { reason: given.reason.trim() || null });
-    return `Paused ${name}.`;
-  });
+export function pauseButton({ name, paused, backfill, stale_after }) {
+  const resumed = `Resumed ${name}. Occurrences during the pause run only if you backfill them.`;
+  if (paused) return action("Resume", name, () => send(path`jobs/${name}/resume`).then(() => resumed));
+  return action("Pause", name, () =>
+    ask({
+      question: `Pause ${name}?`,
+      detail: [
+        `No new occurrence starts, and ${backfill ? "its backfill, " : ""}its retries and its runs that haven't ` +
+          "started wait until you resume. An attempt that has begun goes on, and Trigger still works.",
+        "Occurrences during the pause aren't made up for.",
+        stale_after && `While paused it won't be reported as stale after ${span(stale_after)}.`,
+      ],
+      verb: "Pause",
+      fields: field("Reason (optional)", { name: "reason", maxlength: 500 }),
+      act: ({ reason }) => send(path`jobs/${name}/pause`, { reason: reason.trim() || null }).then(() => `Paused ${name}.`),
+    }),
+  );
 }
 
-export function backfillButton({ name, backfill }) {
-  const address = path`jobs/${name}/backfill`;
-  if (backfill)
-    return action("Stop backfill", null, () => send(address, {}, "DELETE").then(() => "Stopped the backfill."));
-  return action("Backfill", name, async () => {
-    const given = await ask(
-      `Backfill ${name}`,
-      "Runs the past occurrences that haven't succeeded, oldest first, one at a time.",
-      "Backfill",
-      field("From (UTC)", { name: "start", type: "datetime-local", required: true }),
-      field("Until, not including (UTC)", { name: "end", type: "datetime-local", required: true }),
-      h("label.check", h("input", { name: "rerun", type: "checkbox" }), "Also those that succeeded"),
-    );
-    if (!given) return null;
-    const started = await send(address, { start: `${given.start}Z`, end: `${given.end}Z`, rerun: "rerun" in given });
-    return started.total ? `Backfilling ${count(started.total, "occurrence")}.` : "That range has no past occurrence.";
-  });
-}
-
-// One replaces the other as the run ends. Their keys differ, so that a key press meant for Cancel can't retry.
-export const retryButton = ({ id }) =>
-  action("Retry", null, () => send(path`runs/${id}/retry`).then(openRun), { class: "primary", key: "retry" });
-
-export function cancelButton({ id }) {
-  const act = async () => {
-    if (!(await ask("Cancel this run?", "If it is running, its task is stopped where it is.", "Cancel the run")))
-      return null;
-    const run = await send(path`runs/${id}/cancel`);
-    return run.cancelling ? "The run will be stopped within seconds." : "Cancelled.";
+/** A run that succeeded is repeated only after a question, and so is one that has something to go on from. */
+export function retryButton(run, hasSteps) {
+  const retry = async ({ fresh }) => {
+    const given = await send(path`runs/${run.id}/retry`, { fresh: Boolean(fresh) });
+    return given.started ? openRun(given) : [given.message, " ", given.id !== run.id && runLink(given.id, "See it")];
   };
-  return action("Cancel", null, act, { key: "cancel" });
+  if (run.state === "succeeded") {
+    const detail = [
+      "It succeeded, so its work would be done a second time.",
+      run.key !== null && `Nothing will start while its key, “${run.key}”, still holds.`,
+    ];
+    const act = () => ask({ question: "Run it again?", detail, verb: "Run it again", act: retry });
+    return action("Run again", null, act, { key: "again" });
+  }
+  const kept = [hasSteps && "finished steps", Object.keys(run.meta).length > 0 && "meta"].filter(Boolean).join(" and ");
+  const detail = [
+    kept && `The new run goes on from this one's ${kept}.`,
+    run.through && `Only the occurrence of ${moment(run.scheduled_at)} runs. Backfill runs the whole stretch.`,
+  ].filter(Boolean);
+  const fields = kept && checkbox("Start from nothing instead", "fresh");
+  const act = () => (detail.length ? ask({ question: "Retry this run?", detail, verb: "Retry", fields, act: retry }) : retry({}));
+  return action("Retry", null, act, { class: "primary", key: "retry" });
+}
+
+/** It stays where it is when the run ends, so that a click meant for it can't land on another button. */
+export function cancelButton({ id, state, finished_at, cancelling, parent, job }, hasChildren) {
+  const act = () =>
+    ask({
+      question: "Cancel this run?",
+      detail: [
+        state === "running"
+          ? "Its task is stopped where it is, within seconds, and isn't tried again."
+          : "It won't start. If it has started by now, its task is stopped where it is.",
+        hasChildren && "Its unfinished children are cancelled too.",
+        parent && "Its parent's step fails.",
+        job && `Later occurrences of ${job} still run.`,
+      ],
+      verb: "Cancel the run",
+      act: async () => ((await send(path`runs/${id}/cancel`)).cancelling ? "It will stop within seconds." : "Cancelled."),
+    });
+  return action("Cancel", null, act, { key: "cancel", disabled: Boolean(finished_at || cancelling) });
+}
+
+export function signalButton({ id }, awaited) {
+  async function act({ name, value }) {
+    let parsed;
+    try {
+      parsed = value.trim() ? parseJson(value) : null;
+    } catch {
+      throw new Refusal('The value isn\'t JSON. Write it like "yes", 3 or {"by": "ann"}.', 400);
+    }
+    return (await send(path`runs/${id}/signal`, { name: name.trim(), value: parsed })).message;
+  }
+  const question = () =>
+    ask({
+      question: "Send a signal",
+      detail: "The run gets it from wait_for, now or when it comes to wait. Only the first of each name counts.",
+      verb: "Send",
+      fields: [field("Name", { name: "name", value: awaited, required: true }), field("Value, as JSON", { name: "value" })],
+      act,
+    });
+  return action("Send signal", null, question, { key: "signal", class: awaited && "primary" });
 }
 
 /** A button that asks first, and then passes on the API's own message. */
 function confirmed(label, subject, question, detail, address, body) {
-  return action(
-    label,
-    subject,
-    async () => (await ask(question, detail, label)) && (await send(address, body)).message,
-  );
+  const act = async () => (await send(address, body)).message;
+  return action(label, subject, () => ask({ question, detail, verb: label, act }));
 }
 
-export const unlockButton = ({ name }) =>
-  confirmed(
-    "Unlock",
-    name,
-    `Unlock ${name}?`,
-    "Others may take it at once. A run that has it is stopped.",
-    "locks/unlock",
-    { name },
-  );
+export function unlockButton({ name, token, run, holder, state, waiting }) {
+  const fate = run
+    ? "That run is stopped first, and the lock goes on once it is dead."
+    : "That isn't a run, so it can't be stopped: it loses the lock at once, and may overlap the next holder.";
+  const detail = [
+    [state === "reserved" ? "It is reserved after the hold of " : "It is held by ", h("strong", holder), `, with token ${token}.`],
+    state === "reserved" ? "This ends its at_least_for." : fate,
+    waiting > 0 && `${count(waiting, "other")} in line.`,
+    "If the lock has changed hands by now, nothing happens.",
+  ].map((paragraph) => paragraph && h("span", paragraph));
+  return confirmed("Unlock", name, `Unlock ${name}?`, detail, "locks/unlock", { name, token });
+}
 
 export function haltButton({ halted_at }) {
   if (halted_at) return action("Unhalt", null, async () => (await send("unhalt")).message);
-  return confirmed(
-    "Halt",
-    null,
-    "Halt everything?",
-    "Nothing new starts until you unhalt, and nothing is lost.",
-    "halt",
-  );
+  const question = async () => {
+    const { tasks } = await get("tasks");
+    const detail = h("p");
+    const options = [h("option", { value: "" }, "Everything"), tasks.map(({ name }) => h("option", { value: name }, name))];
+    return ask({
+      question: "Halt",
+      verb: "Halt",
+      fields: [h("label", "What", h("select", { name: "task" }, options)), detail],
+      oninput: ({ task }) => (detail.textContent = task ? haltOfTask(task) : HALT_OF_EVERYTHING),
+      act: async ({ task }) => (await send("halt", { task: task || null })).message,
+    });
+  };
+  return action("Halt", null, question);
 }
+
+const HALT_OF_EVERYTHING =
+  "Nothing new starts until you unhalt. What is running goes on, and queued runs wait. Afterwards each job follows " +
+  "its catch_up: by default only its latest occurrence runs, and the others are recorded as missed.";
+
+const haltOfTask = (task) =>
+  `No run of ${task} starts until you unhalt it, and other tasks go on. Its queued runs wait. ` +
+  "A job of this task follows its overlap meanwhile: by default, its later occurrences are skipped.";
+
+export const unhaltButton = (task) => action("Unhalt", task, async () => (await send("unhalt", { task })).message);

@@ -1,5 +1,7 @@
 // Calling the JSON API.
 
+import { json } from "./format.js";
+
 export class Refusal extends Error {
   constructor(message, status) {
     super(message);
@@ -20,22 +22,30 @@ export function withQuery(address, parameters = {}) {
   return query ? `${address}?${query}` : address;
 }
 
+// A server that takes longer than this over a reading is taken to have gone.
+const PATIENCE = 60_000;
+
 export function get(address, parameters) {
-  return call(withQuery(address, parameters));
+  return call(withQuery(address, parameters), { signal: AbortSignal.timeout(PATIENCE) });
 }
 
 export function send(address, body = {}, method = "POST") {
-  return call(address, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+  return call(address, { method, headers: { "Content-Type": "application/json" }, body: json(body) });
 }
 
 async function call(address, options) {
-  const response = await fetch(`api/${address}`, options).catch(() => {
+  let response, body;
+  try {
+    response = await fetch(`api/${address}`, options);
+    body = parseJson(await response.text());
+  } catch {
     throw new Refusal("The dashboard's server doesn't answer. Is the command that started it still running?");
-  });
-  const body = JSON.parse(await response.text(), exactly);
+  }
   if (!response.ok) throw new Refusal(body.message, response.status);
   return body;
 }
+
+export const parseJson = (text) => JSON.parse(text, exactly);
 
 // A JavaScript number holds whole numbers only up to 2^53.
 function exactly(_, value, context) {

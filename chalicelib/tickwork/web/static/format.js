@@ -40,6 +40,9 @@ export function duration(milliseconds, units = 2) {
   return parts.join(" ").trim() || "0 s";
 }
 
+/** A setting that the API gives in seconds. */
+export const span = (seconds) => duration(seconds * 1000, seconds >= 10 || !Number.isInteger(seconds) ? 2 : 1);
+
 export function relative(instant) {
   const ahead = until(instant);
   if (Math.abs(ahead) < 1000) return "now";
@@ -52,7 +55,7 @@ export function relative(instant) {
 /** In the zone that the API gave it in, which is the job's. */
 export function moment(instant) {
   const [, year, month, day, time, offset] = instant.match(/^(\d+)-(\d+)-(\d+)T([\d:]{8})[.\d]*(.*)$/);
-  const zone = offset === "+00:00" ? "UTC" : offset;
+  const zone = offset === "+00:00" ? "UTC" : `UTC${offset}`;
   const otherYear = Number(year) === new Date(now()).getFullYear() ? "" : ` ${year}`;
   return `${Number(day)} ${MONTHS[month - 1]}${otherYear}, ${time} ${zone}`;
 }

@@ -1,36 +1,76 @@
 // The health bar at the top of every page.
 
-import { haltButton } from "./actions.js";
+import { haltButton, unhaltButton } from "./actions.js";
 import { get } from "./api.js";
 import { h, show } from "./dom.js";
-import { number, setClock } from "./format.js";
-import { poll, SECOND } from "./live.js";
-import { advice, jobLink, runLink, when } from "./parts.js";
+import { count, moment, number, setClock } from "./format.js";
+import { onTrouble, poll, SECOND } from "./live.js";
+import { advice, jobLink, runLink, runsAddress, when } from "./parts.js";
 
 const MOST_LISTED = 8;
+const MINUTE = 60 * SECOND;
+
+const listeners = new Set();
+let latest = null;
+let lost = false;
+
+/** Calls `listener(status)` now and after each reading, until `signal` aborts. It gets null if the first has failed. */
+export function onStatus(signal, listener) {
+  listeners.add(listener);
+  signal.addEventListener("abort", () => listeners.delete(listener));
+  if (latest || lost) listener(latest);
+}
 
 export function watchHealth(root, stage) {
+  function render() {
+    const [state, verdict] = judged(latest);
+    root.dataset.state = state;
+    show(root, summary(latest, verdict), latest && !lost && problems(latest));
+    for (const listener of listeners) listener(latest);
+  }
+
+  onTrouble((trouble) => {
+    if (lost === trouble) return;
+    lost = trouble;
+    render();
+  });
   poll(
     null,
     () => get("status"),
     (status) => {
+      latest = status;
       setClock(status.now);
-      root.dataset.state = status.halted_at ? "paused" : status.healthy ? "succeeded" : "failed";
       show(stage, h("strong", status.stage), " ", h("span.quiet", status.stack));
-      show(root, summary(status), problems(status));
-      return 20 * SECOND;
+      render();
+      // Just after a halt, workers are still recording what was missed.
+      const catchingUp = status.last_halt && Date.parse(status.now) - Date.parse(status.last_halt.end) < MINUTE;
+      return (catchingUp ? 4 : 20) * SECOND;
     },
   );
 }
 
-function summary(status) {
+function judged(status) {
+  if (lost || !status) return ["unknown", "Unknown"];
+  if (status.halted_at) return ["paused", "Halted"];
+  if (!status.healthy) return ["failed", "Unhealthy"];
+  // Whoever has paused a failing job knows about it.
+  return status.troubled_jobs.some((job) => !job.paused) ? ["failed", "Needs attention"] : ["succeeded", "Healthy"];
+}
+
+function summary(status, verdict) {
+  const said = h("strong.verdict", { role: "status" }, verdict);
+  if (lost || !status) return h("div.summary", said, status && h("span.quiet", "Last heard ", when(status.now)));
   const messages = (kind) => number(status.queues.reduce((sum, queue) => sum + queue[kind], 0));
   const figure = (label, value) => h("span.figure", h("span.quiet", label), " ", value);
+  const alert = (some, noun, state) => some > 0 && h("a.figure.alert", { href: "#/" }, `${count(some, noun)} ${state}`);
   return h(
     "div.summary",
-    h("strong.verdict", { role: "status" }, status.halted_at ? "Halted" : status.healthy ? "Healthy" : "Unhealthy"),
+    said,
     h(
       "span.figures",
+      alert(status.troubled_jobs.filter((job) => job.failure).length, "job", "failing"),
+      alert(status.troubled_jobs.filter((job) => job.stale_since).length, "job", "stale"),
+      alert(status.failed_tasks.length, "task", "failed lately"),
       figure("Last tick", status.last_tick ? when(status.last_tick) : "never"),
       figure("Waiting", messages("waiting")),
       figure("In flight", messages("in_flight")),
@@ -42,15 +82,26 @@ function summary(status) {
 }
 
 function problems(status) {
-  if (status.healthy) return null;
-  const overdue = status.overdue.filter((item) => !item.waiting_for);
+  // The last problem is the one about stale jobs, which the first page shows in full.
+  const others = status.troubled_jobs.some((job) => job.stale_since) ? status.problems.slice(0, -1) : status.problems;
+  const overdue = status.overdue.filter((item) => !item.waiting_for && item.kind !== "line");
   const links = [
     ...status.set_aside.map(jobLink),
     ...overdue.map((item) => (item.kind === "job" ? jobLink : runLink)(item.name)),
   ];
-  return h(
-    "ul",
-    status.problems.map((problem) => h("li", advice(problem))),
-    links.length > 0 && h("li.links", { key: "links" }, "Look at: ", links.slice(0, MOST_LISTED)),
-  );
+  const halted = status.halted_tasks.map((task) => h("span", { key: task }, task, " ", unhaltButton(task)));
+  const items = [
+    ...others.map((problem) => h("li", advice(problem))),
+    others.length > 0 && links.length > 0 && h("li.links", { key: "links" }, "Look at: ", links.slice(0, MOST_LISTED)),
+    halted.length > 0 && h("li.links", { key: "halted" }, halted),
+    status.last_halt?.missed && h("li", { key: "missed" }, missedDuring(status.last_halt)),
+    ...status.notices.map((notice) => h("li.quiet", advice(notice))),
+  ].filter(Boolean);
+  return items.length > 0 && h("ul", items);
+}
+
+function missedDuring({ start, end }) {
+  const since = new Date(Date.parse(start) - MINUTE).toISOString();
+  const href = runsAddress({ state: "missed", since, until: end });
+  return [`Runs were missed in the halt that ended at ${moment(end)}. `, h("a", { href }, "See what was missed")];
 }

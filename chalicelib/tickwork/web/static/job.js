@@ -1,12 +1,13 @@
 // One job: why it isn't running, its settings, durations and history.
 
-import { backfillButton, pauseButton, triggerButton } from "./actions.js";
-import { get, path, withQuery } from "./api.js";
+import { pauseButton, triggerButton } from "./actions.js";
+import { get, path } from "./api.js";
+import { backfillButton, stopBackfillButton } from "./backfill.js";
 import { h } from "./dom.js";
 import { durationChart } from "./durations.js";
-import { duration, moment } from "./format.js";
+import { count, moment, number, span } from "./format.js";
 import { nextLook } from "./jobs.js";
-import { argumentsCard, badge, card, dated, empty, facts, heading, progressBar, runLink } from "./parts.js";
+import { argumentsCard, badge, card, dated, empty, facts, heading, progressBar, runLink, runsAddress, when } from "./parts.js";
 import { runTable } from "./runs.js";
 
 const CHARTED = 40;
@@ -16,11 +17,12 @@ const RUN_ID = /([\p{L}\p{N}_][\p{L}\p{N}_.:-]*@\d{8}T[\d.]+Z(?:-[0-9a-z]+)?)/u;
 export function jobPage(page, name) {
   page.title(name);
   const load = () =>
-    Promise.all([get(path`jobs/${name}`), get(path`jobs/${name}/diagnosis`), get("runs", { name, limit: CHARTED })]);
+    Promise.all([get(path`jobs/${name}`), get(path`jobs/${name}/diagnosis`), get("runs", { name, order: "activity", limit: CHARTED })]);
   page.poll(load, ([job, diagnosis, { runs }]) => {
-    const buttons = job.state !== "set_aside" && [backfillButton(job), pauseButton(job), triggerButton(job)];
+    const buttons = job.state !== "set_aside" && [job.backfill ? stopBackfillButton(job) : backfillButton(job.name), pauseButton(job), triggerButton(job)];
     page.show(
       heading(job.name, badge(job.state), h("div.actions", buttons)),
+      trouble(job),
       diagnosis.reasons.length > 0 &&
         h("section.note", { key: "why", "aria-label": "Why it isn't running" }, diagnosis.reasons.map(sentence)),
       job.backfill && card("Backfill", backfill(job.backfill)),
@@ -44,16 +46,37 @@ function backfill({ done, total, start, end }) {
   return progressBar({ done, total, message: `${moment(start)} to ${moment(end)}` }, "Backfill");
 }
 
+function trouble({ failure, stale_since, stale_after }) {
+  const said = [
+    failure && h("p", "Failing since ", when(failure.since), ": ", runLink(failure.run, failure.error)),
+    stale_since && h("p", "Stale since ", when(stale_since), `: it has had no success for over ${span(stale_after)}.`),
+  ].filter(Boolean);
+  return said.length > 0 && h("section.note.bad", { key: "trouble", "aria-label": "What is wrong" }, said);
+}
+
 function settings(job) {
   return facts({
     Schedule: [job.description, h("small", h("code", job.schedule))],
-    Task: job.task,
+    "Time zone": job.timezone,
+    Task: h("a", { href: runsAddress({ task: job.task }) }, job.task),
+    ...(job.task_settings ? taskFacts(job.task_settings) : { Limits: "unknown, since this code doesn't declare the task" }),
     Queue: job.queue,
     "On overlap": job.overlap,
-    "Catch up": `${job.catch_up}, after a grace of ${duration(job.grace * 1000, 1)}`,
+    "Catch up": `${job.catch_up}, after a grace of ${span(job.grace)}`,
+    "Stale after": job.stale_after && span(job.stale_after),
     Defined: job.source === "code" ? "in code" : "at run time",
     Updated: dated(job.updated_at),
   });
+}
+
+function taskFacts({ attempts, backoff, timeout, lock, lock_limit, throttle, rate, per, expires }) {
+  return {
+    Retry: attempts > 1 ? `${count(attempts, "attempt")}, the second after ${span(backoff)}` : "none",
+    Timeout: timeout ? span(timeout) : "none but the worker's",
+    Lock: lock ? [lock, lock_limit > 1 && `, ${number(lock_limit)} at a time`] : "none",
+    Throttle: throttle && `${throttle}, ${number(rate)} per ${span(per)}`,
+    Expires: expires && `after ${span(expires)}`,
+  };
 }
 
 function upcoming(instants) {
@@ -65,7 +88,7 @@ function upcoming(instants) {
 }
 
 function history({ name }, runs) {
-  const link = (label, state) => h("a", { href: withQuery("#/runs", { name, state }) }, label);
+  const link = (label, state) => h("a", { href: runsAddress({ name, state }) }, label);
   return h(
     "section.card.flush",
     { key: "history" },

@@ -1,9 +1,11 @@
-// The job list.
+// The first page: what is wrong, and then the job list.
 
 import { pauseButton, triggerButton } from "./actions.js";
 import { get, withQuery } from "./api.js";
+import { attention } from "./attention.js";
 import { h } from "./dom.js";
 import { count, moment, until } from "./format.js";
+import { onStatus } from "./health.js";
 import { between, SECOND } from "./live.js";
 import { advice, badge, empty, heading, jobLink, pager, runAddress, table, when } from "./parts.js";
 
@@ -15,6 +17,8 @@ export function jobsPage(page) {
   let { query } = page;
   let listed = null;
   let typing;
+  // The list waits for this, so that its buttons don't move when what is wrong arrives above them.
+  let status;
   // For each job shown: its recent runs, and what its last run was when they were read.
   let strips = new Map();
 
@@ -23,28 +27,28 @@ export function jobsPage(page) {
     typing = setTimeout(() => {
       if (page.signal.aborted) return;
       query = { search: target.value.trim() };
-      history.replaceState(null, "", withQuery("#/", query));
+      history.replaceState(history.state, "", withQuery("#/", query));
       reload();
     }, TYPING_PAUSE);
   }
 
   function render() {
-    const box = { type: "search", placeholder: "Search jobs (press /)", "aria-label": "Search jobs", maxlength: 128 };
+    const box = { type: "search", placeholder: "Search jobs and tasks (press /)", "aria-label": "Search jobs", maxlength: 128 };
     page.show(
-      heading("Jobs", h("input", { ...box, value: page.query.search, oninput })),
+      heading(query.failing ? "Failing and stale jobs" : "Jobs", h("input", { ...box, value: page.query.search, oninput })),
+      status && !query.search && !query.after && !query.failing && attention(status),
       listed?.searched === "start" &&
         h("p.note", "There are too many jobs to look inside their names. These start with exactly what you typed."),
-      listed && h("section.card.flush", list(listed.jobs, query, strips)),
-      listed && pager("#/", query, listed.next),
+      listed && status !== undefined && [h("section.card.flush", list(listed.jobs, query, strips)), pager("#/", query, listed.next)],
     );
   }
 
   // A strip costs a query, so it is read again only when its job has had another run, or shows an unfinished one.
   async function loadStrips() {
     const jobs = listed?.jobs ?? [];
-    const mark = (job) => `${job.last_run?.id} ${job.last_run?.state}`;
+    const mark = (job) => `${job.last_run?.id} ${job.last_run?.state} ${job.turn} ${job.failure?.run}`;
     const settled = (strip) => strip.runs.every((run) => run.state !== "queued" && run.state !== "running");
-    const stale = jobs.filter((job) => strips.get(job.name)?.mark !== mark(job) || !settled(strips.get(job.name)));
+    const stale = jobs.filter((job) => strips.get(job.name)?.mark !== mark(job) || job.backfill || !settled(strips.get(job.name)));
     const read = stale.length ? (await get("outcomes", { job: stale.map((job) => job.name) })).jobs : [];
     const fresh = new Map(stale.map((job, at) => [job.name, { mark: mark(job), runs: read[at].runs }]));
     return new Map(jobs.map((job) => [job.name, fresh.get(job.name) ?? strips.get(job.name)]));
@@ -52,12 +56,16 @@ export function jobsPage(page) {
 
   page.title("Jobs");
   render();
+  onStatus(page.signal, (latest) => {
+    status = latest;
+    render();
+  });
   const reloadStrips = page.poll(loadStrips, (read) => {
     strips = read;
     render();
   });
   const reload = page.poll(
-    () => get("jobs", { search: query.search, after: query.after, limit: PAGE }),
+    () => get("jobs", { search: query.search, failing: query.failing, stale: query.failing, after: query.after, limit: PAGE }),
     (found) => {
       listed = found;
       render();
@@ -78,17 +86,18 @@ export function nextLook(jobs) {
 
 function list(jobs, query, strips) {
   if (!jobs.length && query.search) return empty(`No job matches “${query.search}”.`);
+  if (!jobs.length && query.failing) return empty("No job is failing or stale.");
   if (!jobs.length)
     return empty(advice("There are no jobs. Declare one with `@scheduler.job`, or run `tickwork add`."));
   // A triggered run isn't its job's last run until it starts.
   const trigger = (job) => triggerButton(job, () => strips.delete(job.name));
   return table("jobs", jobs, "name", {
-    Job: (job) => [h("strong", jobLink(job.name)), job.task !== job.name && h("small", job.task)],
+    Job: (job) => [h("strong", jobLink(job.name)), job.stale && [" ", badge("stale")], job.task !== job.name && h("small", job.task)],
     Schedule: (job) => [job.description ?? job.error, h("small", h("code", job.schedule))],
     "Next run": nextRun,
     "Recent runs": (job) => {
       const runs = strips.get(job.name)?.runs ?? [];
-      return [strip(runs), lastRun(job.last_run ?? runs[0])];
+      return [strip(runs), lastRun(job, runs)];
     },
     Actions: (job) => h("div.actions", job.state !== "set_aside" && [trigger(job), pauseButton(job)]),
   });
@@ -99,7 +108,10 @@ function nextRun({ next_run_at: instant, state }) {
   return [until(instant) < -OVERDUE ? badge("overdue") : when(instant), h("small", moment(instant))];
 }
 
-function lastRun(run) {
+/** A record of skipped occurrences says nothing of how the job is doing, so the run behind it is shown. */
+function lastRun({ failure, last_run: last }, runs) {
+  const failed = failure && { id: failure.run, state: "failed", finished_at: failure.at };
+  const run = failed || (last?.state === "skipped" && runs.find((each) => each.state !== "skipped")) || last || runs[0];
   if (!run) return h("small", "none yet");
   const said = h("a", { href: runAddress(run.id), "data-state": run.state }, run.state);
   return h("small", said, " ", when(run.finished_at ?? run.started_at ?? run.scheduled_at));

@@ -3,9 +3,15 @@
 import { Refusal } from "./api.js";
 
 export const SECOND = 1000;
-const AFTER_TROUBLE = 10 * SECOND;
+const AFTER_TROUBLE = 4 * SECOND;
 
 const polls = new Set();
+let tellOfTrouble;
+
+/** `listener` is told whether any poll is failing, whenever that may have changed. */
+export function onTrouble(listener) {
+  tellOfTrouble = listener;
+}
 
 /**
  * Polls until `signal` aborts. `load` fetches; `render` shows what it fetched, and returns the milliseconds until the
@@ -62,9 +68,11 @@ function showTrouble() {
   const banner = document.getElementById("trouble");
   const text = trouble ? `What you see may be out of date. ${trouble}` : "";
   banner.hidden = !trouble;
+  tellOfTrouble?.(Boolean(trouble));
   if (banner.textContent !== text) banner.textContent = text;
 }
 
+addEventListener("online", refreshAll);
 document.addEventListener("visibilitychange", () => {
   for (const each of polls) if (each.owed) each.run();
 });

@@ -5,10 +5,11 @@ import { watchHealth } from "./health.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
 import { poll } from "./live.js";
-import { locksPage } from "./locks.js";
+import { locksPage, throttlesPage } from "./locks.js";
 import { heading, keepTimesCurrent } from "./parts.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
+import { arrive, restoreScroll } from "./scrolling.js";
 import { offerThemes } from "./theme.js";
 import { timelinePage } from "./timeline.js";
 
@@ -20,6 +21,7 @@ const PAGES = [
   [/^\/runs\/(.+)$/, runPage, "#/runs"],
   [/^\/timeline$/, timelinePage, "#/timeline"],
   [/^\/locks$/, locksPage, "#/locks"],
+  [/^\/throttles$/, throttlesPage, "#/throttles"],
 ];
 
 const main = document.querySelector("main");
@@ -44,6 +46,7 @@ function decoded(text) {
 }
 
 function route(event) {
+  const isReturn = arrive();
   leaving.abort();
   leaving = new AbortController();
   const { signal } = leaving;
@@ -52,7 +55,7 @@ function route(event) {
   for (const link of document.querySelectorAll("header nav a"))
     link.ariaCurrent = link.hash === section ? "page" : null;
   // A filter keeps the focus that it was chosen with. Any other link starts its page afresh.
-  if (address !== shown || !document.activeElement.closest(".filters")) {
+  if (isReturn || address !== shown || !document.activeElement.closest(".filters")) {
     main.replaceChildren();
     document.querySelector("dialog").close();
     scrollTo(0, 0);
@@ -64,7 +67,10 @@ function route(event) {
     signal,
     query: Object.fromEntries(new URLSearchParams(query)),
     title: (title) => (document.title = `${title} · Tickwork`),
-    show: (...content) => show(main, content),
+    show(...content) {
+      show(main, content);
+      restoreScroll();
+    },
     poll: (load, render) => poll(signal, load, render, showProblem),
   };
   open(page, ...address.match(pattern).slice(1).map(decoded));

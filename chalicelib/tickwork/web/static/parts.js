@@ -6,6 +6,7 @@ import { json, moment, number, relative, words } from "./format.js";
 
 export const jobAddress = (name) => path`#/jobs/${name}`;
 export const runAddress = (id) => path`#/runs/${id}`;
+export const runsAddress = (filters) => withQuery("#/runs", filters);
 export const jobLink = (name) => h("a", { href: jobAddress(name) }, name);
 export const runLink = (id, text = id) => h("a", { href: runAddress(id) }, text);
 
@@ -44,8 +45,13 @@ export function facts(rows) {
   );
 }
 
+const LONGEST_BLOCK = 100_000;
+
 // It scrolls, so a keyboard must be able to reach it.
-export const block = (text, label) => h("pre", { key: label, tabindex: 0, role: "group", "aria-label": label }, text);
+export function block(text, label) {
+  const rest = text?.length > LONGEST_BLOCK && `\n… and ${number(text.length - LONGEST_BLOCK)} more characters`;
+  return h("pre", { key: label, tabindex: 0, role: "group", "aria-label": label }, text?.slice(0, LONGEST_BLOCK), rest);
+}
 
 export function argumentsCard({ args, kwargs }) {
   const given = Object.entries({ args, kwargs }).filter(([, value]) => Object.keys(value).length);
@@ -78,15 +84,28 @@ export function table(kind, records, key, columns) {
   );
 }
 
+// The API pages only forwards, so the address keeps the cursors of this many earlier pages.
+const TRAIL = 30;
+
 export function pager(address, query, next) {
-  const link = (label, after) => h("a.button", { key: label, href: withQuery(address, { ...query, after }) }, label);
+  const link = (label, after, trail = []) =>
+    h("a.button", { key: label, href: withQuery(address, { ...query, after, trail: trail.slice(-TRAIL).join("\n") }) }, label);
   if (!query.after && !next) return null;
-  return h("nav.pager", { "aria-label": "Paging" }, query.after && link("First page"), next && link("Next page", next));
+  const trail = query.trail?.split("\n") ?? [];
+  return h(
+    "nav.pager",
+    { "aria-label": "Paging" },
+    trail.length > 0 && link("First page"),
+    query.after && link("Previous page", trail.at(-1), trail.slice(0, -1)),
+    next && link("Next page", next, query.after ? [...trail, query.after] : []),
+  );
 }
 
 export function progressBar({ done, total, message }, label, moving = true) {
   const share = total ? Math.min(Math.max(Number(done) / Number(total), 0), 1) : null;
-  const amount = share === null ? number(done) : `${number(done)} of ${number(total)} (${Math.floor(share * 100)}%)`;
+  // It is rounded down, so that 100% means done. The small term is for shares such as 0.29, which a float holds as less.
+  const percent = Math.floor(share * 100 + 1e-9);
+  const amount = share === null ? number(done) : `${number(done)} of ${number(total)} (${percent}%)`;
   return h(
     "div.progress",
     (share !== null || moving) && h("progress", { value: share, "aria-label": label }),

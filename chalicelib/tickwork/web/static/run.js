@@ -1,52 +1,88 @@
-// One run: its progress, attempts, result and log.
+// One run: why it waits, its progress, steps, attempts, result and log.
 
-import { cancelButton, retryButton } from "./actions.js";
-import { get, path, withQuery } from "./api.js";
+import { cancelButton, retryButton, signalButton } from "./actions.js";
+import { get, path } from "./api.js";
+import { backfillButton } from "./backfill.js";
 import { h } from "./dom.js";
 import { timeWorked } from "./durations.js";
 import { duration, elapsed, json, moment, until } from "./format.js";
 import { between, SECOND } from "./live.js";
 import { followLog } from "./log.js";
-import { argumentsCard, badge, block, card, dated, facts, heading, jobLink, progressBar } from "./parts.js";
+import { argumentsCard, badge, block, card, dated, facts, heading, jobLink, progressBar, runLink, runsAddress } from "./parts.js";
+import { runState } from "./runs.js";
+import { followSteps } from "./steps.js";
 
-const ORIGINS = { schedule: "its schedule", enqueue: "enqueue", trigger: "a trigger or retry", backfill: "a backfill" };
+const ORIGINS = { schedule: "its schedule", enqueue: "enqueue", trigger: "a trigger", backfill: "a backfill" };
 
 export function runPage(page, id) {
   const opened = Date.now();
-  let log;
+  let run, waiting, log, steps;
+  let seenUnfinished = false;
+
+  function buttons() {
+    const awaited = waiting?.kind === "signal" ? waiting.name : null;
+    return [
+      run.job && (run.state === "missed" || run.state === "skipped") && backfillButton(run.job, stretch(run)),
+      run.finished_at && !run.retried_by && retryButton(run, steps.any()),
+      !run.finished_at && steps.any() && signalButton(run, awaited),
+      seenUnfinished && cancelButton(run, steps.hasChildren()),
+    ];
+  }
+
+  function render() {
+    const moving = run.state === "running";
+    // While it waits for its next attempt, what the last one reported says nothing of what is left.
+    const progress = run.waiting_for !== "retry" && run.progress;
+    page.show(
+      heading(run.job ?? run.task, badge(runState(run)), h("div.actions", buttons())),
+      verdict(run, waiting),
+      progress && card("Progress", progressBar(progress, "Progress", moving)),
+      card("Details", details(run, steps.hasChildren())),
+      steps.card(),
+      run.attempts.length > 0 && card("Attempts", run.attempts.toReversed().map(attempt)),
+      argumentsCard(run),
+      run.result !== null && card("Result", block(json(run.result), "result")),
+      Object.keys(run.meta).length > 0 && card("Meta", block(json(run.meta), "meta")),
+      Object.keys(run.context).length > 0 && card("Context", block(json(run.context), "context")),
+      log.card,
+    );
+  }
+
+  async function load() {
+    const found = await get(path`runs/${id}`);
+    return [found, found.state === "queued" ? (await get(path`runs/${id}/waiting`)).waiting : null];
+  }
+
   page.title(id);
-  page.poll(
-    () => get(path`runs/${id}`),
-    (run) => {
-      log ??= followLog(page, run);
-      log.update(run);
-      const state = run.cancelling ? "cancelling" : run.state;
-      page.show(
-        heading(
-          run.job ?? run.task,
-          badge(state),
-          h("div.actions", (run.finished_at ? retryButton : cancelButton)(run)),
-        ),
-        verdict(run),
-        run.progress && card("Progress", progressBar(run.progress, "Progress", run.state === "running")),
-        card("Details", details(run)),
-        run.attempts.length > 0 && card("Attempts", run.attempts.toReversed().map(attempt)),
-        argumentsCard(run),
-        run.result !== null && card("Result", block(json(run.result), "result")),
-        Object.keys(run.meta).length > 0 && card("Meta", block(json(run.meta), "meta")),
-        log.card,
-      );
-      if (run.finished_at) return null;
-      // Each second while someone is likely to be watching, and less often once the page has been open for long.
-      const least = between(SECOND, (Date.now() - opened) / 120, 5 * SECOND);
-      return between(least, run.due_at ? until(run.due_at) : 0, 15 * SECOND);
-    },
-  );
+  page.poll(load, (loaded) => {
+    [run, waiting] = loaded;
+    seenUnfinished ||= !run.finished_at;
+    (log ??= followLog(page, run)).update(run);
+    (steps ??= followSteps(page, run, render)).update(run);
+    render();
+    if (run.finished_at) return null;
+    // Each second while someone is likely to be watching, and less often once the page has been open for long.
+    const least = between(SECOND, (Date.now() - opened) / 120, 5 * SECOND);
+    // Finding its place means counting the line in front of it.
+    return between(least, run.due_at ? until(run.due_at) : (waiting?.position ?? 0) * 10, 15 * SECOND);
+  });
 }
 
-function verdict(run) {
+/** The range of a backfill for a record of occurrences that didn't run, as times on the job's clocks. */
+function stretch({ scheduled_at, through }) {
+  const last = Date.parse(`${(through ?? scheduled_at).slice(0, 19)}Z`);
+  return { start: scheduled_at, end: new Date(last + SECOND).toISOString() };
+}
+
+function verdict(run, waiting) {
   const failed = run.state === "failed";
-  const said = [failed && run.error, run.reason].filter(Boolean);
+  const reason = waiting?.reason ?? run.reason;
+  const said = [
+    failed && run.error,
+    reason && reason[0].toUpperCase() + reason.slice(1),
+    waiting?.kind === "retry" && `The last attempt ended with ${run.error}`,
+    run.retried_by && ["It has been retried. ", runLink(run.retried_by, "See the retry")],
+  ].filter(Boolean);
   return (
     said.length > 0 &&
     h(
@@ -57,15 +93,18 @@ function verdict(run) {
   );
 }
 
-function details(run) {
+function details(run, hasChildren) {
   const late = run.origin === "schedule" && run.started_at && Date.parse(run.started_at) - Date.parse(run.scheduled_at);
   return h(
     "div.columns.even",
     facts({
       Id: h("code", run.id),
       Job: run.job && jobLink(run.job),
-      Task: run.job ? run.task : h("a", { href: withQuery("#/runs", { name: run.task }) }, run.task),
-      "Made by": ORIGINS[run.origin],
+      Task: h("a", { href: runsAddress({ task: run.task }) }, run.task),
+      "Made by": run.retry_of ? ["a retry of ", runLink(run.retry_of, "an earlier run")] : !run.parent && ORIGINS[run.origin],
+      Parent: run.parent && runLink(run.parent),
+      Children: hasChildren && h("a", { href: runsAddress({ parent: run.id }) }, "list them"),
+      Key: run.key && h("a", { href: runsAddress({ task: run.task, key: run.key }) }, run.key),
       Queue: run.queue,
       Lock: run.lock && h("a", { href: "#/locks" }, run.lock),
     }),

@@ -8,6 +8,7 @@ import { SECOND } from "./live.js";
 import { button, card, empty, heading, jobLink, table, when } from "./parts.js";
 
 const ALL_JOBS = 200_000;
+const NAMED = 5;
 const HOURS_BETWEEN_LABELS = 4;
 
 const clock = (instant, seconds) =>
@@ -98,6 +99,21 @@ function some(names, total) {
   return [links, total > names.length && ` and ${number(total - names.length)} more`];
 }
 
+// The links of a large herd are made only once it has been opened.
+const openHerds = new Set();
+
+function members({ names }) {
+  if (names.length <= NAMED) return some(names, names.length);
+  const key = `${names[0]} ${names.length}`;
+  const rest = () => h("p", some(names.slice(NAMED), 0));
+  const onclick = ({ currentTarget: summary }) => {
+    if (!summary.nextSibling) summary.after(rest());
+    openHerds.add(key);
+  };
+  const summary = h("summary", { onclick }, `and ${number(names.length - NAMED)} more`);
+  return [some(names.slice(0, NAMED), 0), h("details", summary, openHerds.has(key) && rest())];
+}
+
 function herds({ herds: found, complete_until, left_out }) {
   const partial = (herd) => left_out > 0 || Date.parse(herd.at) >= Date.parse(complete_until);
   const advice = "Runs due in the same second wait for workers. A job's jitter option moves it out of the herd.";
@@ -107,11 +123,11 @@ function herds({ herds: found, complete_until, left_out }) {
     h("div.caption", h("h2", "Herds"), found.length > 0 && h("span.quiet", advice)),
     found.length === 0
       ? empty("No second has more than two runs due.")
-      : table("herds", found, "runs", {
+      : table("herds", found, "at", {
           Size: (herd) => h("strong", partial(herd) && "At least ", count(herd.runs, "run")),
           First: (herd) => [clock(herd.at, true), " ", h("span.quiet", when(herd.at))],
           "How often": (herd) => (herd.times === 1 ? "once" : count(herd.times, "time")),
-          Jobs: (herd) => some(herd.names, herd.runs),
+          Jobs: members,
         }),
   );
 }

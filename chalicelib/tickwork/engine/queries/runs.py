@@ -1,0 +1,81 @@
+"""Finding runs: by a filter, and in either of two orders."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tickwork.engine import Engine
+from tickwork.engine.queries import lists, steps
+from tickwork.engine.queries.records import run_record
+from tickwork.model.instants import NEVER, Micros
+from tickwork.model.mentions import LATELY
+from tickwork.model.names import RunAddress
+from tickwork.model.records import Run
+from tickwork.model.run_filter import RunFilter, RunOrder
+from tickwork.model.runs import StoredRun
+
+# Retries and backfilled runs beyond this many in a day are listed only at their own instants.
+_MAX_RERUNS = 2_000
+
+
+def records(
+    engine: Engine, wanted: RunFilter, order: RunOrder = "instant", after: str | None = None, limit: int | None = None
+) -> Iterator[Run]:
+    after = after and RunAddress.of(after).id
+    by_activity = order == "activity" and wanted.parent is None and wanted.key is None
+    found = (_by_activity if by_activity else by_instant)(engine, wanted, after, lists.page_size(limit))
+    return lists.at_most((run_record(engine, run) for run in found), limit)
+
+
+def by_instant(engine: Engine, wanted: RunFilter, after: str | None = None, page: int = 100) -> Iterator[StoredRun]:
+    """The latest instant first, from just after the run `after`."""
+    found: Iterator[StoredRun]
+    if wanted.parent is not None:
+        found = steps.children(engine, lists.stored_run(engine, wanted.parent), after)
+    elif wanted.key is not None:
+        keyed = sorted(_with_key(engine, wanted, wanted.key), key=lambda run: _address(run.id), reverse=True)
+        found = (run for run in keyed if after is None or _address(run.id) < _address(after))
+    else:
+        # The run named by `after` is read too, and then left out.
+        size, span = min(page + bool(after), 100), (wanted.since, wanted.until)
+        found = engine.listings.runs(wanted.name, wanted.state, span, after, size, engine.host.now(), wanted.task)
+    return filter(wanted.matches, found)
+
+
+def _address(run: str) -> tuple[str, str]:
+    address = RunAddress.of(run)
+    return address.order, address.name
+
+
+def _with_key(engine: Engine, wanted: RunFilter, key: str) -> Iterator[StoredRun]:
+    """The run that had the key last, and those that it is a retry of. Each task has keys of its own."""
+    named = wanted.task or wanted.name
+    tasks = [named] if named else list(engine.registry.tasks)
+    for run in engine.host.map(lambda task: lists.key_and_holder(engine, task, key)[1], tasks):
+        while run:
+            yield run
+            run = engine.table.run(run.retry_of) if run.retry_of else None
+
+
+def _by_activity(engine: Engine, wanted: RunFilter, after: str | None, page: int) -> Iterator[StoredRun]:
+    """What has been due, by when it was asked for, and then what is merely scheduled."""
+    now = engine.host.now()
+    ahead = replace(wanted, since=max(wanted.since or 0, now + 1))
+    asked = engine.listings.reruns(now - LATELY, _MAX_RERUNS)
+    last = lists.stored_run(engine, after) if after else None
+    if last and last.scheduled > now and last.id not in asked:
+        yield from by_instant(engine, ahead, after, page)
+        return
+
+    def position(run: StoredRun) -> tuple[Micros, tuple[str, str]]:
+        return asked.get(run.id, run.scheduled), _address(run.id)
+
+    start = position(last) if last else (NEVER, ("", ""))
+    ids = sorted(asked, key=lambda run: (asked[run], _address(run)), reverse=True)
+    ids = [run for run in ids if (asked[run], _address(run)) < start and wanted.name in (None, RunAddress.of(run).name)]
+    reruns = filter(wanted.matches, engine.listings.runs_in_order(ids, page))
+    due = replace(wanted, until=min(wanted.until or NEVER, now + 1, start[0] + 1))
+    others = by_instant(engine, due, None if after in asked else after, page)
+    others = (run for run in others if run.id not in asked and position(run) < start)
+    yield from heapq.merge(reruns, others, key=position, reverse=True)
+    yield from by_instant(engine, ahead, None, page)

@@ -1,0 +1,114 @@
+"""The frozen records that tell users how a stack is doing."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from tickwork.model.records import Failure, Job, Record
+
+
+@dataclass(frozen=True)
+class QueueDepth(Record):
+    """About how many wake-ups a queue has: ready for a worker, with one, and not yet due."""
+
+    name: str
+    waiting: int
+    in_flight: int
+    delayed: int
+
+
+@dataclass(frozen=True)
+class Overdue(Record):
+    """A job, a run or a line of runs that a worker should have come to by now."""
+
+    kind: Literal["job", "run", "line"]
+    name: str
+    due_at: datetime
+    # What it is rightly waiting for, if anything.
+    waiting_for: str | None
+
+
+@dataclass(frozen=True)
+class TroubledJob(Record):
+    """A job that is failing, stale or both, `since` an instant. The other attributes are those of `Job`."""
+
+    name: str
+    task: str
+    timezone: str
+    paused: bool
+    since: datetime
+    failure: Failure | None
+    stale_after: timedelta | None
+    stale_since: datetime | None
+
+    @classmethod
+    def of(cls, job: Job) -> "TroubledJob | None":
+        """The record for a job, or None if it is well."""
+        began = [moment for moment in (job.failure and job.failure.since, job.stale_since) if moment]
+        if not began:
+            return None
+        since = min(began, key=datetime.timestamp)
+        return cls(job.name, job.task, job.timezone, job.paused, since, job.failure, job.stale_after, job.stale_since)
+
+
+@dataclass(frozen=True)
+class FailedTask(Record):
+    """A task with enqueued runs that have failed in the last day, and haven't been retried.
+
+    Attributes:
+        run: The id of the latest of them, which ended `at` an instant with `error`.
+        runs: How many there are among its latest ten failures. With `more`, there may be others.
+    """
+
+    task: str
+    run: str
+    error: str
+    at: datetime
+    runs: int
+    more: bool
+
+
+@dataclass(frozen=True)
+class PastHalt(Record):
+    """A halt of everything that has ended, and whether any run has been recorded as `missed` since it began."""
+
+    start: datetime
+    end: datetime
+    missed: bool
+
+
+@dataclass(frozen=True)
+class Status(Record):
+    """The health of a stack.
+
+    Attributes:
+        healthy: Whether there are no `problems`, each of which is a sentence. A stale job is one, but a failed run
+            isn't: `troubled_jobs` and `failed_tasks` have those.
+        last_tick: When the dispatcher last completed a tick.
+        halted_at: Since when everything has been halted. `halted_tasks` are those that are halted one by one.
+        up_to_date: Whether the table's jobs are those that this program declares.
+        overdue: Up to 50, those that nothing rightly holds up first.
+        set_aside: The names of up to 50 jobs that can't be read.
+        notices: Sentences about what is working, but more slowly than it could.
+        troubled_jobs: Up to 500 that are failing or stale, each once, those that have been so longest first.
+        failed_tasks: Up to 50 whose enqueued runs have failed in the last day.
+        last_halt: The latest halt of everything, for a day after it has ended.
+    """
+
+    healthy: bool
+    problems: tuple[str, ...]
+    stack: str
+    stage: str | None
+    now: datetime
+    last_tick: datetime | None
+    halted_at: datetime | None
+    up_to_date: bool
+    overdue: tuple[Overdue, ...]
+    set_aside: tuple[str, ...]
+    queues: tuple[QueueDepth, ...]
+    dead_letters: int
+    halted_tasks: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+    troubled_jobs: tuple[TroubledJob, ...] = ()
+    failed_tasks: tuple[FailedTask, ...] = ()
+    last_halt: PastHalt | None = None

@@ -1,0 +1,79 @@
+// A run's steps on a time axis, with their children.
+
+import { get, path } from "./api.js";
+import { h } from "./dom.js";
+import { count, duration, json, moment, now, number } from "./format.js";
+import { SECOND } from "./live.js";
+import { badge, block, button, card, runsAddress, when } from "./parts.js";
+
+const PAGE = 100;
+const KINDS = { step: "step", sleep: "sleep", call: "child", map: "children", wait_for: "signal" };
+
+/** Reads the steps while the run goes on, and calls `changed` each time. `update` is to be told of the run. */
+export function followSteps(page, run, changed) {
+  // The cursors of the pages up to the one that is shown.
+  const trail = [undefined];
+  let found = { steps: [], total: 0, next: null };
+  const read = page.poll(
+    () => get(path`runs/${run.id}/steps`, { after: trail.at(-1), limit: PAGE }),
+    (answer) => {
+      found = answer;
+      changed();
+      // The server reads every step to give a page of them.
+      return run.finished_at ? null : (3 + found.total / 100) * SECOND;
+    },
+  );
+
+  const turn = (label, move) => button(label, () => (move(), read()), { key: label });
+  const paging = () =>
+    (trail.length > 1 || found.next) &&
+    h(
+      "div.pager",
+      trail.length > 1 && turn("Earlier steps", () => trail.pop()),
+      found.next && turn("Later steps", () => trail.at(-1) === found.next || trail.push(found.next)),
+    );
+
+  return {
+    any: () => found.total > 0,
+    hasChildren: () => found.steps.some((step) => Object.keys(step.children).length),
+    card: () => found.total > 0 && card("Steps", chart(run, found), paging()),
+    update(latest) {
+      const moved = latest.state !== run.state || latest.reason !== run.reason;
+      run = latest;
+      if (moved) read();
+    },
+  };
+}
+
+function chart(run, { steps, total }) {
+  const endOf = (step) => Date.parse(step.finished_at ?? run.finished_at) || now();
+  const first = Math.min(...steps.map((step) => Date.parse(step.started_at)));
+  const length = Math.max(...steps.map(endOf), first + 1) - first;
+  const rows = steps.map((step) => {
+    const began = Date.parse(step.started_at);
+    const took = endOf(step) - began;
+    const style = { left: `min(${((began - first) / length) * 100}%, 100% - 3px)`, width: `max(${(took / length) * 100}%, 3px)` };
+    const when = `${duration(took)}, from ${moment(step.started_at)}`;
+    return h(
+      "div.lane.step",
+      { key: step.name },
+      h("div", h("strong", step.name), " ", badge(step.state), h("small", `${KINDS[step.kind]}, ${duration(took)}`)),
+      h("div", h("div.track", { role: "img", "aria-label": when, title: when }, h("span", { "data-state": step.state, style })), about(run, step)),
+    );
+  });
+  const axis = h("div.axis", h("span", moment(steps[0].started_at)), h("span", `+ ${duration(length)}`));
+  return [h("div.lane", h("div.quiet", count(total, "step")), axis), rows];
+}
+
+function about(run, { name, kind, state, until, error, result, children }) {
+  const counts = Object.entries(children).map(([state, some]) =>
+    h("a.badge", { key: state, "data-state": state, href: runsAddress({ parent: run.id, state }) }, `${number(some)} ${state}`),
+  );
+  const waits = state === "waiting" && until && !run.finished_at;
+  return [
+    counts.length > 0 && h("p.badges", counts),
+    waits && h("small", kind === "sleep" ? "wakes " : "times out ", when(until)),
+    error && h("small.error", error),
+    result !== null && h("details", h("summary", "Returned"), block(json(result), `What ${name} returned`)),
+  ];
+}

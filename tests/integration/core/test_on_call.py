@@ -1,0 +1,304 @@
+"""Failing and stale jobs, finding runs, and cancelling in bulk."""
+
+import time
+from datetime import timedelta
+
+import pytest
+
+from tests.integration.core.support import at, die, expire_by_ttl
+from tickwork import DefinitionError, Retry, Scheduler, current_run
+from tickwork.engine.worker import finish
+
+
+@pytest.fixture
+def broken(scheduler):
+    """The names of the jobs whose runs of the task `export` fail. None stands for enqueued runs."""
+    names = set()
+
+    @scheduler.task
+    def export(seconds=0):
+        time.sleep(seconds)
+        if current_run().job in names:
+            raise ValueError("no disk")
+
+    return names
+
+
+@pytest.fixture
+def told(scheduler):
+    jobs = []
+    scheduler.on_stale(jobs.append)
+    return jobs
+
+
+def failing(scheduler):
+    return [job.name for job in scheduler.jobs(failing=True)]
+
+
+def test_job_that_fails_often_is_listed_once_and_after_one_that_failed_earlier(scheduler, start, broken):
+    box = start()
+    broken |= {"often", "once"}
+    scheduler.add_job("once", "export", "1 0 * * *")
+    scheduler.add_job("often", "export", "*/2 * * * *")
+    scheduler.add_job("well", "export", "*/2 * * * *")
+    box.advance("10m")
+
+    status = scheduler.status()
+    assert failing(scheduler) == ["often", "once"]
+    assert [(job.name, job.since, job.failure.error) for job in status.troubled_jobs] == [
+        ("once", at("2027-03-01T00:01"), "ValueError: no disk"),
+        ("often", at("2027-03-01T00:02"), "ValueError: no disk"),
+    ]
+    assert status.troubled_jobs[1].failure.run == "often@20270301T001000Z"
+    assert [job.name for job in scheduler.jobs("on", failing=True)] == ["once"]
+    assert [job.name for job in scheduler.jobs(failing=True, after="often")] == ["once"]
+
+
+@pytest.mark.parametrize("remedy", ["next run", "retry", "backfill", "trigger", "removal"])
+def test_failing_job_leaves_the_list_once_it_is_made_good(scheduler, start, broken, aws, remedy):
+    box = start()
+    broken.add("a")
+    scheduler.add_job("a", "export", "1 * * * *", jitter="20s")
+    box.advance("2m")
+    assert failing(scheduler) == ["a"]
+    broken.clear()
+    {
+        "next run": lambda: box.advance("1h"),
+        "retry": lambda: scheduler.retry_many("a"),
+        "backfill": lambda: scheduler.backfill("a", at("2027-03-01T00:00"), box.now),
+        "trigger": lambda: scheduler.trigger("a"),
+        "removal": lambda: scheduler.remove_job("a"),
+    }[remedy]()
+    box.advance(5)
+    assert (failing(scheduler), scheduler.status().troubled_jobs) == ([], ())
+    assert aws.item("mention#troubled-job a", "mention") is None
+    assert [job.last_run.state for job in scheduler.jobs()] == ([] if remedy == "removal" else ["succeeded"])
+
+
+def test_only_the_latest_occurrence_decides(scheduler, start, broken):
+    box = start()
+    scheduler.add_job("a", "export", "1 * * * *")
+    box.advance("2m")
+    broken.add("a")
+    scheduler.backfill("a", at("2027-02-28T23:00"), at("2027-03-01T00:00"))
+    box.advance(5)
+    assert failing(scheduler) == []
+    box.advance("1h")
+    broken.clear()
+    scheduler.retry_many("a", until=at("2027-03-01T00:00"))
+    box.advance(5)
+    assert failing(scheduler) == ["a"]
+
+
+def test_job_stays_failing_while_its_retries_make_it_skip(scheduler, start):
+    scheduler.job("* * * * *", name="a", retry=Retry(2, backoff=70))(lambda: 1 / 0)
+    start().advance("3m40s")
+    job = scheduler.get_job("a")
+    assert (job.last_run.state, job.failing) == ("skipped", True)
+
+
+def test_failure_is_listed_even_if_its_worker_dies_first(scheduler, start, broken, monkeypatch):
+    box = start()
+    broken.add("a")
+    scheduler.add_job("a", "export", "1 0 * * *")
+    with monkeypatch.context() as patched:
+        patched.setattr(finish, "list_failure", lambda *_: die())
+        box.advance("1m")
+    assert failing(scheduler) == []
+    box.advance("3m")
+    assert failing(scheduler) == ["a"]
+
+
+def test_success_counts_even_if_its_worker_dies_before_noting_it(scheduler, start, broken, monkeypatch):
+    box = start()
+    broken.add("a")
+    scheduler.add_job("a", "export", "* * * * *")
+    box.advance("1m")
+    broken.clear()
+    monkeypatch.setattr(finish, "note_success", lambda *_: die())
+    box.advance("1m")
+    assert (failing(scheduler), scheduler.status().troubled_jobs) == ([], ())
+
+
+def test_failing_job_stays_in_format_1(scheduler, start, broken, aws):
+    box = start()
+    broken.add("a")
+    scheduler.add_job("a", "export", "* * * * *")
+    box.advance("1m")
+    assert failing(scheduler) == ["a"]
+    assert aws.item("job#a", "job")["format"] == {"N": "1"}
+
+
+def test_failed_task_is_shown_for_a_day_or_until_it_is_retried(scheduler, start, broken):
+    box = start()
+    broken.add(None)
+    first, second = (scheduler.enqueue("export", delay=delay) for delay in (0, 1))
+    box.advance(5)
+    (task,) = scheduler.status().failed_tasks
+    assert (task.task, task.run, task.runs, task.error) == ("export", second.id, 2, "ValueError: no disk")
+    broken.clear()
+    scheduler.retry(second.id)
+    assert [(task.run, task.runs) for task in scheduler.status().failed_tasks] == [(first.id, 1)]
+    box.advance("25h")
+    assert scheduler.status().failed_tasks == ()
+
+
+def test_stale_job_is_told_of_once_until_it_next_succeeds(scheduler, start, broken, told, logged):
+    box = start()
+    scheduler.add_job("nightly", "export", "0 3 * * *", stale_after="26h")
+    box.advance("P2D")
+    broken.add("nightly")
+    box.advance("4h59m")
+    assert (told, scheduler.get_job("nightly").stale) == ([], False)
+
+    box.advance("1m")
+    assert [(job.name, job.stale, job.stale_since) for job in told] == [("nightly", True, at("2027-03-03T05:00"))]
+    assert [job.name for job in scheduler.jobs(stale=True)] == ["nightly"]
+    assert "Stale: nightly." in scheduler.status().problems
+    assert len(scheduler.status().troubled_jobs) == 1
+    box.advance("3h")
+    assert len(told) == 1
+    assert [line["JobsStale"] for line in logged("job.stale")] == [[1]] * 4
+
+    broken.clear()
+    scheduler.trigger("nightly")
+    box.advance(5)
+    assert scheduler.status().healthy
+    broken.add("nightly")
+    box.advance("27h")
+    assert len(told) == 2
+
+
+def test_job_that_never_runs_goes_stale_and_a_paused_one_does_not(scheduler, start, told):
+    scheduler.job("0 0 1 1 *", name="yearly", stale_after="1h")(lambda: None)
+    box = start()
+    scheduler.pause("yearly")
+    box.advance("2h")
+    assert (told, scheduler.get_job("yearly").stale) == ([], False)
+    scheduler.resume("yearly")
+    box.advance("59m")
+    assert told == []
+    box.advance("2m")
+    assert len(told) == 1
+    assert not scheduler.pause("yearly").stale
+    assert scheduler.status().troubled_jobs == ()
+    scheduler.resume("yearly")
+    box.advance("2h")
+    assert (len(told), scheduler.get_job("yearly").stale) == (1, True)
+
+
+def test_job_is_seen_to_be_stale_while_no_worker_runs(scheduler, start, broken):
+    box = start()
+    scheduler.add_job("a", "export", "* * * * *", stale_after="5m")
+    box.advance("2m")
+    box.advance("6m", workers=False)
+    assert scheduler.get_job("a").stale_since == at("2027-03-01T00:07")
+
+
+def test_changed_stale_after_counts_from_the_last_success(scheduler, start, broken, told):
+    box = start()
+    scheduler.add_job("a", "export", "1 0 * * *", stale_after="P2D")
+    box.advance("2h")
+    scheduler.add_job("a", "export", "1 0 * * *", stale_after="1h")
+    box.advance(5)
+    assert [job.stale_since for job in told] == [at("2027-03-01T01:01")]
+    scheduler.add_job("a", "export", "1 0 * * *")
+    assert scheduler.status().healthy
+
+
+def test_success_is_remembered_for_longer_than_history(sandbox):
+    scheduler = Scheduler(history="2h")
+    scheduler.job("30 0 * * *", name="a", stale_after="24h10m")(lambda: None)
+    box = sandbox(scheduler, now="2027-03-01T00:00:30Z")
+    box.advance("5h")
+    expire_by_ttl(box.now)
+    assert list(scheduler.runs("a")) == []
+    box.advance("19h20m")
+    assert not scheduler.get_job("a").stale
+
+
+def test_healthy_run_of_a_watched_job_writes_no_more(scheduler, start, broken, aws):
+    box = start()
+    scheduler.add_job("a", "export", "* * * * *", stale_after="1h")
+    box.advance("2m")
+    before = aws.writes
+    box.advance("1m", ticks=False)
+    assert aws.writes - before == 3
+
+
+def test_tasks_runs_are_found_whichever_job_made_them(scheduler, start, broken):
+    scheduler.job("* * * * *", name="other")(lambda: 1 / 0)
+    box = start()
+    broken |= {"eu", "us"}
+    for name in ("eu", "us"):
+        scheduler.add_job(name, "export", "* * * * *")
+    keyed = scheduler.enqueue("export", key="k")
+    box.advance("3m")
+    failed = list(scheduler.runs(task="export", state="failed"))
+    assert sorted(run.job for run in failed) == ["eu"] * 3 + ["us"] * 3
+    assert list(scheduler.runs(task="export", state="failed", after=failed[2].id)) == failed[3:]
+    assert len(list(scheduler.runs(task="export"))) == 7
+    assert [run.id for run in scheduler.runs(key="k")] == [keyed.id]
+    assert [job.name for job in scheduler.search_jobs("EXPO")] == ["eu", "us"]
+
+
+@pytest.mark.parametrize("page", [1, 2, 100])
+def test_activity_puts_a_retry_where_it_was_asked_for_and_later_work_last(scheduler, start, broken, page):
+    box = start()
+    broken.add("a")
+    scheduler.add_job("a", "export", "1 0 * * *")
+    box.advance("P2DT1H")
+    later = [scheduler.enqueue("export", delay=delay).id for delay in ("2h", "1h")]
+    retry = scheduler.retry("a@20270301T000100Z")
+    box.advance(1)
+    now = scheduler.enqueue("export")
+
+    listed = []
+    while found := list(scheduler.runs(order="activity", after=listed[-1] if listed else None, limit=page)):
+        listed += [run.id for run in found]
+    assert listed == [now.id, retry.id, *(f"a@2027030{day}T000100Z" for day in (3, 2, 1)), *later]
+
+
+def test_cancel_many_cancels_what_matches_and_nothing_twice(scheduler, start, broken):
+    other = scheduler.task(name="other")(lambda: None)
+    box = start()
+    running = scheduler.enqueue("export", [600])
+    waiting = [scheduler.enqueue("export", delay=timedelta(hours=hours)) for hours in (2, 1)]
+    spared = other.options(delay="1h").enqueue()
+    box.advance(1)
+    assert len(scheduler.cancel_many(task="export", dry_run=True)) == 3
+    assert [run.id for run in scheduler.cancel_many(task="export")] == [run.id for run in (*waiting, running)]
+    assert scheduler.cancel_many(task="export") == []
+    box.advance(20)
+    assert [run.state for run in scheduler.runs("export")] == ["cancelled"] * 3
+    assert scheduler.get_run(spared.id).state == "queued"
+    with pytest.raises(DefinitionError, match="queued"):
+        scheduler.cancel_many(state="failed")
+
+
+def test_status_says_for_a_day_that_a_halt_made_jobs_miss_runs(scheduler, start, broken):
+    box = start()
+    scheduler.add_job("a", "export", "1-4 0 1 * *")
+    scheduler.halt()
+    box.advance("4m")
+    scheduler.unhalt()
+    box.advance(5)
+    halt = scheduler.status().last_halt
+    assert (halt.start, halt.end, halt.missed) == (at("2027-03-01T00:00:30"), at("2027-03-01T00:04:30"), True)
+    box.advance("25h")
+    assert scheduler.status().last_halt is None
+
+
+def test_second_attempt_starts_without_the_firsts_progress(scheduler, start):
+    @scheduler.task(retry=2)
+    def load():
+        if current_run().attempt == 1:
+            current_run().progress(9, total=10)
+            raise ValueError
+        time.sleep(60)
+
+    box = start()
+    run = load.enqueue()
+    box.advance(20)
+    run = scheduler.get_run(run.id)
+    assert (len(run.attempts), run.progress) == (2, None)

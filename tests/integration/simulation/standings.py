@@ -1,0 +1,44 @@
+"""The promises about failing and stale jobs."""
+
+from tests.integration.simulation.cloud import invocation
+from tickwork.model.lines import Watch
+
+NEGLECTED = "neglected"
+
+
+class Standings:
+    def __init__(self, world):
+        self.world = world
+        # The invocations that have called the hook; and, once one of them has finished, those that were alive then.
+        self.callers, self.forgiven = [], None
+
+    def declare(self, scheduler):
+        @scheduler.task
+        def doomed():
+            raise ValueError("as planned")
+
+        @scheduler.on_stale
+        def tell(job):
+            self.callers.append(invocation())
+            again = self.forgiven is not None and invocation() not in self.forgiven
+            self.world.promises.require(not again, "stale", f"on_stale was told again of {job.name}")
+
+    def neglect(self, scheduler):
+        """Adds a job that never succeeds, so on_stale is due once."""
+        scheduler.add_job(NEGLECTED, "doomed", "* * * * *", stale_after=20)
+
+    def saw_write(self, new):
+        if isinstance(new, Watch) and new.kind == "stale" and self.forgiven is None and invocation() in self.callers:
+            self.forgiven = list(self.world.timeline.actors)
+
+    def check_the_end(self, scheduler):
+        promises = self.world.promises
+        if (job := promises.jobs.get(NEGLECTED)) and job.standing.hooked:
+            promises.require(self.callers, "stale", "on_stale is recorded as called, but wasn't")
+        listed = {job.name for job in scheduler.jobs(failing=True)}
+        for name, job in promises.jobs.items():
+            ended = [run for run in promises.runs.values() if run.job == name and run.state in ("succeeded", "failed")]
+            if ended and job.removal is None:
+                latest = max(ended, key=lambda run: (run.scheduled, run.state == "succeeded"))
+                failing = latest.state == "failed"
+                promises.require(failing == (name in listed), "failing", f"{name} is listed wrongly after {latest.id}")
