@@ -108,7 +108,7 @@ def test_tick_writes_nothing_for_a_due_job_and_sends_ten_wakeups_to_a_call(sched
 
 @pytest.mark.parametrize(
     ("count", "ticks_at", "tick_waits", "workers_sleep"),
-    [(20, 0.1, 0.7, 0.2), (20, 0.85, 0, 0.15), (20, 0.95, 0.85, 0.2), (1, 0.1, 0, 0.9), (700, 0.1, 0, 0.9)],
+    [(20, 0.1, 0.8, 0.1), (20, 0.92, 0, 0.08), (20, 0.97, 0.93, 0.1), (1, 0.1, 0, 0.9), (700, 0.1, 0, 0.9)],
 )
 def test_small_tick_waits_so_that_workers_are_billed_for_little_sleep(
     scheduler, box, count, ticks_at, tick_waits, workers_sleep
@@ -127,6 +127,18 @@ def test_small_tick_waits_so_that_workers_are_billed_for_little_sleep(
 
     assert (box.now - began).total_seconds() == tick_waits
     assert list(sleeps) == [pytest.approx(workers_sleep)]
+
+
+def test_large_tick_also_waits_when_its_jobs_are_spread_over_many_instants(scheduler, box):
+    jobs = ({"name": f"job-{n}", "task": "nothing", "schedule": f"{n % 30} 9 0 * * *"} for n in range(700))
+    scheduler.add_jobs(jobs)
+    box.advance("PT6M")
+    box.advance(60.1, ticks=False)
+    scheduler.engine.host.index_lag, began = RealHost.index_lag, box.now
+
+    box.tick()
+
+    assert (box.now - began).total_seconds() == 0.8
 
 
 def test_tick_does_not_keep_a_reminder_waiting(scheduler, box, meter):

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
@@ -26,7 +25,7 @@ from tickwork.model.mentions import Mention
 from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX, RunAddress
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.steps import ChildOutcome, Join, JournalItem, LogEntry, Signal
-from tickwork.model.stored import FORMAT, Stored
+from tickwork.model.stored import FORMAT, Stored, replace
 from tickwork.model.throttles import StoredThrottle
 from tickwork.model.timing import Timing
 from tickwork.model.wakeups import Entry, Kind, Subject

@@ -1,6 +1,6 @@
 """A job as it is stored, and every change of its state: each returns the changed job, or raises `Refused`."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tickwork.model import cursors
@@ -9,7 +9,7 @@ from tickwork.model.large_values import LargeValue, arguments_text, digest_of
 from tickwork.model.names import DEFAULT_QUEUE, request_suffix, run_id
 from tickwork.model.runs import Origin, RunState, StoredRun
 from tickwork.model.standing import WELL, Standing
-from tickwork.model.stored import Extensible, Stored, note, require, since_format_2
+from tickwork.model.stored import Extensible, Stored, note, replace, require, since_format_2
 from tickwork.model.timing import Timing
 from tickwork.model.values import dumps
 

@@ -7,7 +7,7 @@ queued -> skipped, missed, failed or cancelled
 Each change is a method named in the past tense. It returns the changed run, or raises `Refused`.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from tickwork.model.instants import DAY, LEASE, NEVER, SECOND, Micros
 from tickwork.model.large_values import LargeValue
 from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX
 from tickwork.model.policies import Retry
-from tickwork.model.stored import Extensible, Stored, note, require, since_format_2
+from tickwork.model.stored import Extensible, Stored, note, replace, require, since_format_2
 from tickwork.model.values import clip
 from tickwork.model.waits import LineKind, Wait
 

@@ -1,9 +1,12 @@
 """The tick. Apart from reconciling and its own bookmark it only reads, so repeating or killing it harms nothing."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
+from tickwork.aws.queues import BATCH
+from tickwork.aws.table import chunks
 from tickwork.engine import Engine
 from tickwork.engine.tick.lanes import share_out
 from tickwork.engine.tick.reconcile import reconcile
@@ -23,9 +26,10 @@ _TIME_TO_STORE: Micros = 3 * SECOND
 _PAGE = 2000
 _SENDERS_PER_SHARD = 4
 # Sent this long before a whole second, a wake-up arrives in time for its instant and leaves the worker little to sleep.
-_LEAD: Micros = SECOND // 5
-# For fewer wake-ups than this, waiting for that moment costs more than it saves. More can't be sent within it.
-_WORTH_WAITING = range(2, 151)
+_LEAD: Micros = SECOND // 10
+# With more wake-ups than this for one instant, most find every worker busy, and so nobody sleeps for them.
+_HERD = 150
+_LONGEST_PACING: Micros = 15 * SECOND
 
 
 @dataclass
@@ -58,23 +62,32 @@ class ShardSweep:
                         routed = entry if entry.queue in queues else entry._replace(queue=DEFAULT_QUEUE)
                         wakeups += (owed := self.window.wakeups(routed, self.queue_is_idle))
                         self.roundup.add_entry(routed, owed, self.window.now)
-                if not self.sent:
-                    self._wait_for_the_best_moment(wakeups)
-                self.errors += self.engine.send(wakeups, _SENDERS_PER_SHARD)
+                for part in self._paced(wakeups):
+                    self.errors += self.engine.send(part, _SENDERS_PER_SHARD)
                 self.sent += len(wakeups)
         except AwsError as error:
             self.errors.append(error)
         return None if self.errors else Sweep(self.window.now, earliest)
 
-    def _wait_for_the_best_moment(self, wakeups: list[Wakeup]) -> None:
-        """SQS delays by whole seconds, and each worker is billed for sleeping the rest. One short wait saves most."""
-        host, now = self.engine.host, self.engine.host.now()
+    def _paced(self, wakeups: list[Wakeup]) -> Iterator[list[Wakeup]]:
+        """The wake-ups in parts, each just before a whole second.
+
+        SQS delays by whole seconds, and each worker is billed for sleeping the rest. The tick's own wait costs less.
+        """
+        host, began = self.engine.host, self.window.now
+        until = began + (_LONGEST_PACING if self.ends is None else min(_LONGEST_PACING, (self.ends - began) // 4))
+        instants = Counter(wakeup.at for wakeup in wakeups)
+        # What the tick has yet to read must be able to wait as well.
+        patient = all(at % SECOND == 0 and min(at, self.window.after) > until + _MOVING for at in instants)
         # A host with no lag is virtual, and its clock mustn't move during a tick.
-        if host.index_lag and len(wakeups) in _WORTH_WAITING:
-            wait = (-now - _LEAD) % SECOND
-            patient = all(wakeup.at % SECOND == 0 and wakeup.at > now + _MOVING for wakeup in wakeups)
-            if patient and wait < SECOND - _LEAD // 2:  # Just past the moment is good enough.
+        if not (host.index_lag and patient and len(wakeups) > 1 and max(instants.values()) <= _HERD):
+            yield wakeups
+            return
+        for part in chunks(wakeups, BATCH * _SENDERS_PER_SHARD):
+            wait = (-(now := host.now()) - _LEAD) % SECOND
+            if now < until and wait < SECOND - _LEAD // 2:  # Just past the moment is good enough.
                 host.sleep(wait / SECOND)
+            yield part
 
     def _pages(self) -> Iterator[list[Entry]]:
         host = self.engine.host
