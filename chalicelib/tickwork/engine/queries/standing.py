@@ -16,8 +16,8 @@ def latest_success(engine: Engine, job: str, since: Micros | None = None) -> Sto
     """The job's run with the latest instant that has succeeded, of those from `since` on."""
     span, now = (since, None), engine.host.now()
     latest = list(islice(engine.listings.runs(job, None, span, None, _LATEST, now), _LATEST))
-    rest = engine.listings.runs(job, RunState.SUCCEEDED, span, latest[-1].id, 100, now) if len(latest) == _LATEST else ()
-    found = chain(latest, rest)
+    last = latest[-1].id if len(latest) == _LATEST else None
+    found = chain(latest, engine.listings.runs(job, RunState.SUCCEEDED, span, last, 100, now) if last else ())
     return next((run for run in found if run.state is RunState.SUCCEEDED and run.job == job), None)
 
 
