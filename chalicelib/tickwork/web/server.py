@@ -20,7 +20,8 @@ from tickwork.web.calls import JSON_HEADERS, Api, Call, Reply, answer
 from tickwork.web.routes import ROUTES
 
 API = "/api"
-MAX_BODY = 1_000_000
+# Arguments may be 1 MB as compact JSON, and clients may send them with spaces.
+MAX_BODY = 2_500_000
 
 # Any port, because a tunnel or a container may forward from another one.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d{1,5})?", re.IGNORECASE)

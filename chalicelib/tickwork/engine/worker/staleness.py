@@ -66,7 +66,6 @@ def _report(engine: Engine, name: str, ends: Micros | None) -> StoredJob:
         return job
     without = show_span((engine.host.now() - (job.standing.fresh_at or 0)) // SECOND * SECOND)
     engine.telemetry.log("job.stale", f"no success for {without}", level="error", metrics={"JobsStale": 1}, job=name)
-    if job.standing.hooked:
+    if job.standing.hooked or not call_stale_hooks(engine, job, ends):
         return job
-    call_stale_hooks(engine, job, ends)
     return change_standing(engine, job, StoredJob.stale_hooks_called)
