@@ -1,5 +1,6 @@
 """Scheduled jobs and background tasks on AWS Lambda."""
 
+import gc
 import importlib
 import sys
 from typing import TYPE_CHECKING
@@ -111,12 +112,28 @@ __all__ = [
     "parse_schedule",
 ]
 
+
+def _import(module: str) -> object:
+    """An import makes many objects and next to no garbage, so the collector's passes would only slow a cold start."""
+    if module in sys.modules or not gc.isenabled():
+        return importlib.import_module(module)
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        # This pair counts them as old without a pass over them. It would undo a freeze of the program's own.
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()
+
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():
             if name in names:
-                return getattr(importlib.import_module(f"tickwork.{home}"), name)
+                return getattr(_import(f"tickwork.{home}"), name)
         raise AttributeError(f"module 'tickwork' has no attribute {name!r}")
 
 

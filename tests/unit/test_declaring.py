@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import subprocess
 import sys
 from datetime import datetime, timedelta
 
@@ -143,3 +144,10 @@ def test_include_imports_every_module_of_a_package(tmp_path, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("spread")]:
         del sys.modules[name]
     assert sorted(tasks) == ["__init__", "billing", "deeper.__init__", "deeper.mail"]
+
+
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_garbage_collector_as_the_program_set_it(before):
+    state = "(gc.isenabled(), gc.get_freeze_count() > 0)"
+    program = f"import gc; {before}; was = {state}; from tickwork import Scheduler; assert {state} == was"
+    subprocess.run([sys.executable, "-c", program], check=True)

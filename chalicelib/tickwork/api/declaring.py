@@ -22,7 +22,6 @@ from tickwork.model.runs import StoredRun
 from tickwork.model.tasks import TaskSpec
 from tickwork.process.shell import run_command
 from tickwork.schedules import ScheduleSpec
-from tickwork.schedules.crontab import read_crontab
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -219,6 +218,8 @@ class Declarations(Hooks):
         Raises:
             DefinitionError: The file or one of its lines can't be read.
         """
+        from tickwork.schedules.crontab import read_crontab  # Here, so that only an app with a crontab pays for it.
+
         root = _project_root()
         try:
             text = (root / path).read_text(encoding="utf-8-sig")
