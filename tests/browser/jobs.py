@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from tickwork import Scheduler, current_run
+from tickwork import Retry, Scheduler, Throttle, current_run
 
 MARKUP = "<img src=x onerror=\"document.title='pwned'\"><b>bold</b>"
 YEARLY = "0 0 1 1 *"
@@ -38,3 +38,49 @@ def reconcile(dial):
 @scheduler.job(YEARLY, name="日報")
 def echo(value=None):
     return value
+
+
+@scheduler.task(timeout="10m")
+def export(switch):
+    """Fails until the test has made that file."""
+    if not Path(switch).exists():
+        raise ConnectionError(f"the warehouse refused {current_run().job or 'the upload'}")
+
+
+@scheduler.task(retry=Retry(2, backoff=2), timeout=90, lock="feeds")
+def poll_feed():
+    raise TimeoutError("the feed is silent")
+
+
+@scheduler.task(retry=Retry(2, backoff=4))
+def chatter(dial):
+    run = current_run()
+    if run.attempt == 1:
+        run.progress(580_000, total=2_000_000)
+        print("\x1b[31mred\x1b[0m\n\nafter a blank")
+        while Path(dial).read_text() == "0":
+            time.sleep(0.05)
+        raise ValueError("wide " * 100)
+    for said in ("2", "3"):
+        while Path(dial).read_text() < said and Path(dial).read_text() != "100":
+            time.sleep(0.05)
+        print("\n".join(f"line {said}.{number}" for number in range(100)), flush=True)
+
+
+@scheduler.task
+def charge(customer):
+    if customer == "bob":
+        raise ValueError("card closed")
+    return 10
+
+
+@scheduler.task
+def bill():
+    run = current_run()
+    customers = run.step("list", lambda: ["ann", "bob", "cy"])
+    run.map("charge", charge, [(customer,) for customer in customers], return_failures=True)
+    return run.wait_for("approval", timeout="3d")
+
+
+@scheduler.task(throttle=Throttle("mail", 1, per="1h"))
+def send_mail(): ...

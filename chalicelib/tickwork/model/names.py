@@ -108,6 +108,11 @@ class RunAddress(NamedTuple):
         return f"#{self.order[-2:]}" if self.order[-3] == "p" else ""
 
     @property
+    def instant(self) -> Micros:
+        """Where the run is listed. One that is debounced or replaced keeps this, though its own instant moves."""
+        return unstamp(self.order.partition("-")[0])
+
+    @property
     def id(self) -> str:
         instant, dash, suffix = self.order.partition("-")
         return f"{self.name}@{instant.removesuffix('.000000')}Z{dash}{suffix}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from tickwork.model.instants import Micros, read_instant
+from tickwork.model.instants import NEVER, Micros, read_instant
 from tickwork.model.names import RunAddress, check_label, check_name
 from tickwork.model.policies import choose
 from tickwork.model.runs import RunState, StoredRun
@@ -51,9 +51,12 @@ class RunFilter:
         )
 
     def matches(self, run: StoredRun) -> bool:
-        """Apart from `key` and `parent`, which say where to look. A run that can't be read has no instant to go by."""
-        in_time = (self.since is None or run.scheduled >= self.since) and (
-            self.until is None or run.scheduled < self.until
+        """Apart from `key` and `parent`, which say where to look."""
+        address = RunAddress.of(run.id)
+        in_time = address.instant in range(-NEVER if self.since is None else self.since, self.until or NEVER)
+        return (
+            in_time
+            and self.name in (None, address.name)
+            and self.task in (None, run.task)
+            and self.state in (None, run.state)
         )
-        named = self.name is None or self.name == RunAddress.of(run.id).name
-        return named and self.task in (None, run.task) and self.state in (None, run.state) and (in_time or not run.task)

@@ -131,6 +131,7 @@ class RunMark(Record):
     id: str
     state: RunState
     scheduled_at: datetime
+    finished_at: datetime | None
 
 
 @dataclass(frozen=True)

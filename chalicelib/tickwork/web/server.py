@@ -69,6 +69,8 @@ class _Server(ThreadingTCPServer):
         folder = files(__package__) / "static"
         self.static = {f"/{file.name}": file for file in folder.iterdir() if PurePath(file.name).suffix in _TYPES}
         self.static["/"] = self.static["/index.html"]
+        # Told of all the scripts at once, a browser needn't find them one level of imports at a time.
+        self.preloads = ", ".join(f"<{path[1:]}>; rel=modulepreload" for path in self.static if path.endswith(".js"))
         super().__init__(("127.0.0.1", port), _Handler)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -95,7 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse_strangers(path)
             if self.command in ("GET", "HEAD") and (file := self.server.static.get(path)):
                 kind = f"{_TYPES[PurePath(file.name).suffix]}; charset=utf-8"
-                self._send(HTTPStatus.OK, file.read_bytes(), {"Content-Type": kind})
+                preloads = {"Link": self.server.preloads} if file.name == "index.html" else {}
+                self._send(HTTPStatus.OK, file.read_bytes(), {"Content-Type": kind, **preloads})
             else:
                 reply = self._call(path, query, body)
                 self._send(reply.status, reply.body.encode(), {})

@@ -302,3 +302,11 @@ def test_second_attempt_starts_without_the_firsts_progress(scheduler, start):
     box.advance(20)
     run = scheduler.get_run(run.id)
     assert (len(run.attempts), run.progress) == (2, None)
+
+
+def test_run_whose_instant_has_been_moved_is_still_listed_once(scheduler, start, broken):
+    box = start()
+    postponed = scheduler.enqueue("export", key="a", delay=5)
+    scheduler.enqueue("export", key="a", delay="1h", replace=True)
+    box.advance(10)
+    assert [run.id for run in scheduler.runs(order="activity")] == [postponed.id]

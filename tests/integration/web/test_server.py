@@ -92,7 +92,7 @@ def test_everything_that_the_page_loads_is_served_from_here(url):
         ("GET /jobs", {}, None, 404, "There is no /jobs"),
         ("GET /api/halt", {}, None, 405, "takes only POST"),
         ("POST /api/runs", {"Content-Type": "text/plain"}, b'{"task": "echo"}', 415, "application/json"),
-        ("POST /api/runs", {"Content-Length": "2000000"}, None, 413, "over 1,000,000 bytes"),
+        ("POST /api/runs", {"Content-Length": "3000000"}, None, 413, "over 2,500,000 bytes"),
         ("POST /api/runs", {"Content-Length": "-1"}, None, 411, "Content-Length"),
     ],
 )

@@ -63,12 +63,12 @@ def _by_activity(engine: Engine, wanted: RunFilter, after: str | None, page: int
     ahead = replace(wanted, since=max(wanted.since or 0, now + 1))
     asked = engine.listings.reruns(now - LATELY, _MAX_RERUNS)
     last = lists.stored_run(engine, after) if after else None
-    if last and last.scheduled > now and last.id not in asked:
+    if last and RunAddress.of(last.id).instant > now and last.id not in asked:
         yield from by_instant(engine, ahead, after, page)
         return
 
     def position(run: StoredRun) -> tuple[Micros, tuple[str, str]]:
-        return asked.get(run.id, run.scheduled), _address(run.id)
+        return asked.get(run.id, RunAddress.of(run.id).instant), _address(run.id)
 
     start = position(last) if last else (NEVER, ("", ""))
     ids = sorted(asked, key=lambda run: (asked[run], _address(run)), reverse=True)

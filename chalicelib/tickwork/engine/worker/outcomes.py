@@ -10,6 +10,8 @@ from tickwork.model.runs import StoredRun
 
 def list_failure(engine: Engine, run: StoredRun) -> None:
     """It is harmless to repeat."""
+    if run.parentage:
+        return  # Its parent either deals with the failure or fails too.
     if run.job is None:
         mention = engine.table.stored(Mention(kind="failed-task", name=run.task))
         engine.table.change(mention, Mention.with_failure, run, engine.host.now())

@@ -56,7 +56,10 @@ def list_outcomes(api: Api, job: list[str]) -> Outcomes:
     """The states of the last ten runs of each of several jobs."""
     within("The number of jobs", len(job), MAX_PAGE)
     latest = api.scheduler.latest_runs(job, RECENT_OUTCOMES)
-    marks = {name: tuple(RunMark(run.id, run.state, run.scheduled_at) for run in latest[name]) for name in job}
+    marks = {
+        name: tuple(RunMark(run.id, run.state, run.scheduled_at, run.finished_at) for run in latest[name])
+        for name in job
+    }
     return Outcomes(tuple(JobOutcomes(name, marks[name]) for name in job))
 
 

@@ -1,36 +1,48 @@
 // What is wrong now, which the first page leads with.
 
 import { retryAllButton } from "./bulk.js";
-import { h } from "./dom.js";
+import { h, show } from "./dom.js";
 import { number, span } from "./format.js";
 import { badge, jobLink, runLink, runsAddress, when } from "./parts.js";
 
-const SHOWN = 12;
+const SHOWN = 15;
 const MOST_IN_STATUS = 500;
 
-export function attention({ troubled_jobs: jobs, failed_tasks: tasks }) {
-  if (!jobs.length && !tasks.length) return null;
-  const link = (label, href) => h("a", { href }, label);
-  return h(
-    "section.card.flush.attention",
-    { key: "attention", "aria-label": "Needs attention" },
-    h(
+/** Returns a function from a status to the card. The card is made again only for a new status. */
+export function attention() {
+  const card = h("section.card.flush.attention", { key: "attention", "aria-label": "Needs attention" });
+  // Hundreds of rows are made only for someone who asks to see them.
+  const unfolded = new Set();
+  let shown;
+
+  function folded(records, row, key) {
+    const rest = records.slice(SHOWN);
+    const onclick = () => {
+      unfolded.add(key);
+      render();
+    };
+    const summary = h("summary", { onclick }, `${number(rest.length)} more ${key}`);
+    return [
+      records.length > 0 && h("ul", { key }, records.slice(0, SHOWN).map(row)),
+      rest.length > 0 && h("details", { key }, summary, unfolded.has(key) && h("ul", rest.map(row))),
+    ];
+  }
+
+  function render() {
+    const { troubled_jobs: jobs, failed_tasks: tasks } = shown;
+    const caption = h(
       "div.caption",
       h("h2", "Needs attention"),
-      jobs.length >= MOST_IN_STATUS && link("List every failing job", "#/?failing=true"),
-      link("All failed runs", runsAddress({ state: "failed" })),
-    ),
-    folded(jobs.map(troubledJob), "jobs"),
-    folded(tasks.map(failedTask), "tasks"),
-  );
-}
+      jobs.length >= MOST_IN_STATUS && h("a", { href: "#/?failing=true" }, "List every failing job"),
+      h("a", { href: runsAddress({ state: "failed" }) }, "All failed runs"),
+    );
+    show(card, caption, folded(jobs, troubledJob, "jobs"), folded(tasks, failedTask, "tasks"));
+  }
 
-function folded(items, key) {
-  const rest = items.slice(SHOWN);
-  return [
-    items.length > 0 && h("ul", { key }, items.slice(0, SHOWN)),
-    rest.length > 0 && h("details", { key }, h("summary", `${number(rest.length)} more ${key}`), h("ul", rest)),
-  ];
+  return (status) => {
+    if (shown !== (shown = status)) render();
+    return status.troubled_jobs.length + status.failed_tasks.length > 0 && card;
+  };
 }
 
 function troubledJob({ name, task, paused, since, failure, stale_after, stale_since }) {

@@ -19,6 +19,7 @@ export function jobsPage(page) {
   let typing;
   // The list waits for this, so that its buttons don't move when what is wrong arrives above them.
   let status;
+  const needingAttention = attention();
   // For each job shown: its recent runs, and what its last run was when they were read.
   let strips = new Map();
 
@@ -36,7 +37,7 @@ export function jobsPage(page) {
     const box = { type: "search", placeholder: "Search jobs and tasks (press /)", "aria-label": "Search jobs", maxlength: 128 };
     page.show(
       heading(query.failing ? "Failing and stale jobs" : "Jobs", h("input", { ...box, value: page.query.search, oninput })),
-      status && !query.search && !query.after && !query.failing && attention(status),
+      status && !query.search && !query.after && !query.failing && needingAttention(status),
       listed?.searched === "start" &&
         h("p.note", "There are too many jobs to look inside their names. These start with exactly what you typed."),
       listed && status !== undefined && [h("section.card.flush", list(listed.jobs, query, strips)), pager("#/", query, listed.next)],

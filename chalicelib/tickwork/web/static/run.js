@@ -39,7 +39,7 @@ export function runPage(page, id) {
       progress && card("Progress", progressBar(progress, "Progress", moving)),
       card("Details", details(run, steps.hasChildren())),
       steps.card(),
-      run.attempts.length > 0 && card("Attempts", run.attempts.toReversed().map(attempt)),
+      run.attempts.length > 0 && card("Attempts", run.attempts.toReversed().map((each, position) => attempt(each, position, run))),
       argumentsCard(run),
       run.result !== null && card("Result", block(json(run.result), "result")),
       Object.keys(run.meta).length > 0 && card("Meta", block(json(run.meta), "meta")),
@@ -119,11 +119,11 @@ function details(run, hasChildren) {
   );
 }
 
-function attempt(each, position) {
+function attempt(each, position, { state }) {
   const said = each.traceback ?? each.error;
   const line = [
     h("strong", `Attempt ${each.number}`),
-    badge(each.outcome ?? "running"),
+    badge(each.outcome ?? (state === "queued" ? "suspended" : "running")),
     h("span.quiet", `${duration(elapsed(each))}, from ${moment(each.started_at)}`),
   ];
   if (!said) return h("div.attempt", { key: each.number }, h("p", line));
