@@ -24,16 +24,18 @@ PEERS = {
     "Procrastinate": ("procrastinate_runs", "SELECT count(*) FROM procrastinate_jobs WHERE status = 'succeeded'"),
     "DBOS": ("dbos_runs", "SELECT count(*) FROM dbos.workflow_status WHERE status = 'SUCCESS'"),
 }
-# The other number of runs at a time that is tried, on loopback and with latency. `runs-sweep` is how they were chosen.
+# The other number of runs at a time that is tried, on loopback and with latency. `runs-sweep` tries more.
 _ALSO = {OURS: (4, 8), "Procrastinate": (100, 100), "DBOS": (100, 100)}
 _SWEEP = (2, 4, 8, 20, 40, 100, 200)
 _MOST_OF_OURS = 40
+# So that each takes a few seconds.
+_COUNTS = {OURS: 600, "Procrastinate": 1000, "DBOS": 1000}
 
 
 @contextmanager
 def _tickwork(root, holds, names, delay):
     """Yields the ids of its workers' processes, and a function that counts the runs recorded as succeeded."""
-    with stack(transactions=bool(os.environ.get("MINI"))) as aws:
+    with stack() as aws:
         for each in (holds, names):
             aws.enqueue_many("mark_in_backlog", each)
         with aws_at(delay), pool(root, len(holds)) as workers:
@@ -89,14 +91,14 @@ def runs(report):
     """Completed runs a second, beside Procrastinate and DBOS"""
     with _contenders() as contenders:
         for slowed, (key, delay, target) in enumerate((("ratio_direct", 0, None), ("ratio_2ms", ADDED, 2))):
-            count = report.size(1000)
-            report.note(f"{count:,} runs, {AT_A_TIME} at a time, with {1000 * delay:g} ms added to every round trip")
-            found = {name: _drain(contender, count, AT_A_TIME, delay) for name, contender in contenders.items()}
+            counts = {name: report.size(count) for name, count in _COUNTS.items()}
+            report.note(f"{AT_A_TIME} at a time, with {1000 * delay:g} ms added to every round trip")
+            found = {name: _drain(each, counts[name], AT_A_TIME, delay) for name, each in contenders.items()}
             report.table(found, "")
             rates = {name: figures["Runs a second"] for name, figures in found.items()}
             report.figure("Tickwork over the faster peer", _over_the_faster_peer(rates), "x", least=target, key=key)
             for name, contender in contenders.items():
-                rate = _drain(contender, count, other := _ALSO[name][slowed], delay)["Runs a second"]
+                rate = _drain(contender, counts[name], other := _ALSO[name][slowed], delay)["Runs a second"]
                 report.figure(f"{name}, {other} at a time", rate, "runs/s")
                 rates[name] = max(rates[name], rate)
             report.figure("The ratio with each at its better", _over_the_faster_peer(rates), "x", key=f"{key}_best")
@@ -106,10 +108,10 @@ def runs(report):
 
 
 def sweep(report):
-    """The same at every number of runs at a time, which takes ten minutes"""
+    """The same at every number of runs at a time"""
     with _contenders() as contenders:
         for delay in (0, ADDED):
             for name, contender in contenders.items():
                 for at_a_time in (each for each in _SWEEP if name != OURS or each <= _MOST_OF_OURS):
-                    rate = _drain(contender, report.size(1000), at_a_time, delay)["Runs a second"]
+                    rate = _drain(contender, report.size(_COUNTS[name]), at_a_time, delay)["Runs a second"]
                     report.figure(f"{name}, {at_a_time} at a time, {1000 * delay:g} ms added", rate, "runs/s")

@@ -12,7 +12,8 @@ from dbos import DBOS
 
 from tests.benchmarks.programs import ledger, measuring
 
-POLL_SECONDS = float(os.environ.get("POLL", 0.005))
+# Both 1 ms and 20 ms are slower.
+POLL_SECONDS = 0.005
 
 
 @DBOS.workflow(name="mark")
