@@ -23,10 +23,12 @@ from tests.benchmarks.parts import (
     history,
     lag,
     locks,
+    on_call,
     process,
     runs,
     startup,
     steps,
+    values,
     writing,
 )
 from tests.benchmarks.rig.report import Report, seconds
@@ -54,6 +56,8 @@ PARTS = {
     "locks": locks.waiters,
     "start-up": startup.starting,
     "sandbox": startup.sandbox,
+    "values": values.converting,
+    "on-call": on_call.on_call,
     "schedules": declaring.schedules,
 }
 
