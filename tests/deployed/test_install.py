@@ -61,7 +61,7 @@ def demo(tools, tmp_path):
     return tmp_path / "demo"
 
 
-def import_from_zip(tools, root, jobs=("disk_report", "heartbeat")):
+def import_from_zip(tools, root, jobs=("disk_report", "heartbeat", "prime_survey")):
     """Build the zip with plain Chalice, and import it with nothing but the standard library beside it."""
     run(tools / "chalice", "package", "out", cwd=root)
     zipfile.ZipFile(root / "out/deployment.zip").extractall(root / "out/task")

@@ -30,7 +30,7 @@ def tables(aws):
 
 
 def test_first_deploy_says_where_it_goes_and_what_it_adds(aws, project):
-    assert [job["action"] for job in json.loads(project.tickwork("diff", "--json").stdout)["jobs"]] == ["add", "add"]
+    assert [job["action"] for job in json.loads(project.tickwork("diff", "--json").stdout)["jobs"]] == ["add"] * 3
 
     printed = succeed(project, "deploy", "--stage", "prod", "--infra-only")
 
