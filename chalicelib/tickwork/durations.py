@@ -5,8 +5,6 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-import isodate
-
 from tickwork.errors import DefinitionError
 
 Duration = timedelta | int | float | str
@@ -88,6 +86,8 @@ def parse_period(text: str) -> Period:
     match = _ISO.fullmatch(text.upper())
     if not match:
         raise ValueError(text)
+    import isodate  # Most apps have no such duration, and the import would add 6 ms to a cold start.
+
     # The halves go to isodate separately, because it would make one timedelta of "P1D" and "PT24H".
     dated = isodate.parse_duration(f"P{match[1] or '0D'}", as_timedelta_if_possible=False)
     timed = isodate.parse_duration(f"PT{match[2] or '0S'}")

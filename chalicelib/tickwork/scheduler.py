@@ -40,7 +40,7 @@ class Scheduler(ManagingRuns, ManagingJobs, ControllingFlow, Observing):
         DefinitionError: A value is refused.
     """
 
-    def __init__(self, stack: str | None = None, history: Duration = "P30D", **defaults: Unpack[Defaults]) -> None:
+    def __init__(self, stack: str | None = None, history: Duration = "30d", **defaults: Unpack[Defaults]) -> None:
         check_defaults(defaults)
         super().__init__(Registry(defaults), lambda: self.engine)
         self._stack = None if stack is None else check_stack(stack)

@@ -136,7 +136,8 @@ def test_worker_that_breaks_only_when_deployed_is_rolled_back_and_no_occurrence_
     cause = fail(project, "deploy")
 
     assert "demo-dev-worker failed" in cause
-    assert "no route to the database" in cause
+    # When one invocation fails, MiniStack kills the function's other processes, and the canary's may be among them.
+    assert "no route to the database" in cause or "Worker process exited immediately" in cause
     assert cause.endswith("the previous code is restored, and works.")
     assert functions(shared_aws) == before
     assert len(shared_aws.client("lambda").list_event_source_mappings()["EventSourceMappings"]) == 2
