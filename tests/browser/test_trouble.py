@@ -229,13 +229,16 @@ def test_job_list_shows_how_a_job_is_really_doing(page, scheduler, switch):
     scheduler.add_job("real-mended", "export", now + timedelta(seconds=2), args=[str(switch)])
     eventually(lambda: len(list(scheduler.jobs("real", failing=True))) == 2)
     scheduler.pause("real-feed")
+    page.clock.install()
     page.goto("/#/?search=real")
     outcomes = page.locator("tbody small a")
     expect(outcomes).to_have_text(["failed", "failed"])
 
     switch.touch()
     scheduler.backfill("real-mended", now, now + timedelta(minutes=1))
-    expect(outcomes).to_have_text(["failed", "succeeded"], timeout=45_000)
+    eventually(lambda: not scheduler.get_job("real-mended").failing)
+    page.clock.fast_forward("00:31")
+    expect(outcomes).to_have_text(["failed", "succeeded"])
     expect(page.get_by_role("img", name="Last 2 runs, 1 succeeded, 1 failed")).to_be_visible()
 
     page.get_by_role("link", name="real-feed").click()
@@ -299,3 +302,15 @@ def test_throttled_run_says_how_long_it_waits_and_one_task_can_be_halted(page, s
     expect(page.locator("main .note")).to_contain_text("'send_mail' to be unhalted")
     press(page, "Unhalt send_mail")
     eventually(lambda: not scheduler.status().halted_tasks)
+
+
+def test_removing_a_job_says_that_it_cancels_what_waits_and_does(page, scheduler):
+    scheduler.add_job("doomed", "echo", YEARLY)
+    scheduler.halt()
+    waiting = scheduler.trigger("doomed")
+    page.goto("/#/jobs/doomed")
+    press(page, "Remove doomed")
+    expect(page.get_by_role("dialog")).to_contain_text("are cancelled")
+    press(page.get_by_role("dialog"), "Remove")
+    expect(page.get_by_role("heading", name="Jobs")).to_be_visible()
+    assert scheduler.get_run(waiting.id).state == "cancelled"

@@ -35,9 +35,21 @@ export function pauseButton({ name, paused, backfill, stale_after }) {
       ],
       verb: "Pause",
       fields: field("Reason (optional)", { name: "reason", maxlength: 500 }),
-      act: ({ reason }) => send(path`jobs/${name}/pause`, { reason: reason.trim() || null }).then(() => `Paused ${name}.`),
+      act: ({ reason }) =>
+        send(path`jobs/${name}/pause`, { reason: reason.trim() || null }).then(() => `Paused ${name}.`),
     }),
   );
+}
+
+export function removeButton({ name }) {
+  async function act() {
+    const { message } = await send(path`jobs/${name}`, { missing_ok: true }, "DELETE");
+    location.hash = "#/";
+    return message;
+  }
+  const detail =
+    "Its runs that haven't started are cancelled. An attempt that has begun goes on, and its history stays.";
+  return action("Remove", name, () => ask({ question: `Remove ${name}?`, detail, verb: "Remove", act }));
 }
 
 /** A run that succeeded is repeated only after a question, and so is one that has something to go on from. */
@@ -60,7 +72,8 @@ export function retryButton(run, hasSteps) {
     run.through && `Only the occurrence of ${moment(run.scheduled_at)} runs. Backfill runs the whole stretch.`,
   ].filter(Boolean);
   const fields = kept && checkbox("Start from nothing instead", "fresh");
-  const act = () => (detail.length ? ask({ question: "Retry this run?", detail, verb: "Retry", fields, act: retry }) : retry({}));
+  const act = () =>
+    detail.length ? ask({ question: "Retry this run?", detail, verb: "Retry", fields, act: retry }) : retry({});
   return action("Retry", null, act, { class: "primary", key: "retry" });
 }
 
@@ -78,7 +91,8 @@ export function cancelButton({ id, state, finished_at, cancelling, parent, job }
         job && `Later occurrences of ${job} still run.`,
       ],
       verb: "Cancel the run",
-      act: async () => ((await send(path`runs/${id}/cancel`)).cancelling ? "It will stop within seconds." : "Cancelled."),
+      act: async () =>
+        (await send(path`runs/${id}/cancel`)).cancelling ? "It will stop within seconds." : "Cancelled.",
     });
   return action("Cancel", null, act, { key: "cancel", disabled: Boolean(finished_at || cancelling) });
 }
@@ -98,7 +112,10 @@ export function signalButton({ id }, awaited) {
       question: "Send a signal",
       detail: "The run gets it from wait_for, now or when it comes to wait. Only the first of each name counts.",
       verb: "Send",
-      fields: [field("Name", { name: "name", value: awaited, required: true }), field("Value, as JSON", { name: "value" })],
+      fields: [
+        field("Name", { name: "name", value: awaited, required: true }),
+        field("Value, as JSON", { name: "value" }),
+      ],
       act,
     });
   return action("Send signal", null, question, { key: "signal", class: awaited && "primary" });
@@ -115,7 +132,11 @@ export function unlockButton({ name, token, run, holder, state, waiting }) {
     ? "That run is stopped first, and the lock goes on once it is dead."
     : "That isn't a run, so it can't be stopped: it loses the lock at once, and may overlap the next holder.";
   const detail = [
-    [state === "reserved" ? "It is reserved after the hold of " : "It is held by ", h("strong", holder), `, with token ${token}.`],
+    [
+      state === "reserved" ? "It is reserved after the hold of " : "It is held by ",
+      h("strong", holder),
+      `, with token ${token}.`,
+    ],
     state === "reserved" ? "This ends its at_least_for." : fate,
     waiting > 0 && `${count(waiting, "other")} in line.`,
     "If the lock has changed hands by now, nothing happens.",
@@ -128,7 +149,10 @@ export function haltButton({ halted_at }) {
   const question = async () => {
     const { tasks } = await get("tasks");
     const detail = h("p");
-    const options = [h("option", { value: "" }, "Everything"), tasks.map(({ name }) => h("option", { value: name }, name))];
+    const options = [
+      h("option", { value: "" }, "Everything"),
+      tasks.map(({ name }) => h("option", { value: name }, name)),
+    ];
     return ask({
       question: "Halt",
       verb: "Halt",

@@ -52,7 +52,10 @@ function troubledJob({ name, task, paused, since, failure, stale_after, stale_si
     { key: name },
     h("div", h("strong", jobLink(name)), task !== name && h("small", task)),
     h("div.badges", failure && badge("failing"), stale_since && badge("stale"), paused && badge("paused")),
-    h("div", failure ? [h("span.clipped", runLink(failure.run, failure.error)), h("small", unsuccessful)] : unsuccessful),
+    h(
+      "div",
+      failure ? [h("span.clipped", runLink(failure.run, failure.error)), h("small", unsuccessful)] : unsuccessful,
+    ),
     h("div.since", "since ", when(since), failure && failure.at !== since && h("small", "last ", when(failure.at))),
     h("div.actions", failure && retryAllButton({ name }, "Retry", name)),
   );

@@ -37,7 +37,13 @@ function askRange({ name, timezone, paused }, { start, end } = {}) {
   }
 
   const time = (label, name, value) =>
-    field(`${label} (${timezone})`, { name, type: "datetime-local", step: 1, required: true, value: value?.slice(0, 19) });
+    field(`${label} (${timezone})`, {
+      name,
+      type: "datetime-local",
+      step: 1,
+      required: true,
+      value: value?.slice(0, 19),
+    });
   return ask({
     question: `Backfill ${name}`,
     detail: [
@@ -45,7 +51,12 @@ function askRange({ name, timezone, paused }, { start, end } = {}) {
       paused && "The job is paused, so nothing will start until you resume it.",
     ],
     verb: "Backfill",
-    fields: [time("From", "start", start), time("Until, not including", "end", end), checkbox("Also those that succeeded", "rerun"), preview],
+    fields: [
+      time("From", "start", start),
+      time("Until, not including", "end", end),
+      checkbox("Also those that succeeded", "rerun"),
+      preview,
+    ],
     oninput,
     act,
   });

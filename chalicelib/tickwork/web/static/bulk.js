@@ -17,7 +17,8 @@ const RETRY = {
   detail: ({ states }) => [
     "Each gets a new run with the same arguments, oldest first. Those that a retry or a backfill has made good are left out.",
     states.succeeded && "These succeeded, so their work would be done a second time.",
-    (states.missed || states.skipped) && "A record of a whole stretch is retried for its first occurrence only. Its page can backfill the rest.",
+    (states.missed || states.skipped) &&
+      "A record of a whole stretch is retried for its first occurrence only. Its page can backfill the rest.",
   ],
 };
 const CANCEL = {
@@ -32,7 +33,8 @@ const CANCEL = {
   ],
 };
 
-export const retryAllButton = (filters, label = "Retry all", subject = null) => bulkButton(RETRY, filters, label, subject);
+export const retryAllButton = (filters, label = "Retry all", subject = null) =>
+  bulkButton(RETRY, filters, label, subject);
 export const cancelAllButton = (filters) => bulkButton(CANCEL, filters, "Cancel all", null);
 
 function bulkButton(kind, filters, label, subject) {
@@ -80,7 +82,10 @@ function askToAct(kind, found) {
   const which = Object.entries(found.states).map(([state, some]) => count(some, `${state} run`));
   return ask({
     question: `${kind.verb} ${which.join(" and ")}?`,
-    detail: [...kind.detail(found), total < found.count && `This does the first ${number(total)}. Do it again for the rest.`],
+    detail: [
+      ...kind.detail(found),
+      total < found.count && `This does the first ${number(total)}. Do it again for the rest.`,
+    ],
     verb: `${kind.verb} ${count(total, "run")}`,
     fields: progress,
     act,

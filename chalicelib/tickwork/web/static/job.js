@@ -1,13 +1,25 @@
 // One job: why it isn't running, its settings, durations and history.
 
-import { pauseButton, triggerButton } from "./actions.js";
+import { pauseButton, removeButton, triggerButton } from "./actions.js";
 import { get, path } from "./api.js";
 import { backfillButton, stopBackfillButton } from "./backfill.js";
 import { h } from "./dom.js";
 import { durationChart } from "./durations.js";
 import { count, moment, number, span } from "./format.js";
 import { nextLook } from "./jobs.js";
-import { argumentsCard, badge, card, dated, empty, facts, heading, progressBar, runLink, runsAddress, when } from "./parts.js";
+import {
+  argumentsCard,
+  badge,
+  card,
+  dated,
+  empty,
+  facts,
+  heading,
+  progressBar,
+  runLink,
+  runsAddress,
+  when,
+} from "./parts.js";
 import { runTable } from "./runs.js";
 
 const CHARTED = 40;
@@ -17,11 +29,19 @@ const RUN_ID = /([\p{L}\p{N}_][\p{L}\p{N}_.:-]*@\d{8}T[\d.]+Z(?:-[0-9a-z]+)?)/u;
 export function jobPage(page, name) {
   page.title(name);
   const load = () =>
-    Promise.all([get(path`jobs/${name}`), get(path`jobs/${name}/diagnosis`), get("runs", { name, order: "activity", limit: CHARTED })]);
+    Promise.all([
+      get(path`jobs/${name}`),
+      get(path`jobs/${name}/diagnosis`),
+      get("runs", { name, order: "activity", limit: CHARTED }),
+    ]);
   page.poll(load, ([job, diagnosis, { runs }]) => {
-    const buttons = job.state !== "set_aside" && [job.backfill ? stopBackfillButton(job) : backfillButton(job.name), pauseButton(job), triggerButton(job)];
+    const buttons = job.state !== "set_aside" && [
+      job.backfill ? stopBackfillButton(job) : backfillButton(job.name),
+      pauseButton(job),
+      triggerButton(job),
+    ];
     page.show(
-      heading(job.name, badge(job.state), h("div.actions", buttons)),
+      heading(job.name, badge(job.state), h("div.actions", job.source === "runtime" && removeButton(job), buttons)),
       trouble(job),
       diagnosis.reasons.length > 0 &&
         h("section.note", { key: "why", "aria-label": "Why it isn't running" }, diagnosis.reasons.map(sentence)),
@@ -59,7 +79,9 @@ function settings(job) {
     Schedule: [job.description, h("small", h("code", job.schedule))],
     "Time zone": job.timezone,
     Task: h("a", { href: runsAddress({ task: job.task }) }, job.task),
-    ...(job.task_settings ? taskFacts(job.task_settings) : { Limits: "unknown, since this code doesn't declare the task" }),
+    ...(job.task_settings
+      ? taskFacts(job.task_settings)
+      : { Limits: "unknown, since this code doesn't declare the task" }),
     Queue: job.queue,
     "On overlap": job.overlap,
     "Catch up": `${job.catch_up}, after a grace of ${span(job.grace)}`,

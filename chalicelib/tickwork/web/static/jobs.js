@@ -34,13 +34,25 @@ export function jobsPage(page) {
   }
 
   function render() {
-    const box = { type: "search", placeholder: "Search jobs and tasks (press /)", "aria-label": "Search jobs", maxlength: 128 };
+    const box = {
+      type: "search",
+      placeholder: "Search jobs and tasks (press /)",
+      "aria-label": "Search jobs",
+      maxlength: 128,
+    };
     page.show(
-      heading(query.failing ? "Failing and stale jobs" : "Jobs", h("input", { ...box, value: page.query.search, oninput })),
+      heading(
+        query.failing ? "Failing and stale jobs" : "Jobs",
+        h("input", { ...box, value: page.query.search, oninput }),
+      ),
       status && !query.search && !query.after && !query.failing && needingAttention(status),
       listed?.searched === "start" &&
         h("p.note", "There are too many jobs to look inside their names. These start with exactly what you typed."),
-      listed && status !== undefined && [h("section.card.flush", list(listed.jobs, query, strips)), pager("#/", query, listed.next)],
+      listed &&
+        status !== undefined && [
+          h("section.card.flush", list(listed.jobs, query, strips)),
+          pager("#/", query, listed.next),
+        ],
     );
   }
 
@@ -49,7 +61,9 @@ export function jobsPage(page) {
     const jobs = listed?.jobs ?? [];
     const mark = (job) => `${job.last_run?.id} ${job.last_run?.state} ${job.turn} ${job.failure?.run}`;
     const settled = (strip) => strip.runs.every((run) => run.state !== "queued" && run.state !== "running");
-    const stale = jobs.filter((job) => strips.get(job.name)?.mark !== mark(job) || job.backfill || !settled(strips.get(job.name)));
+    const stale = jobs.filter(
+      (job) => strips.get(job.name)?.mark !== mark(job) || job.backfill || !settled(strips.get(job.name)),
+    );
     const read = stale.length ? (await get("outcomes", { job: stale.map((job) => job.name) })).jobs : [];
     const fresh = new Map(stale.map((job, at) => [job.name, { mark: mark(job), runs: read[at].runs }]));
     return new Map(jobs.map((job) => [job.name, fresh.get(job.name) ?? strips.get(job.name)]));
@@ -66,7 +80,14 @@ export function jobsPage(page) {
     render();
   });
   const reload = page.poll(
-    () => get("jobs", { search: query.search, failing: query.failing, stale: query.failing, after: query.after, limit: PAGE }),
+    () =>
+      get("jobs", {
+        search: query.search,
+        failing: query.failing,
+        stale: query.failing,
+        after: query.after,
+        limit: PAGE,
+      }),
     (found) => {
       listed = found;
       render();
@@ -93,7 +114,11 @@ function list(jobs, query, strips) {
   // A triggered run isn't its job's last run until it starts.
   const trigger = (job) => triggerButton(job, () => strips.delete(job.name));
   return table("jobs", jobs, "name", {
-    Job: (job) => [h("strong", jobLink(job.name)), job.stale && [" ", badge("stale")], job.task !== job.name && h("small", job.task)],
+    Job: (job) => [
+      h("strong", jobLink(job.name)),
+      job.stale && [" ", badge("stale")],
+      job.task !== job.name && h("small", job.task),
+    ],
     Schedule: (job) => [job.description ?? job.error, h("small", h("code", job.schedule))],
     "Next run": nextRun,
     "Recent runs": (job) => {

@@ -48,11 +48,19 @@ function inLine({ waiting, line }) {
 function lockTable(locks) {
   const holders = Map.groupBy(locks, (lock) => lock.name);
   // A row is one grant, so a button never comes to stand for another holder.
-  const rows = locks.map((lock) => ({ ...lock, grant: `${lock.token} ${lock.name}`, isFirst: holders.get(lock.name)[0] === lock }));
+  const rows = locks.map((lock) => ({
+    ...lock,
+    grant: `${lock.token} ${lock.name}`,
+    isFirst: holders.get(lock.name)[0] === lock,
+  }));
   return table("locks", rows, "grant", {
     Lock: ({ name, limit, token }) => [
       h("strong", name),
-      h("small", `token ${token}`, limit > 1 && `, ${number(holders.get(name).length)} of ${number(limit)} places taken`),
+      h(
+        "small",
+        `token ${token}`,
+        limit > 1 && `, ${number(holders.get(name).length)} of ${number(limit)} places taken`,
+      ),
     ],
     State: (lock) => badge(lock.state),
     Holder: (lock) => (lock.run ? runLink(lock.run) : lock.holder),
@@ -69,7 +77,10 @@ function lockTable(locks) {
 function throttleTable(throttles) {
   return table("throttles", throttles, "name", {
     Throttle: (throttle) => h("strong", throttle.name),
-    Rate: ({ limit, per, burst }) => [`${number(limit)} per ${span(per)}`, burst > 1 && h("small", `in bursts of ${number(burst)}`)],
+    Rate: ({ limit, per, burst }) => [
+      `${number(limit)} per ${span(per)}`,
+      burst > 1 && h("small", `in bursts of ${number(burst)}`),
+    ],
     Line: inLine,
     Clear: ({ clear_at }) => clear_at && when(clear_at),
   });

@@ -21,7 +21,13 @@ export function followLog(page, run) {
   const lines = block(null, "Log lines");
   const footer = h("p.quiet", "Reading the log…");
   const jump = button("Jump to the end", toTheEnd, { hidden: true });
-  const element = h("section.card", { key: "Log" }, h("div.heading", h("h2", "Log"), h("div.actions", jump)), lines, footer);
+  const element = h(
+    "section.card",
+    { key: "Log" },
+    h("div.heading", h("h2", "Log"), h("div.actions", jump)),
+    lines,
+    footer,
+  );
   let after;
   let attempt = null;
   let room = LINES_AT_A_TIME;
@@ -87,7 +93,9 @@ export function followLog(page, run) {
 
   // A log that can't be read mustn't hide the run. It is tried again from the same line.
   const load = () =>
-    get(path`runs/${run.id}/logs`, { after }).catch((error) => (error instanceof Refusal ? { error } : Promise.reject(error)));
+    get(path`runs/${run.id}/logs`, { after }).catch((error) =>
+      error instanceof Refusal ? { error } : Promise.reject(error),
+    );
   const read = page.poll(load, (found) => {
     if (!found.error) return render(found);
     show(footer, found.error.message, " Trying again…");

@@ -89,7 +89,11 @@ const TRAIL = 30;
 
 export function pager(address, query, next) {
   const link = (label, after, trail = []) =>
-    h("a.button", { key: label, href: withQuery(address, { ...query, after, trail: trail.slice(-TRAIL).join("\n") }) }, label);
+    h(
+      "a.button",
+      { key: label, href: withQuery(address, { ...query, after, trail: trail.slice(-TRAIL).join("\n") }) },
+      label,
+    );
   if (!query.after && !next) return null;
   const trail = query.trail?.split("\n") ?? [];
   return h(

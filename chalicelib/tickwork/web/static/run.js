@@ -8,7 +8,19 @@ import { timeWorked } from "./durations.js";
 import { duration, elapsed, json, moment, until } from "./format.js";
 import { between, SECOND } from "./live.js";
 import { followLog } from "./log.js";
-import { argumentsCard, badge, block, card, dated, facts, heading, jobLink, progressBar, runLink, runsAddress } from "./parts.js";
+import {
+  argumentsCard,
+  badge,
+  block,
+  card,
+  dated,
+  facts,
+  heading,
+  jobLink,
+  progressBar,
+  runLink,
+  runsAddress,
+} from "./parts.js";
 import { runState } from "./runs.js";
 import { followSteps } from "./steps.js";
 
@@ -39,7 +51,11 @@ export function runPage(page, id) {
       progress && card("Progress", progressBar(progress, "Progress", moving)),
       card("Details", details(run, steps.hasChildren())),
       steps.card(),
-      run.attempts.length > 0 && card("Attempts", run.attempts.toReversed().map((each, position) => attempt(each, position, run))),
+      run.attempts.length > 0 &&
+        card(
+          "Attempts",
+          run.attempts.toReversed().map((each, position) => attempt(each, position, run)),
+        ),
       argumentsCard(run),
       run.result !== null && card("Result", block(json(run.result), "result")),
       Object.keys(run.meta).length > 0 && card("Meta", block(json(run.meta), "meta")),
@@ -101,7 +117,9 @@ function details(run, hasChildren) {
       Id: h("code", run.id),
       Job: run.job && jobLink(run.job),
       Task: h("a", { href: runsAddress({ task: run.task }) }, run.task),
-      "Made by": run.retry_of ? ["a retry of ", runLink(run.retry_of, "an earlier run")] : !run.parent && ORIGINS[run.origin],
+      "Made by": run.retry_of
+        ? ["a retry of ", runLink(run.retry_of, "an earlier run")]
+        : !run.parent && ORIGINS[run.origin],
       Parent: run.parent && runLink(run.parent),
       Children: hasChildren && h("a", { href: runsAddress({ parent: run.id }) }, "list them"),
       Key: run.key && h("a", { href: runsAddress({ task: run.task, key: run.key }) }, run.key),

@@ -32,7 +32,8 @@ export function runsPage(page) {
   }
 
   // A mistyped filter is shown beside the form, so that it can be put right.
-  const mistaken = (error) => (error instanceof Refusal && error.status < 500 ? { refusal: error.message } : Promise.reject(error));
+  const mistaken = (error) =>
+    error instanceof Refusal && error.status < 500 ? { refusal: error.message } : Promise.reject(error);
 
   page.title(title);
   render();
@@ -73,7 +74,9 @@ function bulkButtons(filters, runs) {
 /** An instant as a datetime-local input takes it, which is in the browser's zone. */
 function localTime(instant) {
   const time = new Date(instant);
-  return Number.isNaN(+time) ? null : new Date(time - time.getTimezoneOffset() * 60 * SECOND).toISOString().slice(0, 19);
+  return Number.isNaN(+time)
+    ? null
+    : new Date(time - time.getTimezoneOffset() * 60 * SECOND).toISOString().slice(0, 19);
 }
 
 function form(filters, tasks) {
@@ -86,7 +89,8 @@ function form(filters, tasks) {
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   const input = (label, name, attributes) =>
     h("label", label, h("input", { name, value: filters[name], autocomplete: "off", ...attributes }));
-  const time = (label, name) => input(`${label} (${zone})`, name, { type: "datetime-local", step: 1, value: localTime(filters[name]) });
+  const time = (label, name) =>
+    input(`${label} (${zone})`, name, { type: "datetime-local", step: 1, value: localTime(filters[name]) });
   return h(
     "form.finder",
     { key: "finder", onsubmit, role: "search", "aria-label": "Find runs" },
@@ -100,13 +104,21 @@ function form(filters, tasks) {
       { id: "tasks" },
       tasks.map(({ name }) => h("option", { value: name })),
     ),
-    h("div.actions", Object.values(filters).some(Boolean) && h("a.button", { href: "#/runs" }, "Clear"), h("button", "Find")),
+    h(
+      "div.actions",
+      Object.values(filters).some(Boolean) && h("a.button", { href: "#/runs" }, "Clear"),
+      h("button", "Find"),
+    ),
   );
 }
 
 function stateLinks(filters) {
   const link = (state) =>
-    h("a", { key: state, href: runsAddress({ ...filters, state }), "aria-current": state === filters.state && "true" }, state ?? "all");
+    h(
+      "a",
+      { key: state, href: runsAddress({ ...filters, state }), "aria-current": state === filters.state && "true" },
+      state ?? "all",
+    );
   return h("nav.filters", { key: "filters", "aria-label": "State" }, [undefined, ...STATES].map(link));
 }
 
@@ -116,7 +128,8 @@ export const runState = (run) => (run.cancelling ? "cancelling" : isLater(run) ?
 
 export function runTable(runs, { named = true } = {}) {
   const due = (run) => moment(run.scheduled_at);
-  const origin = (run) => (run.retry_of ? "retry" : run.origin !== "schedule" && run.origin !== "enqueue" && run.origin);
+  const origin = (run) =>
+    run.retry_of ? "retry" : run.origin !== "schedule" && run.origin !== "enqueue" && run.origin;
   return table("runs", runs, "id", {
     Run: (run) =>
       named
@@ -131,7 +144,10 @@ export function runTable(runs, { named = true } = {}) {
 
 function details(run) {
   if (run.state === "running" && run.progress) return progressBar(run.progress, `Progress of ${run.id}`);
-  const [said, before] = run.finished_at && run.state !== "succeeded" ? [run.error ?? run.reason] : [run.reason, !run.finished_at && run.error];
+  const [said, before] =
+    run.finished_at && run.state !== "succeeded"
+      ? [run.error ?? run.reason]
+      : [run.reason, !run.finished_at && run.error];
   return [
     said && h("span.clipped", said),
     before && h("small.clipped", `after ${before}`),

@@ -52,13 +52,24 @@ function chart(run, { steps, total }) {
   const rows = steps.map((step) => {
     const began = Date.parse(step.started_at);
     const took = endOf(step) - began;
-    const style = { left: `min(${((began - first) / length) * 100}%, 100% - 3px)`, width: `max(${(took / length) * 100}%, 3px)` };
+    const style = {
+      left: `min(${((began - first) / length) * 100}%, 100% - 3px)`,
+      width: `max(${(took / length) * 100}%, 3px)`,
+    };
     const when = `${duration(took)}, from ${moment(step.started_at)}`;
     return h(
       "div.lane.step",
       { key: step.name },
       h("div", h("strong", step.name), " ", badge(step.state), h("small", `${KINDS[step.kind]}, ${duration(took)}`)),
-      h("div", h("div.track", { role: "img", "aria-label": when, title: when }, h("span", { "data-state": step.state, style })), about(run, step)),
+      h(
+        "div",
+        h(
+          "div.track",
+          { role: "img", "aria-label": when, title: when },
+          h("span", { "data-state": step.state, style }),
+        ),
+        about(run, step),
+      ),
     );
   });
   const axis = h("div.axis", h("span", moment(steps[0].started_at)), h("span", `+ ${duration(length)}`));
@@ -67,7 +78,11 @@ function chart(run, { steps, total }) {
 
 function about(run, { name, kind, state, until, error, result, children }) {
   const counts = Object.entries(children).map(([state, some]) =>
-    h("a.badge", { key: state, "data-state": state, href: runsAddress({ parent: run.id, state }) }, `${number(some)} ${state}`),
+    h(
+      "a.badge",
+      { key: state, "data-state": state, href: runsAddress({ parent: run.id, state }) },
+      `${number(some)} ${state}`,
+    ),
   );
   const waits = state === "waiting" && until && !run.finished_at;
   return [
