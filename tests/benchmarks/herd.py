@@ -38,11 +38,11 @@ def measure(label, scenario, size, seeds, **settings):
         with modelled_stage(seed, **settings) as stage:
             stage.tick_every_minute()
             scenario(stage, size)
-            stage.run_for(RUN_SECONDS + 5)
+            stage.run_for(10)  # For the wake-ups that are still in the queue.
         assert len({run for run, _, _ in stage.starts}) == len(stage.starts) == size, "a run didn't happen just once"
         assert stage.lags[0] >= 0, "a run started early"
         lags.append(stage.lags)
-        billed.append(stage.billed / size - RUN_SECONDS)
+        billed.append(stage.overhead / size)
     median, p99, most = (max(percentile(each, share) for each in lags) for share in (0.5, 0.99, 1))
     print(f"  {label:58} {median:8.2f} {p99:8.2f} {most:8.2f} {statistics.mean(billed):10.2f}", flush=True)
     return round(p99, 2)

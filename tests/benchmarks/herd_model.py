@@ -48,7 +48,8 @@ class Model:
     # What a worker with 0.29 of a core spends on each call, and on making its client for a service.
     processor_for_call: float = 0.005
     processor_for_client: float = 0.2
-    # For tests: the operations that the worker's role lacks.
+    # For tests: whether SQS's fair queues let a herd's calls pass a backlog, and the operations that are refused.
+    fair_queue: bool = False
     denied: tuple = ()
 
 
@@ -124,8 +125,10 @@ class Stage:
         self.work = self.scheduler.task(name="work")(self._work)
         # Each start of the task, as its run, its instant and its lag in seconds; and each direct invocation's event.
         self.starts, self.events, self.requests = [], [], Counter()
-        # How many invocations are running, "queued" or "direct"; the most that there were; and their seconds.
-        self.running, self.most, self.billed = Counter(), Counter(), 0
+        # How many invocations are running, "queued" or "direct"; and the most that there were.
+        self.running, self.most = Counter(), Counter()
+        # The seconds billed for anything but the task: cold starts, waiting, and wake-ups that found nothing to do.
+        self.overhead = 0
         self.visible, self.pollers, self.idle = deque(), model.first_pollers, []
         self.scaling, self.ramping = deque(), False
 
@@ -133,7 +136,12 @@ class Stage:
         run = current_run()
         instant = to_micros(run.scheduled_at)
         self.starts.append((run.id, instant, (self.timeline.now - instant) / SECOND))
+        self.bill(invocation())
         self.host.sleep(seconds)
+
+    def bill(self, worker):
+        if began := vars(worker).pop("unbilled_since", None):
+            self.overhead += (self.timeline.now - began) / SECOND
 
     @property
     def lags(self):
@@ -143,7 +151,8 @@ class Stage:
         self.timeline.at(self.timeline.now + round(seconds * SECOND), event)
 
     def arrive(self, body):
-        self.visible.append(body)
+        passes = self.model.fair_queue and "herd" in json.loads(body)
+        self.visible.insert(0 if passes else len(self.visible), body)
         self.poll()
 
     def poll(self):
@@ -187,12 +196,13 @@ class Stage:
             context = SimpleNamespace(get_remaining_time_in_millis=lambda: 900_000)
             self.scheduler.work(SimpleNamespace(to_dict=lambda: event, context=context))
             self.running[how] -= 1
-            self.billed += (self.timeline.now - began) / SECOND
+            self.bill(Actor.current())
             environment.idle_since = self.timeline.now
             self.idle.append(environment)
             self.later(0, self.poll)
 
-        self.act(live).environment = environment
+        worker = self.act(live)
+        worker.environment, worker.unbilled_since = environment, began
 
     def act(self, function):
         """Has a program of its own call `function`, as a user's does."""

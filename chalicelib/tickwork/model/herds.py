@@ -55,7 +55,7 @@ def read_caps(text: str) -> dict[str, int]:
         queue = name.lower() or DEFAULT_QUEUE
         if not re.fullmatch("[0-9]{1,4}", number) or int(number) > MAX_CAP or queue in caps:
             raise DefinitionError(
-                f"{CAPS_VARIABLE} is {text!r:.100}. Give each queue one number from 0 to {MAX_CAP}, "
+                f"{CAPS_VARIABLE} is {text!r:.100}. Give each queue, once, a number from 0 to {MAX_CAP}, "
                 'as in "500" for the default queue or "default=500, reports=20".'
             )
         caps[check_queue(queue)] = int(number)
