@@ -166,5 +166,6 @@ class Cloud:
                 continue
             for _ in range(0 if self.strikes("loss") else 1 + self.strikes("duplicate") + self.strikes("duplicate")):
                 late = self.random.expovariate(1 / 40) if self.strikes("delay") else self.random.uniform(0, 0.05)
+                late += self.world.herds.ramp(entry["MessageBody"])
                 self.world.deliver_later(entry["DelaySeconds"] + late, entry["MessageBody"], depth)
         return {"Failed": failed}

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 
 from tests.integration.simulation.cloud import LAMBDA_CHAIN_LIMIT, invocation
 from tests.integration.simulation.weather import STORM, Weather
+from tickwork import current_run
 from tickwork.model.herds import SMALLEST_HERD
 from tickwork.model.instants import MINUTE, to_datetime
 from tickwork.testing.timeline import Actor
@@ -28,25 +29,39 @@ class Herds:
         self.are_on = isinstance(world.weather, HerdWeather) or seed % 20 == 13
         self.settings = {"herd_workers": str(CAP), "function": "worker"} if self.are_on else {}
         self.most_at_once = 0
+        for scheduler in world.app.versions if self.are_on else ():
+            scheduler.task(name="herded")(self.perform)
+
+    def perform(self):
+        """Long enough to be still running when the next herd comes."""
+        self.world.promises.saw_start(current_run(), {}, None)
+        self.world.host.sleep(0 if self.world.calm else self.random.uniform(5, 14))
 
     def minute(self):
         if self.are_on and not self.world.calm:
-            for action in (self.enqueue_now, self.enqueue_now, self.random.choice([self.gather, self.add_jobs])):
-                self.world.later(self.random.uniform(0, 40), lambda action=action: self.world.spawn(action))
+            first = self.random.uniform(0, 30)
+            for number, action in enumerate(
+                [*[self.enqueue_now] * 3, self.random.choice([self.gather, self.add_jobs])]
+            ):
+                self.world.later(first + 3 * number, lambda action=action: self.world.spawn(action))
             for second in range(60):
                 self.world.later(second, self.count_workers)
 
+    def ramp(self, body):
+        """How long an ordinary wake-up waits for the queue's mapping, so that direct workers have runs to take."""
+        return self.random.uniform(3, 15) if self.are_on and not self.world.calm and '"herd"' not in body else 0
+
     def enqueue_now(self):
-        self.world.app.enqueue_copies(self.random.choice(["plain", "retried"]), SMALLEST_HERD)
+        self.world.app.enqueue_copies("herded", SMALLEST_HERD)
 
     def gather(self):
         """One by one, so that only a tick can see it."""
         app, at = self.world.app, self.world.host.now() // MINUTE * MINUTE + 2 * MINUTE
         for _ in range(SMALLEST_HERD):
-            app.accept(app.scheduler.enqueue("plain", at=to_datetime(at)))
+            app.accept(app.scheduler.enqueue("herded", at=to_datetime(at)))
 
     def add_jobs(self):
-        jobs = [{"name": f"herd{n}", "task": "plain", "schedule": "* * * * *"} for n in range(SMALLEST_HERD)]
+        jobs = [{"name": f"herd{n}", "task": "herded", "schedule": "* * * * *"} for n in range(SMALLEST_HERD)]
         self.world.app.scheduler.add_jobs(jobs)
 
     def invoke(self, request):

@@ -1,14 +1,29 @@
 import pytest
 
-from tests.integration.simulation.herds import HERDS
-from tests.integration.simulation.world import World, installed
+from tests.integration.simulation.herds import CAP, HERDS
+from tests.integration.simulation.mutations import Mutation, always, unconditional
+from tests.integration.simulation.world import World, installed, simulate
+from tickwork.model.herds import HerdPlace
+
+# The first is the one that soonest fills every place.
+SEEDS = (3, *range(4, 40))
+MUTATIONS = {
+    "a herd's place is held": Mutation(HerdPlace, "is_held", always(False), HERDS),
+    "a herd's place is taken once": unconditional(lambda record: isinstance(record, HerdPlace), HERDS),
+}
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_promises_and_the_cap_hold_while_herds_follow_each_other(seed):
-    world = World(seed, HERDS)
-    with installed(world, seed):
-        result = world.run()
+def test_promises_and_the_cap_hold_while_herds_follow_each_other():
+    for seed in SEEDS:
+        world = World(seed, HERDS)
+        with installed(world, seed):
+            assert world.run().broken == []
+        if world.herds.most_at_once == CAP:
+            return
+    pytest.fail("No history had a herd fill its places.")
 
-    assert result.broken == []
-    assert world.herds.most_at_once > 1
+
+@pytest.mark.parametrize("guard", MUTATIONS)
+def test_simulation_notices_when_a_guard_of_the_cap_is_removed(guard):
+    with MUTATIONS[guard].apply():
+        assert any("a herd has" in broken for seed in SEEDS for broken in simulate(seed, HERDS).broken)
