@@ -1,8 +1,8 @@
 """The dashboard's first page on a bad night, with few jobs and with many."""
 
 import shutil
+import statistics
 from dataclasses import replace
-from functools import partial
 
 from playwright.sync_api import sync_playwright
 
@@ -23,7 +23,7 @@ _FAILURE = Ending("failed", error="ValueError: no", traceback="  File ...\n" * 1
 # The first page is ready once it has what is wrong, and each listed job with its recent runs.
 _READY = """failing => document.querySelector(".attention summary")
     && document.querySelector("#health").textContent.includes(`${failing} jobs failing`)
-    && document.querySelectorAll("tbody tr").length === 25 && document.querySelector(".strip a")"""
+    && document.querySelectorAll("tbody tr").length === 25 && document.querySelector(".strip a") && performance.now()"""
 
 
 def _records(count, failing):
@@ -42,9 +42,10 @@ def _records(count, failing):
 
 
 def _open(page, url, failing):
+    """Returns the milliseconds from the start of the navigation, with nothing cached, by the browser's clock."""
     page.goto("about:blank")
     page.goto(url)
-    page.wait_for_function(_READY, arg=failing, polling=10)
+    return page.wait_for_function(_READY, arg=failing, polling=10).json_value()
 
 
 def _measure(report, root, page, count, failing):
@@ -59,7 +60,7 @@ def _measure(report, root, page, count, failing):
         port = free_port()
         with background([*TICKWORK, "ui", "--port", port], root, port):
             _open(page, url := f"http://127.0.0.1:{port}", failing)
-            return report.milliseconds(partial(_open, page, url, failing)), usage.requests
+            return statistics.median(_open(page, url, failing) for _ in range(report.repeats)), usage.requests
 
 
 def on_call(report):
