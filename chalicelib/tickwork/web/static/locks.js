@@ -9,27 +9,20 @@ import { badge, empty, heading, pager, runLink, table, when } from "./parts.js";
 
 const NAMED = 3;
 
-export function locksPage(page) {
-  page.title("Locks");
-  page.show(heading("Locks"));
-  page.poll(
-    () => get("locks", { after: page.query.after }),
-    ({ locks, next }) => {
-      const content = locks.length ? lockTable(locks) : empty("No lock is held.");
-      page.show(heading("Locks"), h("section.card.flush", content), pager("#/locks", page.query, next));
-      return 10 * SECOND;
-    },
-  );
-}
+export const locksPage = (page) => listPage(page, "Locks", lockTable, "No lock is held.");
 
-export function throttlesPage(page) {
-  page.title("Throttles");
-  page.show(heading("Throttles"));
+export const throttlesPage = (page) =>
+  listPage(page, "Throttles", throttleTable, "No throttle has been used in the last day.");
+
+function listPage(page, title, asTable, nothing) {
+  const kind = title.toLowerCase();
+  page.title(title);
+  page.show(heading(title));
   page.poll(
-    () => get("throttles", { after: page.query.after }),
-    ({ throttles, next }) => {
-      const content = throttles.length ? throttleTable(throttles) : empty("No throttle has been used in the last day.");
-      page.show(heading("Throttles"), h("section.card.flush", content), pager("#/throttles", page.query, next));
+    () => get(kind, { after: page.query.after }),
+    ({ [kind]: found, next }) => {
+      const content = found.length ? asTable(found) : empty(nothing);
+      page.show(heading(title), h("section.card.flush", content), pager(`#/${kind}`, page.query, next));
       return 10 * SECOND;
     },
   );
