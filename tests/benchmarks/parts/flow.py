@@ -9,7 +9,7 @@ from tests.benchmarks.rig.processes import wait_for
 from tests.benchmarks.rig.project import project, workers
 from tests.benchmarks.rig.stack import polling_promptly, stack
 
-WORKERS = 5
+WORKERS = 10
 PLACES = 3
 
 _DECLARATIONS = f"""
