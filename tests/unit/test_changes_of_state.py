@@ -12,6 +12,7 @@ from tickwork.model.jobs import Definition, StoredBackfill, StoredJob
 from tickwork.model.locks import StoredLock
 from tickwork.model.policies import Lock, Retry
 from tickwork.model.runs import Dismissal, Ending, RunState, StoredRun
+from tickwork.model.standing import Standing
 from tickwork.model.stored import Refused
 from tickwork.model.timing import Timing
 from tickwork.model.waits import Wait
@@ -42,7 +43,8 @@ def _runs():
         "succeeded": after(Ending("succeeded")),
         "owing hooks": after(Ending("failed"), hooks=True),
         "owing kin": after(Ending("succeeded"), running.journal_opened(ME)),
-        "retried": replace(after(Ending("failed")).retried_as("b"), key="k"),
+        "retried": replace(after(Ending("failed")).closed().retried_as("b"), key="k"),
+        "to be listed": after(Ending("failed")),
     }
 
 
@@ -89,9 +91,11 @@ RUN_CHANGES = {
     "recovered": ((OTHER, None, NOW, HOOKS), {"lapsed"}, lambda run: run.attempts[0].outcome == "crashed"),
     "retried_as": (("c",), FINISHED - {"retried"}, lambda run: run.retried_by == "c"),
     "told_its_key": (("k",), RUNS.keys() - {"retried"}, lambda run: run.key == "k"),
-    "taken_for_closing": ((NOW,), {"owing hooks", "owing kin"}, lambda run: run.due == NOW + LEASE),
+    "taken_for_closing": ((NOW,), {"owing hooks", "owing kin", "to be listed"}, lambda run: run.due == NOW + LEASE),
     "kin_told": ((), {"owing kin"}, lambda run: run.due is None),
-    "closed": ((), {"owing hooks"}, lambda run: run.due is None and not run.unhooked),
+    "listed_as_failed": ((), {"owing hooks", "to be listed"}, lambda run: (run.due is None) != run.unhooked),
+    "logged_in": (("stream",), set(RUNS), lambda run: run.streams == (() if run.attempts else ("stream",))),
+    "closed": ((), {"owing hooks", "to be listed"}, lambda run: run.due is None and not run.unhooked),
 }
 
 
@@ -105,6 +109,8 @@ def _jobs():
         "crowded": replace(active, crowded=True),
         "backfilling": active.backfill_begun(BACKFILL),
         "paused with the turn": active.turn_given_to(RUNS["queued"]).as_paused(None, NOW).retimed(active, NOW),
+        "failing": active.after_failure(RUNS["to be listed"], None),
+        "stale": replace(active, standing=Standing(fresh_at=1, stale=True)),
         "removed": active.as_removed(NOW).retimed(active, NOW),
     }
 
@@ -119,7 +125,7 @@ JOB_CHANGES = {
     "corrected": ((), ANY_JOB, lambda job: job.cursor in (NOW, None)),
     "joined_by": (
         (RUNS["queued"],),
-        {"active", "crowded", "backfilling", "removed"},
+        {"active", "crowded", "backfilling", "failing", "stale", "removed"},
         lambda job: bool(job.waiting) != job.crowded,
     ),
     "refilled": ((["b"],), {"crowded"}, lambda job: job.waiting == ("b",)),
@@ -133,6 +139,12 @@ JOB_CHANGES = {
     "retimed": ((JOBS["removed"], NOW), ANY_JOB, lambda job: job.cursor == (NOW + MINUTE if job.active else None)),
     "in_place_of": ((JOBS["paused with the turn"],), {"removed"}, lambda job: job.paused and job.turn),
     "defined_as": ((replace(DEFINITION, args=[1]), NOW), ANY_JOB, lambda job: job.definition.args and not job.removed),
+    "after_failure": ((RUNS["to be listed"], None), ANY_JOB, lambda job: bool(job.standing.failure) != job.removed),
+    "after_success": ((RUNS["succeeded"],), ANY_JOB, lambda job: not job.standing.is_troubled),
+    "freshened_by": ((RUNS["succeeded"],), ANY_JOB, lambda job: job.standing.fresh_at == NOW),
+    "freshened_at": ((NOW,), ANY_JOB, lambda job: job.standing.fresh_at == NOW and not job.standing.stale),
+    "judged": ((NOW,), ANY_JOB, lambda job: not job.standing.stale),
+    "stale_hooks_called": ((), ANY_JOB, lambda job: job.standing.hooked == job.standing.stale),
     "as_paused": (("why", NOW), ANY_JOB, lambda job: not job.active),
     "as_resumed": ((NOW,), ANY_JOB, lambda job: job.paused is None),
     "as_removed": ((NOW,), ANY_JOB, lambda job: job.cancels(RUNS["queued"]) and job.backfill is None),
@@ -179,7 +191,7 @@ HALTS = {"off": Halt(), "on": Halt(since=NOW), "on for a task": Halt(tasks=("a",
 HALT_CHANGES = {
     "copied_from": ((HALTS["on"],), {"a copy"}, lambda halt: halt.stops_everything and halt.lane),
     "switched_on": ((NOW,), {"off", "on for a task", "a copy"}, lambda halt: halt.stops_everything),
-    "switched_off": ((), {"on"}, lambda halt: not halt.stops_everything),
+    "switched_off": ((NOW,), {"on"}, lambda halt: not halt.stops_everything),
     "switched_on_for": (("a",), {"off", "on", "a copy"}, lambda halt: halt.stops("a")),
     "switched_off_for": (("a",), {"on for a task"}, lambda halt: not halt.stops("a")),
 }
