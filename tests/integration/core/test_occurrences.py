@@ -8,7 +8,7 @@ from unittest.mock import patch
 import boto3
 import pytest
 
-from tests.integration.core.support import at, history
+from tests.integration.core.support import at, die, history
 from tests.integration.simulation.zone_rules import forget_parsed_schedules, zone_with_offset
 from tickwork import Scheduler
 from tickwork.engine.commands import jobs as job_commands
@@ -71,6 +71,25 @@ def test_occurrence_that_new_rules_make_earlier_runs_late_if_nobody_looked_in_ti
         box.scheduler.add_job("report", "chore", "0 9 1 * *", timezone=ZONE, catch_up="none")
     box.advance("3d")
     assert (history(box.scheduler), starts(box.scheduler)) == (["09:00:00 succeeded"], ["01 10:00"])
+
+
+def test_record_of_a_worker_that_died_under_other_rules_is_found_after_a_rollback(sandbox, aws):
+    def dying_once_it_has_a_record(operation, request, send):
+        answer = send()
+        if operation == "PutItem" and request["Item"]["pk"]["S"] == "runs#report":
+            die()
+        return answer
+
+    box = sandbox(code(), now="2027-06-01T14:50:00Z")
+    with older_rules(-7), patch.object(job_commands, "_have_cursors_checked"):
+        box.advance("2m")
+        box.scheduler.add_job("report", "chore", "0 9 1 * *", timezone=ZONE)
+        box.advance("PT67M59S")
+    with aws.intercepting(dying_once_it_has_a_record):
+        box.advance(2, ticks=False)
+    with older_rules(-7):
+        box.advance("10m")
+        assert [run.attempts[0].outcome for run in box.scheduler.runs()] == ["crashed"]
 
 
 @pytest.mark.parametrize(("schedule", "count"), [("0 9,10 * * *", 2), ("0 * * * *", 8)])

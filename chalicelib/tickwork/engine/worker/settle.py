@@ -68,7 +68,10 @@ class Settlement:
     def _pass(self, now: Micros) -> None:
         if not (read := self.job).readable:
             return
-        self.job, self.holder = turn.hand_over(self.engine, corrected := read.corrected(), self.mine)
+        if was_corrected := (corrected := read.corrected()) is not read:
+            # It is stored before any record is, so that a worker with yet other rules knows where to look for one.
+            read = self.engine.table.save(corrected.marked_if_spent(now))
+        self.job, self.holder = turn.hand_over(self.engine, read, self.mine)
         for _ in range(_MAX_STEPS):
             before = self.job
             self._settle_cursor(now)
@@ -78,7 +81,7 @@ class Settlement:
             if self.job is before or self.mine:
                 break
         self.job = turn.store(self.engine, read, self.job, self.holder, self.mine)
-        if corrected is not read:
+        if was_corrected:
             self.engine.announce(self.job)
         if self.job.has_more(now):
             self._arrange_next(now)
