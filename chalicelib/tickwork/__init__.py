@@ -29,11 +29,12 @@ if TYPE_CHECKING:
     from tickwork.engine.commands.held_lock import HeldLock
     from tickwork.engine.current_run import CurrentRun, current_run
     from tickwork.model.action_records import BackfillPlan
+    from tickwork.model.attempts import Progress
     from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
     from tickwork.model.options import TaskOptions
     from tickwork.model.policies import GiveUp, Lock, Retry, RetryAfter, Throttle
     from tickwork.model.records import Attempt, Backfill, Change, Failure, Job, Run
-    from tickwork.model.runs import Progress, RunState
+    from tickwork.model.runs import RunState
     from tickwork.model.status_records import FailedTask, Status, TroubledJob
     from tickwork.model.step_records import RunInterval, Step
     from tickwork.process.calling import is_failure
@@ -54,7 +55,8 @@ _HOMES = {
     "model.status_records": ("FailedTask", "Status", "TroubledJob"),
     "model.action_records": ("BackfillPlan",),
     "model.step_records": ("RunInterval", "Step"),
-    "model.runs": ("Progress", "RunState"),
+    "model.attempts": ("Progress",),
+    "model.runs": ("RunState",),
     "scheduler": ("Scheduler",),
     "schedules": ("Calendar", "Schedule", "parse_schedule"),
     "api.task": ("Task",),

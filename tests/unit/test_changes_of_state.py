@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import pytest
 
+from tickwork.model.attempts import Ending
 from tickwork.model.control import Halt
 from tickwork.model.instants import DAY, LEASE, MINUTE, SECOND
 from tickwork.model.jobs import Definition, StoredBackfill, StoredJob
 from tickwork.model.locks import StoredLock
 from tickwork.model.policies import Lock, Retry
-from tickwork.model.runs import Dismissal, Ending, RunState, StoredRun
+from tickwork.model.runs import Dismissal, RunState, StoredRun
 from tickwork.model.standing import Standing
 from tickwork.model.stored import Refused
 from tickwork.model.timing import Timing

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tickwork.aws.account import Account, unless_absent
-from tickwork.aws.table import chunks
+from tickwork.chunking import chunks
 
 _NAMES_IN_A_CALL = 100
 

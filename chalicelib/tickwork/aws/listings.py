@@ -25,7 +25,8 @@ from tickwork.aws.items import (
     task_in,
     to_entry,
 )
-from tickwork.aws.table import Table, chunks
+from tickwork.aws.table import Table
+from tickwork.chunking import chunks
 from tickwork.errors import NewerFormat, RunNotFound
 from tickwork.model.instants import LEASE, SKEW, Micros
 from tickwork.model.jobs import StoredJob

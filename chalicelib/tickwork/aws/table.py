@@ -7,7 +7,6 @@ So whatever a decision was based on (the owner, the lease, the cursor) still hol
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 from pynamodb.expressions.condition import Condition
@@ -16,6 +15,7 @@ from tickwork.aws.clients import Clients
 from tickwork.aws.connection import Conflict, TableConnection, is_throttling
 from tickwork.aws.items import CONTROL, DECLARED, Item, Key, RawItem, from_item, shelving, to_item
 from tickwork.aws.large_values import LargeValues
+from tickwork.chunking import chunks
 from tickwork.errors import AwsError, RunNotFound
 from tickwork.model import names
 from tickwork.model.control import Control, Declared, Halt, Loops, Reconciliation, Ticks
@@ -29,7 +29,6 @@ from tickwork.model.stored import Refused, Stored, replace
 from tickwork.model.wakeups import Wakeup
 
 S = TypeVar("S", bound=Stored)
-T = TypeVar("T")
 P = ParamSpec("P")
 
 LINE_PAGE = 10
@@ -43,12 +42,6 @@ class Timekeeper(Protocol):
     def now(self) -> Micros: ...
 
     def sleep(self, seconds: float) -> None: ...
-
-
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    rest = iter(items)
-    while chunk := list(islice(rest, size)):
-        yield chunk
 
 
 def unchanged(record: Stored) -> Condition:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO, get_args
 
 import click
 
+from tickwork.chunking import chunks
 from tickwork.cli import names
 from tickwork.cli.calendar_options import calendar_options
 from tickwork.cli.job_file import read_entries
 from tickwork.cli.output import (
     at_a_terminal,
-    batches,
     confirm,
     fail,
     json_option,
@@ -184,7 +184,7 @@ def _change_each(chosen: list[str], change: Callable[[str], Job | None], done: s
     else:
         results = []
         with progress_bar() as report, ThreadPoolExecutor(_THREADS) as pool:
-            for batch in batches(chosen, _AT_ONCE):
+            for batch in chunks(chosen, _AT_ONCE):
                 report(f"{len(results):,} of {count(len(chosen), 'job')}", len(results), len(chosen))
                 results += pool.map(attempt, batch)
 

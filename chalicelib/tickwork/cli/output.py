@@ -7,17 +7,15 @@ import json
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import NamedTuple, NoReturn, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, NoReturn
 
 import click
 from rich.cells import cell_len, set_cell_size
 
+from tickwork.chunking import chunks
 from tickwork.cli.text import printable, printable_lines, styled
 from tickwork.model.records import Record
-
-T = TypeVar("T")
 
 _GAP = "  "
 _LABEL_WIDTH = 11
@@ -115,13 +113,6 @@ def print_json_list(records: Iterable[Record]) -> None:
     click.echo("[]" if opening == "[" else "\n]")
 
 
-def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """Yields `items` in lists of `size`, of which the last may be shorter."""
-    rest = iter(items)
-    while batch := list(islice(rest, size)):
-        yield batch
-
-
 def _cut(text: str, width: int) -> str:
     return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
 
@@ -137,7 +128,7 @@ def print_table(titles: Sequence[str], rows: Iterable[Row], *, elastic: int | No
     """
     screen, widths = _screen_width(), [0] * len(titles)
     heading = [Row(titles[0], [Cell(title, "dim") for title in titles[1:]])]
-    for batch in batches(rows, _MEASURED):
+    for batch in chunks(rows, _MEASURED):
         safe = [
             row._replace(key=printable(row.key), cells=[cell._replace(text=printable(cell.text)) for cell in row.cells])
             for row in batch

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 from tickwork.cli.output import Cell, Row, print_block, print_field, print_heading, print_line, print_table
 from tickwork.cli.text import as_json_text, brief_time, count, full_time, relative, took, when
 from tickwork.durations import format_duration
+from tickwork.model.attempts import Progress
 from tickwork.model.flow_records import Waiting
 from tickwork.model.records import Attempt, Job, Run
-from tickwork.model.runs import Progress
 from tickwork.model.status_records import TroubledJob
 from tickwork.model.task_records import TaskSettings
 from tickwork.schedules.outlook import outlook

@@ -12,8 +12,9 @@ from tickwork.aws.journals import Journals
 from tickwork.aws.listings import Listings
 from tickwork.aws.queues import BATCH, Queues
 from tickwork.aws.settings import Settings
-from tickwork.aws.table import Table, chunks
+from tickwork.aws.table import Table
 from tickwork.aws.telemetry import Telemetry
+from tickwork.chunking import chunks
 from tickwork.engine.chain import CHAIN
 from tickwork.engine.herding import Herding
 from tickwork.engine.host import Host

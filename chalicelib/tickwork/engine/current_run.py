@@ -12,11 +12,12 @@ from tickwork.durations import Duration
 from tickwork.engine.steps.base import Callee, Steps
 from tickwork.engine.steps.inline import InlineSteps
 from tickwork.errors import DefinitionError
+from tickwork.model.attempts import Progress
 from tickwork.model.instants import read_instant, read_span
 from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.model.options import blaming
 from tickwork.model.requests import ExactCall
-from tickwork.model.runs import Origin, Progress
+from tickwork.model.runs import Origin
 from tickwork.model.step_records import RunInterval
 from tickwork.model.steps import MAX_CHILDREN, LogEntry
 from tickwork.model.values import MAX_META, clip, dumps, json_size

@@ -6,9 +6,10 @@ from enum import Enum
 from typing import Any, Literal
 
 from tickwork.errors import ScheduleError
+from tickwork.model.attempts import Outcome, Progress
 from tickwork.model.instants import Micros, to_datetime
 from tickwork.model.jobs import CatchUp, Overlap, Source, StoredBackfill, StoredJob
-from tickwork.model.runs import Origin, Outcome, Progress, RunState, StoredRun
+from tickwork.model.runs import Origin, RunState, StoredRun
 from tickwork.model.waits import WaitKind
 from tickwork.schedules import Schedule, load_zone
 

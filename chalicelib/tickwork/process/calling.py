@@ -11,8 +11,8 @@ from typing import Any, NoReturn, cast
 
 from tickwork.errors import DefinitionError, StepFailed
 from tickwork.model import conversion
+from tickwork.model.attempts import Ending
 from tickwork.model.policies import GiveUp, Retry, RetryAfter
-from tickwork.model.runs import Ending
 from tickwork.model.values import MAX_RESULT, clip
 from tickwork.process.event_loop import SHARED_LOOP, await_on_shared_loop
 from tickwork.process.execution import Suspension

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from tickwork.model.attempts import Ending, Progress
 from tickwork.model.instants import Micros
-from tickwork.model.runs import Ending, Progress
 
 Cause = Literal["timeout", "at_most_for", "lambda", "lease", "lost", "cancel"]
 

@@ -12,8 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from tickwork.model.attempts import Progress
 from tickwork.model.instants import SECOND, Micros
-from tickwork.model.runs import Progress
 from tickwork.process.execution import Body, Deadline, Exit, Program, Recipe, Stamp
 from tickwork.process.family import resident_bytes
 from tickwork.process.output import OutputLog

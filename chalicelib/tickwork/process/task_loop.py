@@ -11,7 +11,7 @@ import traceback
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tickwork.model.runs import Ending, Progress
+from tickwork.model.attempts import Ending, Progress
 from tickwork.process.ambient import begin_run
 from tickwork.process.event_loop import SHARED_LOOP, SharedLoop
 from tickwork.process.execution import Performer, Recipe, TaskStopped

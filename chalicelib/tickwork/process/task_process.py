@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from tickwork.model.runs import Progress
+from tickwork.model.attempts import Progress
 from tickwork.process import boot
 from tickwork.process.execution import Exit, Performer
 from tickwork.process.family import Family, new_mark, send_signal

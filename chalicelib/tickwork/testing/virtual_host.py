@@ -11,8 +11,8 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from typing import TypeVar
 
+from tickwork.model.attempts import Ending, Progress
 from tickwork.model.instants import SECOND, Micros
-from tickwork.model.runs import Ending, Progress
 from tickwork.process.event_loop import SHARED_LOOP, SharedLoop
 from tickwork.process.execution import Body, Cause, Deadline, Execution, Exit, Program, Stamp, TaskStopped
 from tickwork.process.output import OutputLog

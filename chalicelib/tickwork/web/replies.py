@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Literal
 
 from tickwork.errors import ScheduleError
+from tickwork.model.attempts import Progress
 from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
 from tickwork.model.records import Job, Record, Run
-from tickwork.model.runs import Progress, RunState
+from tickwork.model.runs import RunState
 from tickwork.model.step_records import Step
 from tickwork.model.task_records import TaskSettings
 

@@ -15,7 +15,7 @@ from tests.benchmarks.rig.processes import dynalite
 from tests.deployed.ministack import ministack
 from tickwork import Scheduler
 from tickwork.aws.items import to_item
-from tickwork.aws.table import chunks
+from tickwork.chunking import chunks
 from tickwork.emulation.in_process import apply_template
 from tickwork.model.control import Ticks
 from tickwork.model.instants import SECOND

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from tickwork.aws.connection import is_throttling
-from tickwork.aws.table import chunks
+from tickwork.chunking import chunks
 from tickwork.engine import Engine
 from tickwork.engine.queries.records import job_record, run_record
 from tickwork.errors import BulkError, TickworkError

@@ -4,10 +4,11 @@ from tickwork.engine import Engine
 from tickwork.engine.gates import leasing
 from tickwork.engine.gates.contract import Candidate, End, Gate, Go, Stay, Verdict
 from tickwork.errors import LockLost
+from tickwork.model.attempts import Ending
 from tickwork.model.lines import Line, Ticket
 from tickwork.model.locks import StoredLock
 from tickwork.model.policies import Lock
-from tickwork.model.runs import Dismissal, Ending, RunState, StoredRun
+from tickwork.model.runs import Dismissal, RunState, StoredRun
 
 
 def admit(candidate: Candidate) -> Verdict:

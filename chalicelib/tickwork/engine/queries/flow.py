@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from tickwork.aws.table import LINE_PAGE, chunks
+from tickwork.aws.table import LINE_PAGE
+from tickwork.chunking import chunks
 from tickwork.engine import Engine
 from tickwork.model.control import Halt
 from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting

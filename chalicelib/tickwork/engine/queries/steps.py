@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import dropwhile, islice
 
-from tickwork.aws.table import chunks
+from tickwork.chunking import chunks
 from tickwork.engine import Engine
 from tickwork.engine.steps.kin import last_round
 from tickwork.model.instants import Micros, to_datetime

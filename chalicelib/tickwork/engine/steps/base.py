@@ -10,11 +10,11 @@ from typing import Any, Protocol, runtime_checkable
 
 from tickwork.errors import DefinitionError, StepFailed
 from tickwork.model import conversion
+from tickwork.model.attempts import Ending
 from tickwork.model.conversion.annotations import is_plain, result_annotation
 from tickwork.model.instants import Micros
 from tickwork.model.names import check_label
 from tickwork.model.requests import Request
-from tickwork.model.runs import Ending
 from tickwork.model.steps import LogEntry
 from tickwork.model.tasks import TaskSpec
 from tickwork.model.values import MAX_RESULT, clip, dumps

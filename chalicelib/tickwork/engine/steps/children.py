@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tickwork.aws.codec import encode
-from tickwork.aws.table import chunks
+from tickwork.chunking import chunks
 from tickwork.engine import Engine
 from tickwork.errors import DefinitionError
 from tickwork.model.large_values import MAX_INLINE

@@ -12,10 +12,11 @@ from tickwork.engine.steps.base import Steps, failure, from_stored
 from tickwork.engine.steps.children import Children
 from tickwork.engine.steps.log import StepLog
 from tickwork.errors import DefinitionError, WaitTimeout
+from tickwork.model.attempts import Ending
 from tickwork.model.instants import Micros, show_span
 from tickwork.model.large_values import LargeValue
 from tickwork.model.requests import Request
-from tickwork.model.runs import Ending, StoredRun
+from tickwork.model.runs import StoredRun
 from tickwork.model.steps import MAX_STEPS, LogEntry, Signal
 from tickwork.model.tasks import TaskSpec
 from tickwork.model.waits import Wait

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from tickwork.aws.table import chunks
+from tickwork.chunking import chunks
 from tickwork.engine import Engine
 from tickwork.engine.gates.parent import PARENT_CANCELLED
 from tickwork.engine.steps.log import fence

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from tickwork.aws.queues import BATCH
-from tickwork.aws.table import chunks
+from tickwork.chunking import chunks
 from tickwork.engine import Engine
 from tickwork.engine.tick.lanes import share_out
 from tickwork.engine.tick.reconcile import reconcile

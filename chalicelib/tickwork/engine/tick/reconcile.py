@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from tickwork.aws.codec import encode
 from tickwork.aws.connection import Conflict
-from tickwork.aws.table import chunks
+from tickwork.chunking import chunks
 from tickwork.engine import Engine
 from tickwork.engine.commands.jobs import cancel_what_waits, moved, retimed
 from tickwork.errors import NewerFormat

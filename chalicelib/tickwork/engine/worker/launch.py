@@ -11,8 +11,9 @@ from tickwork.aws.codec import encode
 from tickwork.engine import Engine
 from tickwork.engine.chain import CHAIN
 from tickwork.engine.worker.perform import Assignment, perform
+from tickwork.model.attempts import Ending, Progress
 from tickwork.model.registry import Registry
-from tickwork.model.runs import Ending, Progress, StoredRun
+from tickwork.model.runs import StoredRun
 from tickwork.process.execution import Body, Deadline, Execution, Performer, Recipe, Report
 
 if TYPE_CHECKING:

@@ -18,12 +18,13 @@ from tickwork.engine.queries.records import run_record
 from tickwork.engine.steps.durable import DurableSteps
 from tickwork.engine.worker.attempt import TaskCall
 from tickwork.errors import DefinitionError, LockLost
+from tickwork.model.attempts import Ending, Progress
 from tickwork.model.conversion.annotations import result_annotation
 from tickwork.model.cursors import interval_of
 from tickwork.model.instants import Micros, to_datetime
 from tickwork.model.names import PROBE_PREFIX
 from tickwork.model.records import Run
-from tickwork.model.runs import Ending, Progress, StoredRun
+from tickwork.model.runs import StoredRun
 from tickwork.model.step_records import RunInterval
 from tickwork.model.tasks import TaskSpec
 from tickwork.model.values import checked_context

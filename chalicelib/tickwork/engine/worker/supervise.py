@@ -11,11 +11,12 @@ from tickwork.engine.worker.launch import launch, prepare
 from tickwork.engine.worker.perform import Assignment
 from tickwork.errors import AwsError, LockLost
 from tickwork.model import deadlines
+from tickwork.model.attempts import Ending, Outcome, Progress
 from tickwork.model.deadlines import GRACE, RESERVE
 from tickwork.model.instants import LEASE, RENEW_EVERY, SECOND, Micros, show_span
 from tickwork.model.locks import StoredLock
 from tickwork.model.policies import Retry
-from tickwork.model.runs import Ending, Outcome, Progress, StoredRun
+from tickwork.model.runs import StoredRun
 from tickwork.model.tasks import TaskSpec
 from tickwork.process.execution import Cause, Deadline, Exit
 
