@@ -146,7 +146,7 @@ class HerdOffers(Stored):
         return replace(self, offers=(*self._open(now), offer), fault=None)
 
 
-class Call(NamedTuple):
+class HerdCall(NamedTuple):
     """Asks a worker to invoke others for `members`, which are of one queue, and part of a herd of `size`."""
 
     members: list[Wakeup]
@@ -175,11 +175,11 @@ class Summons(NamedTuple):
         return Wakeup("watch", _SUMMONS, self.member.at, self.member.queue, hops, herd=said)
 
 
-def read_message(wakeup: Wakeup) -> Call | Summons | None:
+def read_message(wakeup: Wakeup) -> HerdCall | Summons | None:
     """What a herd's message asks for, or None if it is of a format that this release doesn't read."""
     match json.loads(wakeup.herd or "null"):
         case {"members": [_, *_] as members, "size": int(size)}:
-            return Call([Wakeup(kind, name, at, wakeup.queue) for kind, name, at in members], size)
+            return HerdCall([Wakeup(kind, name, at, wakeup.queue) for kind, name, at in members], size)
         case {"member": [kind, name, at], "place": [number, version], "offer": str(offer), "sent": int(sent)}:
             place = HerdPlace(queue=wakeup.queue, number=number, version=version)
             return Summons(Wakeup(kind, name, at, wakeup.queue), place, offer, sent)

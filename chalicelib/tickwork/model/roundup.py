@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from tickwork.model.herds import CALL_SIZE, MAX_CAP, SMALLEST_HERD, Call
+from tickwork.model.herds import CALL_SIZE, MAX_CAP, SMALLEST_HERD, HerdCall
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.wakeups import Entry, Wakeup
 
@@ -38,10 +38,10 @@ class Roundup:
     def herds(self) -> Called:
         return {key: set(members) for key, members in self._seen.items() if len(members) >= SMALLEST_HERD}
 
-    def calls(self, called: Called) -> list[Call]:
+    def calls(self, called: Called) -> list[HerdCall]:
         """The calls for each herd's members, but for those that have been `called`."""
         calls = []
         for key, names in self.herds().items():
             members = [member for name, member in self._seen[key].items() if name not in called.get(key, ())]
-            calls += [Call(members[at : at + CALL_SIZE], len(names)) for at in range(0, len(members), CALL_SIZE)]
+            calls += [HerdCall(members[at : at + CALL_SIZE], len(names)) for at in range(0, len(members), CALL_SIZE)]
         return calls

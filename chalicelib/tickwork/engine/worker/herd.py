@@ -10,7 +10,7 @@ from tickwork.aws.items import Key
 from tickwork.engine import Engine
 from tickwork.errors import AwsError, TickworkError
 from tickwork.model import herds, names
-from tickwork.model.herds import Call, HerdOffers, Summons
+from tickwork.model.herds import HerdCall, HerdOffers, Summons
 from tickwork.model.instants import MINUTE, SECOND, Micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.runs import RunState
@@ -52,7 +52,7 @@ def _answer_summons(engine: Engine, summons: Summons, ends: Micros | None, handl
             engine.table.save(place.given_back(engine.host.now()))
 
 
-def _answer_call(engine: Engine, call: Call, wakeup: Wakeup) -> None:
+def _answer_call(engine: Engine, call: HerdCall, wakeup: Wakeup) -> None:
     if not herds.is_worth_calling(call.size, _recent_durations(engine, call)):
         return
     if not (cap := engine.herding.cap_within_quota(wakeup.queue)):
@@ -63,10 +63,10 @@ def _answer_call(engine: Engine, call: Call, wakeup: Wakeup) -> None:
     if left and wakeup.hops < MAX_HOPS:
         # Places come free as runs end. The count of hops ends this after two minutes.
         again = max(call.instant, engine.host.now()) + herds.OFFER_LASTS
-        engine.wake([Call(left, call.size).wakeup(again)])
+        engine.wake([HerdCall(left, call.size).wakeup(again)])
 
 
-def _recent_durations(engine: Engine, call: Call) -> list[Micros]:
+def _recent_durations(engine: Engine, call: HerdCall) -> list[Micros]:
     def of(name: str) -> list[Micros]:
         runs = engine.listings.runs(name, None, (None, call.instant), None, _SAMPLED_RUNS, now)
         attempts = [run.attempts[-1] for run in islice(runs, _SAMPLED_RUNS) if run.attempts]
@@ -78,7 +78,7 @@ def _recent_durations(engine: Engine, call: Call) -> list[Micros]:
     return [duration for durations in found for duration in durations] if all(found) else []
 
 
-def _still_waiting(engine: Engine, call: Call) -> list[Wakeup]:
+def _still_waiting(engine: Engine, call: HerdCall) -> list[Wakeup]:
     """The members that a worker would find something to start for."""
     if (halt := engine.table.control().halt).stops_everything:
         return []
