@@ -41,7 +41,7 @@ def as_0_1_0_stored_it(aws, run):
 
 
 @pytest.mark.parametrize("stored_by_0_1_0", [False, True])
-@pytest.mark.parametrize("order", itertools.permutations(["retry", "enqueue", "retry_many"]), ids="-".join)
+@pytest.mark.parametrize("order", list(itertools.permutations(["retry", "enqueue", "retry_many"])), ids="-".join)
 def test_key_gives_one_success_in_any_order(scheduler, start, aws, pay, paid, broken, order, stored_by_0_1_0):
     box = start()
     first = scheduler.wait(pay.options(key="invoice-7").enqueue("ann").id)
