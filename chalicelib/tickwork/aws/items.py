@@ -26,7 +26,7 @@ from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX, RunAddress
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.steps import ChildOutcome, Join, JournalItem, LogEntry, Signal
 from tickwork.model.stored import FORMAT, Stored, replace
-from tickwork.model.throttles import StoredThrottle
+from tickwork.model.throttles import StoredThrottle, ThrottleCalls
 from tickwork.model.timing import Timing
 from tickwork.model.wakeups import Entry, Kind, Subject
 
@@ -102,6 +102,10 @@ class Item(Model):
     place = UnicodeAttribute(null=True)
     listing_index = ListingIndex()
 
+    # A throttle's pace, which DynamoDB itself moves on.
+    rested_at = NumberAttribute(null=True)
+    asked_at = NumberAttribute(null=True)
+
 
 _ATTRIBUTES = frozenset(Item.get_attributes())
 
@@ -155,6 +159,8 @@ class Key(NamedTuple):
                 return cls(f"lock#{record.name}", "tokens")
             case StoredThrottle():
                 return cls(f"throttle#{record.name}", "throttle")
+            case ThrottleCalls():
+                return cls(f"throttle#{record.name}", "calls")
             case Ticket():
                 return cls.of_ticket(record.line, record.order)
             case LogEntry():
@@ -205,7 +211,7 @@ class Key(NamedTuple):
             case "steps":
                 return _JOURNAL_BLANKS.get(self.sk.partition("#")[0], JournalItem())
             case "throttle":
-                return StoredThrottle(name=self.name)
+                return ThrottleCalls(name=self.name) if self.sk == "calls" else StoredThrottle(name=self.name)
             case "watch":
                 kind, _, name = self.name.partition(" ")
                 return Watch(kind=cast(Any, kind), name=name)
@@ -272,7 +278,9 @@ def _expiry(record: Stored, now: Micros, history: Micros) -> Micros | None:
         case HerdPlace() | HerdOffers():
             return now + DAY
         case StoredThrottle():
-            return max(record.latest, record.called_until) + record.per * -(-record.burst // (record.limit or 1)) + DAY
+            return max(record.rested_at, now) + record.spacing + DAY
+        case ThrottleCalls():
+            return max(record.until, now) + DAY
         case Ticket():
             return record.until or max(record.since, now) + max(history, 30 * DAY)
         case Watch() if record.kind not in ("journal", "value", "stale"):
@@ -301,6 +309,8 @@ def to_item(record: Stored, now: Micros, history: Micros, lanes: int = 1) -> Raw
         )
         item.shard, item.due = shard_of("run" if entry.kind == "run" else "job", entry.name, lanes), entry.due
         item.wake = f"{written_in} {entry.queue} {now} {detail}"
+    if isinstance(record, StoredThrottle):
+        item.rested_at, item.asked_at = record.rested_at, record.asked_at
     if shelved := shelving(record, now):
         item.shelf, item.place = shelf_in(lane_of(shelved[1], lanes), shelved[0]), shelved[1]
     if (expiry := _expiry(record, now, history)) is not None:
@@ -319,11 +329,13 @@ def from_item(raw: RawItem) -> Stored:
         body, notes = json.loads(raw.get("body", {}).get("S", "")), json.loads(raw.get("notes", {}).get("S", "{}"))
         known_notes = {name: notes.pop(name) for name in _notes_of(blank) if name in notes}
         record = from_plain(type(blank), {**body, **known_notes})
+        if isinstance(record, StoredThrottle):
+            record = replace(record, rested_at=int(raw["rested_at"]["N"]), asked_at=int(raw["asked_at"]["N"]))
         if lowest_format(record) > max(written_in, 1):
             raise ValueError("it has a field that its format doesn't")
         if Key.of(record) != key:
             raise ValueError("it is stored under another item's key")
-    except (ValueError, TypeError, OverflowError, RunNotFound) as error:
+    except (ValueError, TypeError, KeyError, OverflowError, RunNotFound) as error:
         return replace(blank, version=version, fault=f"the stored item can't be read: {error}")
     others = {name: raw[name] for name in raw.keys() - _ATTRIBUTES}
     return replace(record, version=version, fault=fault, unknown_notes=notes or None, unknown_attributes=others or None)

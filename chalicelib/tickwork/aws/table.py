@@ -1,7 +1,8 @@
 """Consistent reads and guarded writes.
 
-There is one kind of write: a whole record, with a fresh version, on condition of the version that was read.
+A write is a whole record, with a fresh version, on condition of the version that was read.
 So whatever a decision was based on (the owner, the lease, the cursor) still holds when the write lands.
+Only setting an item aside and taking a throttle's slot change a part of an item.
 """
 
 import random
@@ -10,6 +11,7 @@ from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 from pynamodb.expressions.condition import Condition
+from pynamodb.expressions.update import Action
 
 from tickwork.aws.clients import Clients
 from tickwork.aws.connection import Conflict, TableConnection, is_throttling
@@ -257,16 +259,22 @@ class Table:
         with suppress(Conflict), self._connection.translating():
             self._connection.delete_item(self.name, *Key.of(record), condition=unchanged(record))
 
+    def update(self, key: Key, actions: Sequence[Action], condition: Condition) -> Stored:
+        """Changes some of an item's attributes, and returns its record as it then is. Else raises Conflict."""
+        with self._connection.translating():
+            answer = self._connection.update_item(
+                self.name, *key, actions=actions, condition=condition, return_values="ALL_NEW"
+            )
+        return from_item(answer["Attributes"])
+
     def set_aside(self, record: StoredJob | StoredRun, fault: str) -> bool:
         """Takes an item out of the `due` index and marks it, keeping its body. False if that was done already."""
         version = names.new_token()
         actions = [Item.version.set(version), Item.fault.set(fault), Item.shard.remove(), Item.due.remove()]
         if shelved := shelving(replace(record, fault=fault), self._clock.now()):
             actions += [Item.shelf.set(shelved[0]), Item.place.set(shelved[1])]
-        condition = guard(record, version) & Item.due.exists()
         try:
-            with self._connection.translating():
-                self._connection.update_item(self.name, *Key.of(record), actions=actions, condition=condition)
+            self.update(Key.of(record), actions, guard(record, version) & Item.due.exists())
         except Conflict:
             return False
         return True

@@ -27,6 +27,11 @@ def note(default: T) -> T:
     return _kept("note", default)
 
 
+def attribute(default: T) -> T:
+    """A field that is kept outside the body, as an attribute of the item."""
+    return _kept("attribute", default)
+
+
 if TYPE_CHECKING:
     from dataclasses import replace as replace
 else:
@@ -62,9 +67,9 @@ class Stored(Extensible):
     """A record that is an item of the table."""
 
     # The version that was read, or None for an item that wasn't there. Every write is on condition of it.
-    version: str | None = _kept("attribute", None)
+    version: str | None = attribute(None)
     # Why the item was set aside, if it was.
-    fault: str | None = _kept("attribute", None)
+    fault: str | None = attribute(None)
     # The notes and the attributes that a later release added.
     unknown_notes: Mapping[str, Any] | None = _kept("attribute", None, compare=False, repr=False)
     unknown_attributes: Mapping[str, Any] | None = _kept("attribute", None, compare=False, repr=False)

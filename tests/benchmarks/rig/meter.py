@@ -11,7 +11,6 @@ from botocore.client import BaseClient
 from tickwork.aws.items import Item, Key
 
 _SINGLE_WRITES = ("PutItem", "DeleteItem")
-_UNPRICED_WRITES = ("UpdateItem", "BatchWriteItem")
 
 
 def _size(item):
@@ -100,7 +99,9 @@ class Meter:
         elif operation == "TransactWriteItems":
             parts = [part for each in request["TransactItems"] for part in each.items()]
             written = sum(self._write(part, answer is not None, 2, kind == "ConditionCheck") for kind, part in parts)
-        elif operation in _UNPRICED_WRITES:
+        elif operation == "UpdateItem":
+            written = self._write({"Item": answer["Attributes"]} if answer else request, answer is not None)
+        elif operation == "BatchWriteItem":
             written = float("nan")
         elif operation in ("GetItem", "BatchGetItem", "Query") and answer:
             read = read_units(operation, request, answer)

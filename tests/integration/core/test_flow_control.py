@@ -114,6 +114,45 @@ def test_throttled_runs_start_evenly_spaced_and_in_order(scheduler, start, decla
     assert [run.id for run in sorted(scheduler.runs(), key=lambda run: run.started_at)] == [run.id for run in runs]
 
 
+@pytest.mark.parametrize("limit", [200, 100_000])
+def test_slow_round_trips_do_not_cap_a_throttles_rate(start, aws, declare, starts, limit):
+    chore = declare(throttle=Throttle("mail", limit, "1s"))
+    box = start()
+
+    def slow_throttle(operation, request, send):
+        if "throttle#mail" in str(request):
+            time.sleep(0.02)
+        return send()
+
+    chore.enqueue()
+    box.advance(1)
+    chore.enqueue_many([()] * 60)
+    with aws.intercepting(slow_throttle):
+        box.advance(0.4)
+    assert len(starts) == 61
+
+
+def test_slot_whose_answer_is_lost_is_not_taken_twice(start, aws, declare, starts):
+    chore = declare(throttle=Throttle("mail", 1, "1h", burst=2))
+    box = start()
+
+    def sent_twice(operation, request, send):
+        return (send(), send())[1] if operation == "UpdateItem" else send()
+
+    origin, _ = box.now, chore.enqueue_many([()] * 3)
+    with aws.intercepting(sent_twice):
+        box.advance("61m")
+    assert seconds(starts, origin) == [0, 0, 3600]
+
+
+def test_waiting_for_a_slot_uses_none_of_the_timeout(scheduler, start, declare):
+    chore = declare(takes=0.04, timeout="50ms", throttle=Throttle("mail", 4, "1s"))
+    box = start()
+    chore.enqueue_many([()] * 3)
+    box.advance(2)
+    assert [run.state for run in scheduler.runs()] == ["succeeded"] * 3
+
+
 def test_burst_goes_at_once_after_a_quiet_spell(start, declare, starts):
     chore = declare(throttle=Throttle("mail", 1, "10s", burst=3))
     box = start()

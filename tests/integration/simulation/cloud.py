@@ -99,7 +99,9 @@ class Cloud:
                 self.written(write["Put"]["Item"])
             if "Delete" in write:
                 self.deleted(Key.of_raw(write["Delete"]["Key"]))
-            assert "Update" not in write, "a sound item was set aside"
+            if "Update" in write:
+                assert "fault" not in answer["Attributes"], "a sound item was set aside"
+                self.written(answer["Attributes"])
         return answer
 
     def deleted(self, key):

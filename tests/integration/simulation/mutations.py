@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from unittest.mock import patch
 
 from tests.integration.simulation.weather import CROWD, FAIR, FROST, STORM, Weather
-from tickwork.aws import table
+from tickwork.aws import slots, table
 from tickwork.aws.items import Item
 from tickwork.engine.commands import runs as run_commands
 from tickwork.engine.steps import kin
@@ -154,7 +154,8 @@ MUTATIONS = {
         lambda r: isinstance(r, LockTokens), replace(FLOODS, stall=0.02, minutes=2)
     ),
     "a throttle's version": unconditional(lambda r: isinstance(r, StoredThrottle), FLOODS),
-    "a throttle's spacing": Mutation(StoredThrottle, "next_slot", lambda _, state, policy, now: now, FLOODS),
+    "a throttle's spacing": Mutation(StoredThrottle, "put_under", then(spacing=1), FLOODS),
+    "only a rested throttle starts afresh": Mutation(slots, "is_rested", always(Item.pk.exists()), FLOODS),
     "a late start takes another slot": Mutation(Throttle, "tolerance", always(LEASE), replace(FLOODS, latency=2)),
     "a line is watched": Mutation(Watch, "opened", lambda _, watch, now: watch, replace(FLOODS, loss=0.2)),
     "only spent tickets are deleted": Mutation(Ticket, "is_spent", always(True), FLOODS),

@@ -10,7 +10,6 @@ from tickwork.model.control import Halt
 from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
 from tickwork.model.instants import SECOND, Micros, show_span, to_datetime
 from tickwork.model.lines import Line, Ticket
-from tickwork.model.policies import Throttle
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.throttles import StoredThrottle
 from tickwork.model.waits import Wait
@@ -34,13 +33,8 @@ def locks(engine: Engine) -> Iterator[LockInfo]:
             yield LockInfo.of(place, now, *lines[place.name])
 
 
-def _policy_of(state: StoredThrottle) -> Throttle:
-    return Throttle(state.name, state.limit, timedelta(microseconds=state.per), state.burst)
-
-
 def _slot_for(state: StoredThrottle, position: int, now: Micros) -> Micros:
-    policy = _policy_of(state)
-    return state.next_slot(policy, now) + (position - 1) * policy.spacing
+    return state.next_slot(now) + (position - 1) * state.spacing
 
 
 def throttles(engine: Engine) -> Iterator[ThrottleInfo]:

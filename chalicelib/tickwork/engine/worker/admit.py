@@ -71,7 +71,8 @@ def claim(candidate: Candidate) -> StoredRun | None:
     engine, read, grant = candidate.engine, candidate.run, candidate.lock
     if read.owned_by(candidate.owner):
         return read
-    terms = (read, candidate.owner, candidate.queue, grant.name if grant else None, engine.host.now())
+    starts_at = max(engine.host.now(), candidate.slot or 0)
+    terms = (read, candidate.owner, candidate.queue, grant.name if grant else None, starts_at)
     # A claim that landed unheard would end as a crash, so it is worth finding out.
     run = engine.persist(lambda: engine.table.change(read, StoredRun.claimed, *terms, engine.telemetry.stream))
     if not run.owned_by(candidate.owner):

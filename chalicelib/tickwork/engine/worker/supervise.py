@@ -82,7 +82,7 @@ class Supervisor:
         self._began, self._looked, self._saved = now, now, now - SECOND
         self._limits: list[Deadline] = []
         if self.task.timeout is not None:
-            self._limits.append(dead_by(now + self.task.timeout + GRACE, "timeout"))
+            self._limits.append(dead_by(max(now, self.slot or 0) + self.task.timeout + GRACE, "timeout"))
         if self.lock and self.lock.cap is not None:
             self._limits.append(dead_by(self.lock.cap, "at_most_for", min(GRACE, (self.lock.cap - now) // 10)))
         if self.ends is not None:

@@ -14,7 +14,7 @@ from tickwork.engine.worker.large_values import visit_value
 from tickwork.model.instants import Micros
 from tickwork.model.lines import RUN_PATIENCE, Ticket, Watch
 from tickwork.model.runs import StoredRun
-from tickwork.model.throttles import StoredThrottle
+from tickwork.model.throttles import ThrottleCalls
 from tickwork.model.wakeups import Wakeup
 
 
@@ -72,6 +72,6 @@ def _could_move(engine: Engine, first: Ticket) -> bool:
     """Whether a place or a slot has been there for the taking for longer than a wake-up should take."""
     then = engine.host.now() - RUN_PATIENCE
     if first.kind == "throttle":
-        return engine.table.stored(StoredThrottle(name=first.lock)).called_until < then
+        return engine.table.stored(ThrottleCalls(name=first.lock)).until < then
     view = engine.table.lock(first.lock)
     return view.limit > sum(place.kept or place.free_at > then for place in view.places)
