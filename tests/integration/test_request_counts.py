@@ -42,16 +42,22 @@ def succeeded(scheduler):
     return sum(1 for _ in scheduler.runs(state="succeeded"))
 
 
-def test_ordinary_run_takes_five_calls_eight_write_units_and_two_log_lines(scheduler, box, meter, capsys):
-    add_jobs(scheduler, 1, "* * * * *")
-    box.advance("PT1M")
-    capsys.readouterr()
+@pytest.mark.parametrize(("declared", "further_reads"), [(True, 0), (False, 1)])
+def test_ordinary_run_takes_four_or_five_calls_eight_write_units_and_two_log_lines(
+    scheduler, meter, capsys, declared, further_reads
+):
+    if declared:
+        scheduler.job("* * * * *", name="declared", jitter="10s")(lambda: None)
+    with Sandbox(scheduler, now=NOW) as box:
+        add_jobs(scheduler, 0 if declared else 1, "* * * * *")
+        box.advance("PT1M")
+        capsys.readouterr()
 
-    with meter.counting() as usage:
-        box.advance("PT1M", ticks=False)
+        with meter.counting() as usage:
+            box.advance("PT1M", ticks=False)
 
-    assert succeeded(scheduler) == 2
-    assert usage.dynamodb == Counter(BatchGetItem=1, GetItem=1, PutItem=3)
+        assert succeeded(scheduler) == 2
+    assert usage.dynamodb == Counter(BatchGetItem=1, GetItem=further_reads, PutItem=3)
     assert (usage.write_units, usage.read_units) == (8, 3)
     assert not usage.sqs
     assert len(capsys.readouterr().out.splitlines()) == 2

@@ -1,6 +1,7 @@
 """The quicker signer and the quicker `replace` give what the libraries' own do."""
 
 import dataclasses
+import json
 from datetime import UTC, datetime
 from unittest.mock import patch
 
@@ -41,6 +42,31 @@ def test_hot_clients_sign_with_the_quicker_signer(service, operation):
     getattr(client, operation)()
 
     assert chosen == ["v4-tickwork"]
+
+
+@pytest.mark.parametrize(
+    ("service", "operation", "request_"),
+    [
+        ("dynamodb", "put_item", {"TableName": "t", "Item": {"pk": {"S": "\u00e9\ud800"}, "due": {"N": "1"}}}),
+        ("dynamodb", "batch_get_item", {"RequestItems": {"t": {"Keys": [{"pk": {"S": "a"}}], "ConsistentRead": True}}}),
+        (
+            "sqs",
+            "send_message_batch",
+            {"QueueUrl": "q", "Entries": [{"Id": "0", "MessageBody": "", "DelaySeconds": 3}]},
+        ),
+    ],
+)
+def test_request_goes_where_botocores_own_would_with_the_same_body(service, operation, request_):
+    def sent_by(client):
+        answer, sent = AWSResponse("", 200, {}, None), []
+        answer._content = b"{}"
+        client.meta.events.register_first("before-send", lambda request, **_: sent.append(request) or answer)
+        getattr(client, operation)(**request_)
+        return sent[0].url, sent[0].headers["X-Amz-Target"], json.loads(sent[0].body)
+
+    ours = sent_by(Clients(Settings.resolve()).client(service))
+    with patch("tickwork.aws.clients.register_savings"):
+        assert ours == sent_by(Clients(Settings.resolve()).client(service))
 
 
 def test_replace_gives_an_equal_record_and_refuses_a_field_that_there_is_not():

@@ -44,17 +44,18 @@ class Clients:
         self._made: dict[str, Any] = {}
 
     def client(self, service: str, config: Config | None = None) -> Any:
-        """With `config`, a new client with those settings instead of the shared one."""
+        """With `config`, a new client in which those settings replace the shared one's."""
         if self._pid != os.getpid():
             # A forked child that used its parent's sockets would get its parent's replies.
             self._reset()
         if config is None and service in self._made:
             return self._made[service]
         with self._lock, translated(f"connect to {service}"):
+            usual = _WITHIN_A_LEASE if service in _HOT_SERVICES else Config()
             if config is not None:
-                return self._make(service, config)
+                return self._make(service, usual.merge(config))
             if service not in self._made:
-                self._made[service] = self._make(service, _WITHIN_A_LEASE if service in _HOT_SERVICES else Config())
+                self._made[service] = self._make(service, usual)
             return self._made[service]
 
     def _make(self, service: str, config: Config) -> Any:

@@ -80,6 +80,11 @@ def _converter() -> "Converter":
     return converter
 
 
+def load_codec() -> None:
+    """Does now what the first record to be read or written would."""
+    _converter()
+
+
 def to_plain(record: Any) -> Any:
     return _converter().unstructure(record)
 
@@ -126,4 +131,4 @@ def lowest_format(value: Any) -> int:
     newer, parts = _versioned_parts(kind)
     if value.unknown or any(getattr(value, name) != default for name, default in newer):
         return 2
-    return lowest_format(tuple(getattr(value, name) for name in parts))
+    return max([lowest_format(part) for name in parts if (part := getattr(value, name))], default=1)

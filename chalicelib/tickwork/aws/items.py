@@ -301,21 +301,26 @@ def to_item(record: Stored, now: Micros, history: Micros, lanes: int = 1) -> Raw
     body, written_in = to_plain(record), lowest_format(record)
     notes = {name: body.pop(name) for name in _notes_of(record) if name in body}
     notes.update(record.unknown_notes or {})
-    item = Item(*Key.of(record), format=written_in, version=record.version, body=to_json(body), fault=record.fault)
-    item.notes = to_json(notes) if notes else None
+    key = Key.of(record)
+    texts = {"pk": key.pk, "sk": key.sk, "version": record.version, "body": to_json(body), "fault": record.fault}
+    texts["notes"], numbers = to_json(notes) if notes else None, {"format": written_in}
     if isinstance(record, StoredJob | StoredRun | Watch) and (entry := Entry.of(record, now)):
         detail = (
             "running" if entry.running else f"{entry.following or 0} {encode(entry.timing)}" if entry.timing else "-"
         )
-        item.shard, item.due = shard_of("run" if entry.kind == "run" else "job", entry.name, lanes), entry.due
-        item.wake = f"{written_in} {entry.queue} {now} {detail}"
+        numbers.update(shard=shard_of("run" if entry.kind == "run" else "job", entry.name, lanes), due=entry.due)
+        texts["wake"] = f"{written_in} {entry.queue} {now} {detail}"
     if isinstance(record, StoredThrottle):
-        item.rested_at, item.asked_at = record.rested_at, record.asked_at
+        numbers.update(rested_at=record.rested_at, asked_at=record.asked_at)
     if shelved := shelving(record, now):
-        item.shelf, item.place = shelf_in(lane_of(shelved[1], lanes), shelved[0]), shelved[1]
+        texts.update(shelf=shelf_in(lane_of(shelved[1], lanes), shelved[0]), place=shelved[1])
     if (expiry := _expiry(record, now, history)) is not None:
-        item.ttl = -(-expiry // SECOND)
-    return {**(record.unknown_attributes or {}), **item.serialize()}
+        numbers["ttl"] = -(-expiry // SECOND)
+    return {
+        **(record.unknown_attributes or {}),
+        **{name: {"S": text} for name, text in texts.items() if text is not None},
+        **{name: {"N": str(number)} for name, number in numbers.items()},
+    }
 
 
 def from_item(raw: RawItem) -> Stored:

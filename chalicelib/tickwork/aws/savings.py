@@ -1,6 +1,6 @@
 """Work that botocore needn't do for the requests of a run or a tick, taken away through its own hooks.
 
-Every request is still built, signed, sent, retried and announced by botocore.
+Every request is still addressed, signed, sent, retried and announced by botocore.
 """
 
 import hashlib
@@ -11,13 +11,26 @@ from functools import lru_cache
 from typing import Any
 
 from botocore.auth import AUTH_TYPE_MAPS, SigV4Auth
+from botocore.handlers import add_retry_headers
 
-# Answers in which botocore's parser would find nothing to convert: Tickwork stores no binary values.
-_PLAIN_JSON = (
-    *(f"dynamodb.{name}" for name in ("Query", "BatchGetItem", "GetItem", "PutItem")),
-    *(f"sqs.{name}" for name in ("SendMessageBatch", "ReceiveMessage")),
-)
+# Requests and answers in which botocore would find nothing to convert: Tickwork stores no binary values.
+_PLAIN_JSON = {
+    "dynamodb": ("Query", "BatchGetItem", "GetItem", "PutItem"),
+    "sqs": ("SendMessageBatch", "ReceiveMessage", "DeleteMessage"),
+}
 _SIGNATURE_VERSION = "v4-tickwork"
+
+
+def _write_plainly(params: dict[str, Any], context: dict[str, Any], **_: Any) -> dict[str, Any]:
+    """Leaves botocore only the tables' names to walk over, since it finds the endpoint by them."""
+    context["plain_body"] = json.dumps(params).encode()
+    if "RequestItems" in params:
+        return {"RequestItems": {table: {} for table in params["RequestItems"]}}
+    return {"TableName": params["TableName"]} if "TableName" in params else {}
+
+
+def _fill_body(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+    params["body"] = context["plain_body"]
 
 
 def _parse_plainly(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
@@ -48,6 +61,10 @@ class FrugalSigner(SigV4Auth):
             self._signed = super().headers_to_sign(request)
         return self._signed
 
+    def canonical_headers(self, headers_to_sign: Any) -> str:
+        """In one pass, where botocore makes one for each header. A JSON request has no header twice."""
+        return "\n".join(f"{name}:{' '.join(value.split())}" for name, value in sorted(headers_to_sign.raw_items()))
+
     def payload(self, request: Any) -> str:
         """The hash of a JSON body, for which botocore would prepare the whole request."""
         return hashlib.sha256(request.data).hexdigest()
@@ -66,8 +83,14 @@ def _choose_signer(signature_version: object, **_: Any) -> str | None:
 
 
 def register_savings(client: Any) -> None:
-    """Adds the hooks to one of Tickwork's own clients."""
-    for operation in _PLAIN_JSON:
-        client.meta.events.register(f"before-parse.{operation}", _parse_plainly)
-    for service in ("dynamodb", "sqs"):
-        client.meta.events.register(f"choose-signer.{service}", _choose_signer)
+    """Adds the hooks to one of Tickwork's own clients, which don't validate their parameters."""
+    events, model = client.meta.events, client.meta.service_model
+    if (service := model.service_name) not in _PLAIN_JSON:
+        return
+    events.register(f"choose-signer.{service}", _choose_signer)
+    # These headers only tell AWS which try of a request this is.
+    events.unregister("request-created", add_retry_headers)
+    for operation in _PLAIN_JSON[service] if model.resolved_protocol == "json" else ():
+        events.register(f"provide-client-params.{service}.{operation}", _write_plainly)
+        events.register(f"before-call.{service}.{operation}", _fill_body)
+        events.register(f"before-parse.{service}.{operation}", _parse_plainly)

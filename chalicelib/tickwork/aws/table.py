@@ -8,7 +8,7 @@ Only setting an item aside and taking a throttle's slot change a part of an item
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
 from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
@@ -44,6 +44,12 @@ class Timekeeper(Protocol):
     def now(self) -> Micros: ...
 
     def sleep(self, seconds: float) -> None: ...
+
+
+class Target(NamedTuple):
+    item: StoredJob | StoredRun | Watch | None
+    halt: Halt
+    run: StoredRun | None
 
 
 def unchanged(record: Stored) -> Condition:
@@ -145,11 +151,12 @@ class Table:
         found = self.run(run) if run else None
         return None if found is None or found.finished else found
 
-    def target(self, wakeup: Wakeup) -> tuple[StoredJob | StoredRun | Watch | None, Halt]:
-        """What a wake-up is about, and the halt switch, in one request."""
+    def target(self, wakeup: Wakeup, run: str | None = None) -> Target:
+        """What a wake-up is about, the halt switch and the run with the given id, in one request."""
         key, switch = Key.of_subject(wakeup.kind, wakeup.name), Key.of(Halt(lane=lane_of(wakeup.name, self.lanes())))
-        found = self.get_all([key, switch])
-        return cast(StoredJob | StoredRun | Watch | None, found.get(key)), cast(Halt, found.get(switch, Halt()))
+        extra = Key.of_run(run) if run else None
+        found: dict[Any, Any] = self.get_all(filter(None, (key, switch, extra)))
+        return Target(found.get(key), found.get(switch, Halt()), found.get(extra))
 
     def control(self) -> Control:
         now = self._clock.now()

@@ -49,7 +49,7 @@ class Retry:
 
     attempts: int = 3
     backoff: Duration = 1
-    max_backoff: Duration = "PT1H"
+    max_backoff: Duration = "1h"
     on: type[BaseException] | tuple[type[BaseException], ...] | list[type[BaseException]] | None = None
 
     def __post_init__(self) -> None:

@@ -29,7 +29,8 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _zone(name: str) -> tzinfo:
+def zone_named(name: str) -> tzinfo:
+    """The zone in which a record gives its times."""
     try:
         return load_zone(name)
     except ScheduleError:
@@ -136,7 +137,7 @@ class Run(Record):
     @classmethod
     def of(cls, run: StoredRun) -> "Run":
         """The record for a run as it is stored."""
-        zone = _zone(run.timezone)
+        zone = zone_named(run.timezone)
         attempts = tuple(
             Attempt(n, to_datetime(a.started, zone), _when(a.finished, zone), a.outcome, a.error, a.traceback)
             for n, a in enumerate(run.attempts, 1)
@@ -193,7 +194,7 @@ class Backfill(Record):
     @classmethod
     def of(cls, job: str, fill: StoredBackfill) -> "Backfill":
         """The record for a job's backfill as it is stored."""
-        zone = _zone(fill.timing.timezone)
+        zone = zone_named(fill.timing.timezone)
         start, end = to_datetime(fill.start, zone), to_datetime(fill.end, zone)
         return cls(fill.id, job, start, end, fill.rerun, fill.total, fill.done)
 
@@ -274,7 +275,7 @@ class Job(Record):
     @classmethod
     def of(cls, job: StoredJob, last_run: StoredRun | None) -> "Job":
         """The record for a job as it is stored."""
-        defined, zone = job.definition, _zone(job.timing.timezone)
+        defined, zone = job.definition, zone_named(job.timing.timezone)
         failure, stale_since = None, job.stale_at if job.standing.stale else None
         if found := job.standing.failure:
             failure = Failure(found.run, found.error, to_datetime(found.at, zone), to_datetime(found.since, zone))

@@ -55,11 +55,12 @@ def worker_price(cpu, calls, worker=None):
 def _counted(minutes=20):
     """An idle tick's usage, and that of each run of a job, without the ticks' own reads and writes."""
     scheduler = Scheduler()
-    scheduler.task(name="report")(lambda: None)
+    scheduler.job("* * * * *", name="report")(lambda: None)
     with metered() as meter, Sandbox(scheduler, now="2027-03-14T00:00:30Z") as box:
+        scheduler.pause("report")
         with meter.counting() as idle:
             box.tick()
-        scheduler.add_job("report", "report", "* * * * *")
+        scheduler.resume("report")
         box.advance("PT5M")
         with meter.counting() as busy:
             box.advance(60 * minutes)
@@ -86,7 +87,8 @@ def _handed_off(count, spread):
 
 def _worked(root, count):
     """Each run's time and log lines, through the project's real handler."""
-    *log, figures = output(program("worker", project=str(root), count=count)).splitlines(keepends=True)
+    *lines, figures = output(program("worker", project=str(root), count=count, declared=True)).splitlines(keepends=True)
+    log = [line for line in lines if '"run_id"' in line]
     # The log has the warm-up's lines too.
     logged = {"log_lines": len(log) / (count + 1), "log_bytes": len("".join(log).encode()) / (count + 1)}
     return json.loads(figures) | logged
@@ -107,8 +109,9 @@ def _million_runs(run, cpu, tick, worker):
 
 def cost(report):
     """One ordinary run, and list prices"""
-    with stack() as aws, project() as root:
+    with stack(transactions=True), project() as root:
         worker = medians([_worked(root, report.size(200)) for _ in range(report.repeats)])
+    with stack() as aws:
         ticks = []
         for _ in range(report.repeats):
             aws.forget_ticks()

@@ -8,6 +8,7 @@ from tests.benchmarks.programs import herd, ledger
 from tests.benchmarks.rig.processes import wait_for
 from tests.benchmarks.rig.project import project, workers
 from tests.benchmarks.rig.stack import polling_promptly, stack
+from tests.benchmarks.rig.stores import ADDED, aws_at
 
 WORKERS = 10
 PLACES = 3
@@ -45,15 +46,24 @@ def _starts(report, aws, task, limit, count):
     return starts
 
 
-def _throttles(report, aws):
+def _slow_throttle(report, aws):
     began = time.time()
     taken = _starts(report, aws, "five", 5, 60)[-1] - began
     report.figure("  60 runs, from the first enqueue to the last start", taken, "s", most=13, key="sixty_runs_s")
+
+
+def _fast_throttle(report, aws):
     # Enqueuing competes for the same two cores, so the rate is that of the line which is left when it is over.
     count = report.size(2000)
     starts = _starts(report, aws, "hundred", 100, count)[count // 2 :]
     rate = (len(starts) - 1) / (starts[-1] - starts[0])
-    report.figure(f"  over the later half of {count:,} runs", rate, "runs/s", least=90, key="throttle_100")
+    report.figure(
+        f"  over the later half of {count:,} runs, with {1000 * ADDED:g} ms added",
+        rate,
+        "runs/s",
+        least=90,
+        key="throttle_100",
+    )
 
 
 def _lock(report, aws):
@@ -69,10 +79,11 @@ def _lock(report, aws):
 
 def flow(report):
     """Throttles of 5 and 100 a second, and a lock with a limit"""
-    for measure, transactions in ((_throttles, False), (_lock, True)):
+    for measure, transactions, delay in ((_slow_throttle, False, 0), (_fast_throttle, False, ADDED), (_lock, True, 0)):
         with (
             stack(transactions=transactions) as aws,
             project(_DECLARATIONS) as root,
+            aws_at(delay),
             workers(aws, root, WORKERS),
             polling_promptly(aws.engine.clients.client("sqs")),
         ):

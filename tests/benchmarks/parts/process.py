@@ -90,8 +90,8 @@ def _worked(report, root, count, **options):
 
 
 def ordinary_run(report, root):
-    """What a warm worker spends on each run of a job, and what it holds."""
-    return _worked(report, root, 300, warm_up=20)
+    """What a warm worker spends on each run of a declared job, and what it holds."""
+    return _worked(report, root, 300, warm_up=20, declared=True)
 
 
 def process(report):
@@ -100,6 +100,8 @@ def process(report):
         worked, warm = partial(_worked, report, root), ordinary_run(report, root)
         report.figure("Processor time of a run, in all processes", 1000 * warm["cpu"], "ms", most=6, key="run_cpu_ms")
         report.figure("  in the guard and the task process", 1000 * (warm["cpu"] - warm["own"]), "ms")
+        added = worked(300, warm_up=20)
+        report.figure("The same for a job added at run time, with its fifth call", 1000 * added["cpu"], "ms")
         report.figure("Memory of all processes, when the task process is a fork", warm["megabytes"], "MB", most=256)
         with patch.dict(os.environ, BENCH_THREAD="yes"):
             imported = worked(20)

@@ -60,9 +60,11 @@ def _drain(contender, count, at_a_time, delay):
             """By the workers, by this process with its proxies, and by all that it has started."""
             return processor_time(*workers), time.process_time(), processor_time(os.getpid())
 
-        wait_for(lambda: ledger.count() >= at_a_time, 120)
+        wait_for(lambda: sum(ledger.is_held(name) for name, _ in ledger.marks()) == at_a_time, 120)
+        # No queue keeps a strict order, so a few others may have gone first. They aren't timed.
+        timed = count + at_a_time - ledger.count()
         time.sleep(0.2)
-        assert ledger.count() == at_a_time, "it has more runs at a time than it was given"
+        assert timed == count + at_a_time - ledger.count() > count / 2, "it has more runs at a time than it was given"
         before, began = spent(), time.time()
         ledger.let_go()
         wait_for(lambda: ledger.count() >= at_a_time + count, 120)
@@ -71,8 +73,8 @@ def _drain(contender, count, at_a_time, delay):
     marks = [(name, at) for name, at in ledger.marks() if not ledger.is_held(name)]
     herd.check_once((name for name, _ in marks), count)
     return {
-        "Runs a second": count / (max(at for _, at in marks) - began),
-        "Workers' processor time for each, ms": 1000 * own / count,
+        "Runs a second": timed / (max(at for _, at in marks) - began),
+        "Workers' processor time for each, ms": 1000 * own / timed,
         "Stores' share of the processor time used, %": 100 * (everything - own - proxies) / everything,
     }
 

@@ -42,14 +42,20 @@ def _holdings():
     }
 
 
-def runs(project, count, warm_up=1, task="mark"):
+def runs(project, count, warm_up=1, task="mark", declared=False):
     """The time for each run, and what the worker holds after the warm-up and at the end."""
     clock = SetClock()
     sys.path.insert(0, project)
     import app
 
     job = f"job-{os.getpid()}"
-    first = int(app.scheduler.add_job(job, task, "0 * * * *", args=["run"]).next_run_at.timestamp())
+    if declared:
+        function = app.scheduler.registry.tasks[task].function
+        app.scheduler.job("0 * * * *", name=job)(lambda: function("run"))
+        app.scheduler.dispatch()
+    else:
+        app.scheduler.add_job(job, task, "0 * * * *", args=["run"])
+    first = int(app.scheduler.get_job(job).next_run_at.timestamp())
 
     def run(number):
         clock.set(instant := first + 3600 * number)

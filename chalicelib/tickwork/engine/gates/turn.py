@@ -6,13 +6,15 @@ from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.gates import lines
 from tickwork.engine.gates.contract import Candidate, Gate, Go, Stay, Verdict
-from tickwork.errors import AwsError
+from tickwork.errors import AwsError, DefinitionError
 from tickwork.model.jobs import MAX_WAITING, StoredJob
 from tickwork.model.lines import Line, Ticket
 from tickwork.model.locks import StoredLock
+from tickwork.model.names import run_id
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.stored import Refused
 from tickwork.model.waits import Wait
+from tickwork.model.wakeups import Wakeup
 
 
 def admit(candidate: Candidate) -> Verdict:
@@ -49,11 +51,29 @@ def line_up(engine: Engine, run: StoredRun, job: StoredJob | None = None) -> Non
                 lines.join(engine, Ticket.of(run, Line("turn", job.name)))
 
 
-def hand_over(engine: Engine, job: StoredJob, mine: StoredRun | None) -> tuple[StoredJob, StoredRun | None]:
-    """The job with `mine` in line and a free turn given to the first who waits; and the run that then has the turn."""
+def likely_holder(engine: Engine, wakeup: Wakeup) -> str | None:
+    """The run that last had a declared job's turn, if all went as scheduled. Reading it with the job saves a call."""
+    if wakeup.kind != "job" or (declared := engine.registry.jobs.get(wakeup.name)) is None:
+        return None
+    timing, at = declared.definition.timing, wakeup.at
+    with suppress(DefinitionError, OverflowError):
+        # Most schedules are evenly spaced, and searching backwards would cost much of what the call does.
+        if not timing.parse().anchored and (after := timing.next_after(at)) and timing.includes(2 * at - after):
+            return run_id(wakeup.name, 2 * at - after)
+    return None
 
-    def read(run_id: str | None) -> StoredRun | None:
-        return mine if mine and mine.id == run_id else engine.table.run(run_id) if run_id else None
+
+def hand_over(
+    engine: Engine, job: StoredJob, mine: StoredRun | None, seen: StoredRun | None = None
+) -> tuple[StoredJob, StoredRun | None]:
+    """The job with `mine` in line and a free turn given to the first who waits; and the run that then has the turn.
+
+    `seen` is a run that was read earlier. If it had finished, it still has, so it isn't read again.
+    """
+    known = {run.id: run for run in (seen if seen and seen.finished else None, mine) if run}
+
+    def read(wanted: str | None) -> StoredRun | None:
+        return known.get(wanted) or engine.table.run(wanted) if wanted else None
 
     holder = job.turn_holder(read(job.turn))
     if mine:

@@ -3,17 +3,18 @@
 import itertools
 import sys
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tickwork.aws.codec import encode
+from tickwork.aws.codec import load_codec
 from tickwork.engine import Engine
 from tickwork.engine.chain import CHAIN
 from tickwork.engine.worker.perform import Assignment, perform
-from tickwork.model.attempts import Ending, Progress
+from tickwork.model.attempts import Ending
 from tickwork.model.registry import Registry
 from tickwork.model.runs import StoredRun
+from tickwork.model.stored import replace
 from tickwork.process.execution import Body, Deadline, Execution, Performer, Recipe, Report
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 def prepare(engine: Engine, isolate: bool = False) -> None:
     """Waits for a task process to be ready, so that its import uses none of a run's time. With `isolate`, a new one."""
-    encode(Progress(0))  # This imports the codec's library once, rather than on both sides of a fork.
+    load_codec()  # This imports the codec's library once, rather than on both sides of a fork.
     engine.host.prepare(_App(engine), isolate)
 
 

@@ -7,6 +7,7 @@ from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.chain import CHAIN, Chain
 from tickwork.engine.gates.contract import Candidate
+from tickwork.engine.gates.turn import likely_holder
 from tickwork.engine.tick import reconcile
 from tickwork.engine.tick.dispatcher import sweep_lane
 from tickwork.engine.worker.admit import admit, claim
@@ -74,9 +75,10 @@ class Visit:
     # When the worker's Lambda ends, if it is one.
     ends: Micros | None
     owner: str = field(default_factory=lambda: names.new_token())
-    # When the item was read, and the halt switch as it was then.
+    # When the item was read; and the halt switch and a job's previous run, as they were then.
     read_at: Micros = 0
     halt: Halt = field(default_factory=Halt)
+    previous: StoredRun | None = None
 
     def carry_out(self) -> None:
         if (item := self._wait_and_read()) is None:
@@ -96,9 +98,10 @@ class Visit:
         if (early := wakeup.at - engine.host.now()) > _MAX_SLEEP:
             engine.wake([wakeup] if early <= WRITER_HORIZON else [])
             return None
+        previous = likely_holder(engine, wakeup)
         engine.sleep_until(wakeup.at)
         self.read_at = engine.host.now()
-        item, self.halt = engine.table.target(wakeup)
+        item, self.halt, self.previous = engine.table.target(wakeup, previous)
         if item is None or self.halt.stops_everything:
             return None
         if isinstance(item, Watch):
@@ -113,7 +116,8 @@ class Visit:
         """Step 2: the run to start, if the item is one or gives one."""
         engine = self.engine
         if isinstance(item, StoredJob):
-            if candidate := Settlement(engine, item, self.owner, self.wakeup.queue, self.halt).settle(self.read_at):
+            settlement = Settlement(engine, item, self.owner, self.wakeup.queue, self.halt, self.previous)
+            if candidate := settlement.settle(self.read_at):
                 self.wakeup = self.wakeup._replace(kind="run", name=candidate.run.id)
             return candidate
         if isinstance(item, Watch):

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, timedelta
 from functools import cache, partial
 from typing import Any
@@ -23,9 +23,10 @@ from tickwork.model.conversion.annotations import result_annotation
 from tickwork.model.cursors import interval_of
 from tickwork.model.instants import Micros, to_datetime
 from tickwork.model.names import PROBE_PREFIX
-from tickwork.model.records import Run
+from tickwork.model.records import zone_named
 from tickwork.model.runs import StoredRun
 from tickwork.model.step_records import RunInterval
+from tickwork.model.stored import replace
 from tickwork.model.tasks import TaskSpec
 from tickwork.model.values import checked_context
 from tickwork.process.calling import call
@@ -105,7 +106,7 @@ def _current_run(
     engine: Engine, assignment: Assignment, steps: DurableSteps, report: Callable[[Progress], None]
 ) -> CurrentRun:
     run, owner, stops_at = assignment.run, assignment.run.owner, assignment.stops_at
-    scheduled_at = Run.of(run).scheduled_at
+    scheduled_at = to_datetime(run.scheduled, zone_named(run.timezone))
 
     def remaining() -> timedelta:
         return timedelta.max if stops_at is None else timedelta(microseconds=max(stops_at - engine.host.now(), 0))

@@ -35,6 +35,8 @@ class Settlement:
     owner: str
     queue: str
     halt: Halt
+    # A run of the job that was read along with it.
+    seen: StoredRun | None = None
     # The run that this worker created, and the unfinished run that has the turn.
     mine: StoredRun | None = None
     holder: StoredRun | None = None
@@ -71,7 +73,7 @@ class Settlement:
         if was_corrected := (corrected := read.corrected()) is not read:
             # It is stored before any record is, so that a worker with yet other rules knows where to look for one.
             read = self.engine.table.save(corrected.marked_if_spent(now))
-        self.job, self.holder = turn.hand_over(self.engine, read, self.mine)
+        self.job, self.holder = turn.hand_over(self.engine, read, self.mine, self.seen)
         for _ in range(_MAX_STEPS):
             before = self.job
             self._settle_cursor(now)
