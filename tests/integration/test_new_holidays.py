@@ -106,3 +106,30 @@ def test_a_backfill_of_years_whose_holidays_are_unknown_is_refused(scheduler):
         scheduler.add_job("job", "pay", "0 9 1 * *", calendar="DE")
         with pytest.raises(ScheduleError, match="isn't known for 1985"):
             scheduler.backfill("job", datetime(1985, 1, 1, tzinfo=UTC), datetime(1995, 1, 1, tzinfo=UTC))
+
+
+@pytest.mark.parametrize(
+    ("cron", "off_days", "action", "expected"),
+    [
+        ("0 9 27 * *", "after", "resume", ["04-27"]),
+        ("0 9 27 * *", "after", "backfill", ["04-27"]),
+        ("0 9 27 * *", "before", "backfill", ["04-27"]),
+        ("0 9 27,28 * *", "after", "resume", ["04-27", "04-28"]),
+    ],
+)
+def test_day_that_turns_out_to_have_been_off_is_not_run_again(scheduler, release, cron, off_days, action, expected):
+    release()
+    with Sandbox(scheduler, now="2027-04-27T08:58:30Z") as box:
+        scheduler.add_job("job", "pay", cron, calendar=Calendar("US", off_days=off_days))
+        box.advance("PT5M")
+        if action == "resume":
+            scheduler.pause("job")
+        release("04-27")
+        box.deploy(scheduler)
+        if action == "resume":
+            scheduler.resume("job")
+        box.advance("P2D")
+        if action == "backfill":
+            scheduler.backfill("job", datetime(2027, 4, 20, tzinfo=UTC), box.now)
+            box.advance("PT5M")
+        assert starts(scheduler) == [f"{day} 09 succeeded" for day in expected]

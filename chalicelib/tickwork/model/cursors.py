@@ -1,5 +1,6 @@
 """Finding an occurrence again when what gave its instant has changed: the zone's rules, the holidays or the jitter."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import tzdata
@@ -9,6 +10,7 @@ from tickwork.model.names import RunAddress, stamp
 from tickwork.model.runs import StoredRun
 from tickwork.model.timing import Timing
 from tickwork.schedules import public_holidays
+from tickwork.schedules.public_holidays import UncoveredYear
 
 ZONE_RULES: str = tzdata.IANA_VERSION
 
@@ -27,17 +29,47 @@ def under_present_rules(
     """
     if timing.problem(cursor):
         return cursor
-    valid = timing.includes(cursor)
-    shift = 0 if utc_offset is None else utc_offset - timing.utc_offset(cursor)
-    # A schedule that fires on both sides as well, such as an hourly one, goes by real time, as at a clock change.
-    if shift and timing.includes(cursor + shift) and not (valid and timing.includes(cursor - shift)):
-        return cursor + shift
-    if valid:
+    if shifted := _at_the_same_time_of_day(timing, cursor, utc_offset):
+        return shifted
+    if timing.includes(cursor):
         return cursor
     later, earlier = timing.cursor_after(cursor), timing.latest(cursor)
     if earlier is None or earlier <= updated or (last_run and stamp(earlier) <= RunAddress.of(last_run).order):
         return later
     return earlier if later is None or cursor - earlier < later - cursor else later
+
+
+def _at_the_same_time_of_day(timing: Timing, instant: Micros, utc_offset: Micros | None) -> Micros | None:
+    """Where an occurrence has gone, if the zone's offset at its instant is no longer `utc_offset`."""
+    shift = 0 if utc_offset is None else utc_offset - timing.utc_offset(instant)
+    if not shift or not timing.includes(instant + shift):
+        return None
+    # A schedule that fires on both sides as well, such as an hourly one, goes by real time, as at a clock change.
+    return None if timing.includes(instant) and timing.includes(instant - shift) else instant + shift
+
+
+def _on_another_day(timing: Timing, instant: Micros) -> Micros | None:
+    """Where an occurrence has gone, if new holidays have moved it: both days are nearest to one of the rule's own."""
+
+    def nearest(of: Timing, to: Micros) -> Micros | None:
+        return min(filter(None, (of.latest(to), of.next_after(to))), key=lambda found: abs(found - to), default=None)
+
+    rule = replace(timing, calendar=None)
+    with suppress(UncoveredYear):
+        if timing.calendar and not timing.includes(instant) and (moved := nearest(timing, instant)):
+            return moved if nearest(rule, moved) == nearest(rule, instant) else None
+    return None
+
+
+def present_occurrence_of(run: StoredRun, timing: Timing) -> Micros | None:
+    """As `occurrence_of`, but where this program's zone rules and holidays put it."""
+    occurrence = occurrence_of(run, timing)
+    if occurrence is None or not timing.follows_rules or run.timezone != timing.timezone:
+        return occurrence
+    plain = timing.unjittered
+    return (
+        _at_the_same_time_of_day(plain, occurrence, run.utc_offset) or _on_another_day(plain, occurrence) or occurrence
+    )
 
 
 def occurrence_of(run: StoredRun, timing: Timing) -> Micros | None:

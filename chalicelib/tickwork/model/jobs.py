@@ -85,6 +85,9 @@ class StoredJob(Stored):
     former_cursors: tuple[Micros, ...] = note(())
     # The cursor was moved back by no fault of the job's, so lateness counts from this instant.
     late_from: Micros | None = note(None)
+    # While it is paused, the cursor and the offset that it had, if new zone rules or holidays could move them.
+    paused_cursor: Micros | None = note(None)
+    paused_offset: Micros | None = note(None)
     # The run that last got to go, and the runs that wait to, oldest first.
     turn: str | None = None
     waiting: tuple[str, ...] = ()
@@ -136,7 +139,8 @@ class StoredJob(Stored):
         return min(times) if times and self.fault is None else None
 
     def new_run(self, origin: Origin, instant: Micros, suffix: str = "", *, takes_turn: bool = True) -> StoredRun:
-        defined = self.definition
+        defined, jitter = self.definition, None if origin == "trigger" else self.timing.offset
+        is_zoned = jitter is not None and self.fault is None and self.timing.timezone != "UTC"
         return StoredRun(
             id=run_id(self.name, instant, suffix),
             job=self.name,
@@ -150,7 +154,8 @@ class StoredJob(Stored):
             scheduled=instant,
             due=instant,
             takes_turn=takes_turn,
-            jitter=None if origin == "trigger" else self.timing.offset,
+            jitter=jitter,
+            utc_offset=self.timing.utc_offset(instant - (jitter or 0)) if is_zoned else None,
         )
 
     def trigger_run(self, now: Micros) -> StoredRun:
@@ -330,8 +335,22 @@ class StoredJob(Stored):
         if self.active and old.active and self.timing.unjittered == old.timing.unjittered and old.cursor is not None:
             # Only the jitter has changed, so the next occurrence is the same one, at another instant.
             after = old.cursor - old.timing.offset + self.timing.offset - 1
-        job = self._with_cursor(self.timing.cursor_after(after) if self.active else None, late_from=now)
-        return replace(job, last_run=old.last_run)._watched_anew(old, now).marked_if_spent(now)
+        cursor, offset = old._place_in(self.timing) if not self.removed else (None, None)
+        if self.active:
+            # New rules may have moved an occurrence that ran before the pause to after it.
+            unrun = cursor and cursors.under_present_rules(self.timing, cursor, offset, old.updated, old.last_run)
+            job = self._with_cursor(self.timing.cursor_after(max(after, (unrun or 0) - 1)), late_from=now)
+            cursor = offset = None
+        else:
+            job = self._with_cursor(None)
+        job = replace(job, last_run=old.last_run, paused_cursor=cursor, paused_offset=offset)
+        return job._watched_anew(old, now).marked_if_spent(now)
+
+    def _place_in(self, timing: Timing) -> tuple[Micros | None, Micros | None]:
+        """Its first occurrence without a record and the zone's offset then, if it has that timing and rules matter."""
+        if timing != self.timing or not timing.follows_rules:
+            return None, None
+        return (self.cursor, self.cursor_offset) if self.cursor else (self.paused_cursor, self.paused_offset)
 
     def in_place_of(self, former: "StoredJob") -> "StoredJob":
         """For a job that is new under this name: everything that it had under its former one."""

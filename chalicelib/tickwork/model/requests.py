@@ -83,4 +83,4 @@ def retry_of(old: StoredRun, now: Micros, *, fresh: bool) -> StoredRun:
     # It stands for the same occurrence, so the task sees the same scheduled_at.
     occurrence = names.run_id(old.job, old.scheduled, names.request_suffix())
     run = replace(run, id=occurrence, job=old.job, timezone=old.timezone, scheduled=old.scheduled, jitter=old.jitter)
-    return replace(run, origin="trigger", requested=now, takes_turn=True)
+    return replace(run, origin="trigger", requested=now, takes_turn=True, utc_offset=old.utc_offset)

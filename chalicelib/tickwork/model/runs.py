@@ -96,6 +96,8 @@ class StoredRun(Stored):
     requested: Micros | None = None
     # How much later than its occurrence `scheduled` is. None for a run that stands for no occurrence.
     jitter: Micros | None = note(None)
+    # The zone's offset at its occurrence, by the rules of whoever made it. It is left out for UTC.
+    utc_offset: Micros | None = note(None)
     # How many runs in a row, each enqueued by the last, led to this one.
     depth: int = note(0)
 

@@ -102,6 +102,30 @@ def test_rules_that_change_between_two_occurrences_neither_repeat_nor_drop_one(s
     assert [run.state for run in box.scheduler.runs()] == ["succeeded"] * count
 
 
+@pytest.mark.parametrize("hours", [-5, -7])
+@pytest.mark.parametrize(("schedule", "count"), [("0 9 * * *", 2), ("0 9,10 * * *", 4)])
+def test_backfill_knows_what_succeeded_under_other_zone_rules(sandbox, hours, schedule, count):
+    with older_rules(hours):
+        box = sandbox(code(schedule, timezone=ZONE), now="2027-06-01T06:00:00Z")
+        box.advance("2d")
+    box.deploy(code(schedule, timezone=ZONE))
+    box.scheduler.backfill("report", at("2027-05-31T06:00:00"), box.now)
+    box.advance("5m")
+    origins = [run.origin for run in box.scheduler.runs()]
+    assert origins == ["schedule"] * count + ["backfill"] * (count // 2)
+
+
+def test_resuming_does_not_repeat_an_occurrence_that_new_rules_put_later(sandbox):
+    with older_rules(-5):
+        box = sandbox(code("0 9 * * *", timezone=ZONE), now="2027-06-01T13:55:00Z")
+        box.advance("10m")
+        box.scheduler.pause("report")
+    box.deploy(code("0 9 * * *", timezone=ZONE))
+    box.scheduler.resume("report")
+    box.advance("26h")
+    assert starts(box.scheduler) == ["01 08:00", "02 09:00"]
+
+
 @pytest.mark.parametrize(("before", "after"), [(None, "5m"), ("5m", None), ("5m", "3h")])
 def test_backfill_knows_what_succeeded_under_another_jitter(sandbox, before, after):
     box = sandbox(code("0 3 * * *", jitter=before), now="2027-03-01T00:00:00Z")

@@ -1,9 +1,9 @@
-"""Which of a job's occurrences have been seen to, whatever jitter their runs had."""
+"""Which of a job's occurrences have been seen to, whatever jitter, zone rules and holidays their runs had."""
 
 from collections.abc import Sequence
 
 from tickwork.engine import Engine
-from tickwork.model.cursors import occurrence_of
+from tickwork.model.cursors import present_occurrence_of
 from tickwork.model.instants import DAY, Micros
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.timing import Timing
@@ -11,6 +11,8 @@ from tickwork.model.timing import Timing
 _GOOD = (RunState.SUCCEEDED, RunState.QUEUED, RunState.RUNNING)
 # An earlier jitter isn't known, so runs are looked for this many periods on, but for no longer than a day.
 _PERIODS_SEARCHED = 60
+# Other holidays may have put a run this far to either side.
+_LONGEST_MOVE = 14 * DAY
 
 
 def made_good(engine: Engine, job: str, timing: Timing, instants: Sequence[Micros], besides: str = "") -> set[Micros]:
@@ -19,16 +21,18 @@ def made_good(engine: Engine, job: str, timing: Timing, instants: Sequence[Micro
         return set()
     offset, first, last = timing.offset, instants[0], instants[-1]
     period = (timing.next_after(last) or last + DAY) - last
-    until = last + max(timing.jitter or 0, period, min(_PERIODS_SEARCHED * period, DAY)) + 1
-    runs = engine.listings.runs(job, None, (first - offset, until), None, 100, engine.host.now())
+    reach = min(_PERIODS_SEARCHED * period, _LONGEST_MOVE if timing.calendar else DAY)
+    since = first - offset - (reach if timing.follows_rules else 0)
+    until = last + max(timing.jitter or 0, period, reach) + 1
+    runs = engine.listings.runs(job, None, (since, until), None, 100, engine.host.now())
     good = (run for run in runs if run.state in _GOOD and not (besides and run.id.endswith(f"-{besides}")))
-    done = {occurrence_of(run, timing) for run in good if run.job == job}
+    done = {present_occurrence_of(run, timing) for run in good if run.job == job}
     return {instant for instant in instants if instant - offset in done}
 
 
 def is_made_good(engine: Engine, run: StoredRun) -> bool:
     """Whether another run of the same occurrence, such as a backfill's, has succeeded or is under way."""
     job = engine.table.job(engine.job_of(run))
-    if not job.timing.usable or (occurrence := occurrence_of(run, job.timing)) is None:
+    if not job.timing.usable or (occurrence := present_occurrence_of(run, job.timing)) is None:
         return False
     return bool(made_good(engine, run.job or "", job.timing, [occurrence + job.timing.offset]))
