@@ -93,6 +93,8 @@ def test_values_last_while_a_run_waits_or_is_retried_and_are_then_deleted(schedu
     assert stored_values() == set()
     with pytest.raises(StateError, match="expired with history"):
         Scheduler().retry(retry.id)
+    small = scheduler.wait(fail.enqueue("small").id)
+    assert [run.retry_of for run in scheduler.retry_many(state="failed")] == [small.id]
 
 
 def test_job_shares_one_copy_with_its_runs_which_outlasts_an_edit(scheduler, start):

@@ -188,3 +188,19 @@ def test_renamed_crontab_job_keeps_its_pause_next_run_and_turn(sandbox, capsys):
     ]
     box.advance("14m")
     assert history(box.scheduler) == ["00:07:30 succeeded", "00:14:30 skipped", "00:21:30 running"]
+
+
+def test_bulk_retry_takes_failures_under_two_zone_rules_for_one_occurrence(sandbox):
+    def failing():
+        scheduler = Scheduler()
+        scheduler.job("0 9 * * *", name="report", timezone=ZONE)(lambda: 1 / 0)
+        return scheduler
+
+    with older_rules(-5):
+        box = sandbox(failing(), now="2027-06-01T13:55:00Z")
+        box.advance("3h")
+    box.deploy(failing())
+    box.scheduler.backfill("report", at("2027-06-01T06:00:00"), box.now)
+    box.advance("5m")
+    assert [run.state for run in box.scheduler.runs()] == ["failed"] * 2
+    assert len(box.scheduler.retry_many(state="failed")) == 1

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
@@ -13,6 +14,7 @@ from tickwork.engine.queries.occurrences import is_made_good
 from tickwork.engine.queries.runs import by_instant
 from tickwork.errors import StateError
 from tickwork.model import keys
+from tickwork.model.cursors import present_occurrence_of
 from tickwork.model.instants import MINUTE
 from tickwork.model.lines import Watch
 from tickwork.model.mentions import Mention
@@ -93,13 +95,19 @@ def _steps_have_expired(engine: Engine, run: StoredRun) -> bool:
     return run.journal is not None and engine.host.now() + MINUTE >= (run.finished_at or 0) + engine.history
 
 
+def _arguments_have_expired(engine: Engine, run: StoredRun) -> bool:
+    """DynamoDB deletes an expired run days after its large arguments have gone."""
+    kept_until = (run.finished_at or 0) + max(engine.history, run.key_for or 0)
+    return run.large_arguments is not None and engine.host.now() + MINUTE >= kept_until
+
+
 def retriable(engine: Engine, runs: Iterable[StoredRun]) -> list[StoredRun]:
     """Those of the runs that a bulk retry would retry, oldest first. Work that was made good already is left out."""
 
     def is_wanted(run: StoredRun) -> bool:
-        if _parent_that_would_retry(engine, run) or (
-            run.state is not RunState.SUCCEEDED and _steps_have_expired(engine, run)
-        ):
+        if _parent_that_would_retry(engine, run) or _arguments_have_expired(engine, run):
+            return False
+        if run.state is not RunState.SUCCEEDED and _steps_have_expired(engine, run):
             return False
         if run.key is not None:
             holder = lists.key_and_holder(engine, run.task, run.key)[1]
@@ -109,9 +117,16 @@ def retriable(engine: Engine, runs: Iterable[StoredRun]) -> list[StoredRun]:
 
     found = [run for run in runs if run.finished and not run.fault and run.retried_by is None]
     wanted = [run for run, keep in zip(found, engine.host.map(is_wanted, found), strict=True) if keep]
-    # Two failures of one occurrence, such as its own run and a backfill's, are one piece of work.
-    latest = {(run.job, run.scheduled - run.jitter) if run.jitter is not None else run.id: run for run in wanted[::-1]}
-    return list(latest.values())
+    timing_of = cache(lambda job: engine.table.job(job).timing)
+
+    def work_of(run: StoredRun) -> object:
+        """Two failures of one occurrence, such as its own run and a backfill's, are one piece of work."""
+        if run.jitter is None:
+            return run.id
+        timing = timing_of(engine.job_of(run))
+        return run.job, present_occurrence_of(run, timing) if timing.usable else run.occurrence
+
+    return list({work_of(run): run for run in wanted[::-1]}.values())
 
 
 def retry_each(engine: Engine, runs: list[StoredRun], progress: OnProgress) -> list[StoredRun]:
