@@ -50,13 +50,13 @@ def test_ordinary_run_takes_four_or_five_calls_eight_write_units_and_two_log_lin
         scheduler.job("* * * * *", name="declared", jitter="10s")(lambda: None)
     with Sandbox(scheduler, now=NOW) as box:
         add_jobs(scheduler, 0 if declared else 1, "* * * * *")
-        box.advance("PT1M")
+        box.advance("PT5M")
         capsys.readouterr()
 
         with meter.counting() as usage:
             box.advance("PT1M", ticks=False)
 
-        assert succeeded(scheduler) == 2
+        assert succeeded(scheduler) == 6
     assert usage.dynamodb == Counter(BatchGetItem=1, GetItem=further_reads, PutItem=3)
     assert (usage.write_units, usage.read_units) == (8, 3)
     assert not usage.sqs

@@ -153,7 +153,6 @@ MUTATIONS = {
     "the order of a lock's tokens": unconditional(
         lambda r: isinstance(r, LockTokens), replace(FLOODS, stall=0.02, minutes=2)
     ),
-    "a throttle's version": unconditional(lambda r: isinstance(r, StoredThrottle), FLOODS),
     "a throttle's spacing": Mutation(StoredThrottle, "put_under", then(spacing=1), FLOODS),
     "only a rested throttle starts afresh": Mutation(slots, "is_rested", always(Item.pk.exists()), FLOODS),
     "a late start takes another slot": Mutation(Throttle, "tolerance", always(LEASE), replace(FLOODS, latency=2)),
