@@ -88,7 +88,7 @@ def test_dev_is_watched_for_less_than_prod_and_is_not_protected(aws, project):
 
     cloudwatch, describe = aws.client("cloudwatch"), aws.client("dynamodb").describe_table
     alarms = Counter(alarm["AlarmName"].partition("_")[0] for alarm in cloudwatch.describe_alarms()["MetricAlarms"])
-    assert alarms == {"demo-dev": 7, "demo-prod": 9}
+    assert alarms == {"demo-dev": 8, "demo-prod": 10}
     assert [each["DashboardName"] for each in cloudwatch.list_dashboards()["DashboardEntries"]] == [
         "demo-prod_us-east-1"
     ]

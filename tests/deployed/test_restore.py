@@ -42,7 +42,7 @@ def serve(scheduler):
     queues = scheduler.engine.queues
     while messages := queues.receive("default"):
         scheduler.work({"Records": [{"body": messages[0].body}]})
-        queues.delete("default", messages[0])
+        queues.delete("default", messages)
 
 
 def lose_everything(aws):

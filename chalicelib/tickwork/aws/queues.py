@@ -97,5 +97,7 @@ class Queues:
         found = self._call("receive_message", queue, client, WaitTimeSeconds=wait, MaxNumberOfMessages=limit)
         return [Message(each["Body"], each["ReceiptHandle"]) for each in found.get("Messages", [])]
 
-    def delete(self, queue: str, message: Message) -> None:
-        self._call("delete_message", queue, ReceiptHandle=message.receipt)
+    def delete(self, queue: str, messages: Sequence[Message]) -> None:
+        """Deletes up to ten messages. One that SQS fails to delete comes again, and finds nothing to do."""
+        entries = [{"Id": str(number), "ReceiptHandle": each.receipt} for number, each in enumerate(messages)]
+        self._call("delete_message_batch", queue, Entries=entries)

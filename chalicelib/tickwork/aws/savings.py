@@ -16,7 +16,7 @@ from botocore.handlers import add_retry_headers
 # Requests and answers in which botocore would find nothing to convert: Tickwork stores no binary values.
 _PLAIN_JSON = {
     "dynamodb": ("Query", "BatchGetItem", "GetItem", "PutItem"),
-    "sqs": ("SendMessageBatch", "ReceiveMessage", "DeleteMessage"),
+    "sqs": ("SendMessageBatch", "ReceiveMessage", "DeleteMessageBatch"),
 }
 _SIGNATURE_VERSION = "v4-tickwork"
 

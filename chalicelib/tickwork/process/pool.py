@@ -87,10 +87,11 @@ class Pool:
         self._stop = stop
         self._vacant = [(0.0, member) for member in members]
         self._processes: list[_Process] = []
+        self._one_has_died = False
 
     def run(self, abandoned: Callable[[], bool] = lambda: False, stopping: Callable[[], None] = lambda: None) -> bool:
         """Until a stop is asked for and the members have finished. Returns False if it had to kill them."""
-        signal.signal(signal.SIGCHLD, lambda *_: None)  # So that a death ends the wait.
+        signal.signal(signal.SIGCHLD, self._note_death)  # This also ends the wait.
         drop_idle_connections()  # First, since it can't see what is frozen.
         gc.freeze()  # Otherwise a child's first full collection copies the whole heap, perhaps just as a run is due.
         try:
@@ -106,6 +107,9 @@ class Pool:
             self._signal(signal.SIGKILL)
             for process in self._processes:
                 os.waitpid(process.pid, 0)
+
+    def _note_death(self, *_: object) -> None:
+        self._one_has_died = True
 
     def _signal(self, number: int) -> None:
         for process in self._processes:
@@ -131,8 +135,11 @@ class Pool:
         sources = [process.output.source for process in self._processes if not process.output.ended]
         patience = self._outlet.flush()
         ready = self._stop.wait(_TURN_SECONDS if patience is None else min(patience, _TURN_SECONDS), sources)
+        # Each log line brings a turn, which mustn't take a system call for each process.
+        if may_have_died := self._one_has_died:
+            self._one_has_died = False
         for process in list(self._processes):
-            exited, status = os.waitpid(process.pid, os.WNOHANG)
+            exited, status = os.waitpid(process.pid, os.WNOHANG) if may_have_died else (0, 0)
             if exited:
                 self._processes.remove(process)
             if exited or process.output.source in ready:

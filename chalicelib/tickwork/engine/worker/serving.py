@@ -1,10 +1,11 @@
 """The loop in which a worker outside Lambda works a queue."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from tickwork.aws.queues import Message
+from tickwork.aws.queues import BATCH, Message
 from tickwork.engine import Engine
 from tickwork.engine.worker.launch import prepare
 from tickwork.engine.worker.main import work
@@ -19,24 +20,35 @@ _IN_FLIGHT_SECONDS = 3.0
 
 
 @contextmanager
-def _in_flight(engine: Engine, queue: str, message: Message) -> Iterator[None]:
-    """Deletes the message when it has been handled, or after a few seconds.
+def _deleting(engine: Engine, queue: str) -> Iterator[Callable[[Message], None]]:
+    """Yields a function that takes a message to be deleted within a few seconds, along with others.
 
     SQS finds the task that floods a queue by its messages in flight, so they must stay there for a while. But a long
     run would outlast the visibility timeout, and its wake-up end as a dead letter.
     """
-    undeleted = [message]
+    taken: list[Message] = []
+    lock = threading.Lock()
 
-    def delete() -> None:
-        with suppress(IndexError, TickworkError):  # If it comes again, it finds nothing to do.
-            engine.queues.delete(queue, undeleted.pop())
+    def delete_all() -> float:
+        with lock:
+            batch, taken[:] = list(taken), []
+        if batch:
+            with suppress(TickworkError):  # If they come again, they find nothing to do.
+                engine.queues.delete(queue, batch)
+        return _IN_FLIGHT_SECONDS
 
-    cancel = engine.host.repeat(delete, _IN_FLIGHT_SECONDS)
+    def take(message: Message) -> None:
+        if len(taken) == BATCH:
+            delete_all()
+        with lock:
+            taken.append(message)
+
+    cancel = engine.host.repeat(delete_all, _IN_FLIGHT_SECONDS)
     try:
-        yield
+        yield take
     finally:
         cancel()
-        delete()
+        delete_all()
 
 
 def serve_queue(
@@ -52,24 +64,29 @@ def serve_queue(
     """
     parent, backoff = os.getppid(), 0.5
     engine.clients.client("dynamodb")  # Now, and not while the first run is due.
-    while not stop.asked and os.getppid() == parent:
-        if not wanted():
-            stop.wait(0.5)
-            continue
-        prepare(engine)  # Before taking a wake-up, which a worker that is ready could have had.
-        try:
-            for message in engine.queues.receive(queue, wait=POLL_SECONDS):
-                with _in_flight(engine, queue, message):
-                    if stop.asked or not wanted():
-                        with suppress(ValueError):
-                            engine.wake([Wakeup.from_json(message.body)])
-                    elif handle:
-                        handle(message)
-                    else:
-                        work(engine, [message.body], None, in_lambda=False)
-            backoff = 0.5
-        except TickworkError as error:
-            if not stop.asked:
-                backoff = min(backoff * 2, _MAX_BACKOFF)
-                engine.telemetry.log("worker.failed", f"{error} (trying again in {backoff:g} s)", level="error")
-                stop.wait(backoff)
+
+    def take_one() -> None:
+        for message in engine.queues.receive(queue, wait=POLL_SECONDS):
+            delete_soon(message)
+            if stop.asked or not wanted():
+                with suppress(ValueError):
+                    engine.wake([Wakeup.from_json(message.body)])
+            elif handle:
+                handle(message)
+            else:
+                work(engine, [message.body], None, in_lambda=False)
+
+    with _deleting(engine, queue) as delete_soon:
+        while not stop.asked and os.getppid() == parent:
+            if not wanted():
+                stop.wait(0.5)
+                continue
+            prepare(engine)  # Before taking a wake-up, which a worker that is ready could have had.
+            try:
+                take_one()
+                backoff = 0.5
+            except TickworkError as error:
+                if not stop.asked:
+                    backoff = min(backoff * 2, _MAX_BACKOFF)
+                    engine.telemetry.log("worker.failed", f"{error} (trying again in {backoff:g} s)", level="error")
+                    stop.wait(backoff)
