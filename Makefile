@@ -7,6 +7,9 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PRECOMPILE = $(BIN)/python -m compileall -q -f --invalidation-mode checked-hash chalicelib
 DEPENDENCIES = pyproject.toml requirements.txt constraints.txt
 
+# Tests start hundreds of processes, each of which would otherwise compile boto3 and moto anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 # MiniStack pins botocore, so it has an environment of its own.
 MINISTACK = .tools/ministack
 MINISTACK_PINS = tests/deployed/ministack-requirements.txt
@@ -18,8 +21,9 @@ run: $(VENV)/.local-installed
 
 install: $(VENV)/.dev-installed
 
+# Tests of real processes spend much of their time waiting, so more run at once than there are cores.
 test: $(VENV)/.dev-installed
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

@@ -34,8 +34,10 @@ def _records(count):
         for number in range(RUNS_A_JOB, 0, -1):
             at = now * SECOND - number * 15 * MINUTE
             ending = Ending("succeeded", result="done") if number % 50 else Ending("failed", error="ValueError: no")
-            run = stored.new_run("schedule", at).claimed("0" * 16, at).ended(ending, None, at + SECOND, hooks=False)
-            yield run
+            run = stored.new_run("schedule", at)
+            run = run.claimed(run, "0" * 16, run.queue, None, at)
+            run = run.executed(run.owner, ending, None, None, at + SECOND, hooks=False)
+            yield run.listed_as_failed() if run.unlisted else run
         yield replace(stored, last_run=run.id, turn=run.id)
 
 
