@@ -103,11 +103,14 @@ class Item(Model):
     listing_index = ListingIndex()
 
     # A throttle's pace, which DynamoDB itself moves on.
+    burst = NumberAttribute(null=True)
+    spacing = NumberAttribute(null=True)
     rested_at = NumberAttribute(null=True)
     asked_at = NumberAttribute(null=True)
 
 
 _ATTRIBUTES = frozenset(Item.get_attributes())
+_PACE = ("burst", "spacing", "rested_at", "asked_at")
 
 
 class Key(NamedTuple):
@@ -311,7 +314,7 @@ def to_item(record: Stored, now: Micros, history: Micros, lanes: int = 1) -> Raw
         numbers.update(shard=shard_of("run" if entry.kind == "run" else "job", entry.name, lanes), due=entry.due)
         texts["wake"] = f"{written_in} {entry.queue} {now} {detail}"
     if isinstance(record, StoredThrottle):
-        numbers.update(rested_at=record.rested_at, asked_at=record.asked_at)
+        numbers.update({name: getattr(record, name) for name in _PACE})
     if shelved := shelving(record, now):
         texts.update(shelf=shelf_in(lane_of(shelved[1], lanes), shelved[0]), place=shelved[1])
     if (expiry := _expiry(record, now, history)) is not None:
@@ -335,7 +338,8 @@ def from_item(raw: RawItem) -> Stored:
         known_notes = {name: notes.pop(name) for name in _notes_of(blank) if name in notes}
         record = from_plain(type(blank), {**body, **known_notes})
         if isinstance(record, StoredThrottle):
-            record = replace(record, rested_at=int(raw["rested_at"]["N"]), asked_at=int(raw["asked_at"]["N"]))
+            pace: dict[str, Any] = {name: int(raw[name]["N"]) for name in _PACE}
+            record = replace(record, **pace)
         if lowest_format(record) > max(written_in, 1):
             raise ValueError("it has a field that its format doesn't")
         if Key.of(record) != key:

@@ -25,10 +25,10 @@ def take_slot(table: Table, read: StoredThrottle, earliest: Micros, latest: Micr
 
     Raises Conflict if there is none by `latest`, or if the throttle has another policy than when it was read.
     """
-    version, raw = names.new_token(), to_item(read, earliest, 0)
-    always = [Item.version.set(version), Item.asked_at.set(earliest), Item.ttl.set(int(raw["ttl"]["N"]))]
-    # The second clause is for the SDK, which sends a write again when its response is lost.
-    applies = (Item.body == raw["body"]["S"]) & (Item.version != version)
+    version, ttl = names.new_token(), int(to_item(read, earliest, 0)["ttl"]["N"])
+    always = [Item.version.set(version), Item.asked_at.set(earliest), Item.ttl.set(ttl)]
+    # The last clause is for the SDK, which sends a write again when its response is lost.
+    applies = (Item.spacing == read.spacing) & (Item.burst == read.burst) & (Item.version != version)
     ways: list[tuple[Condition, Any]] = [
         (Item.rested_at.between(earliest, latest + read.headroom), Item.rested_at + read.spacing)
     ]

@@ -19,8 +19,8 @@ class StoredThrottle(Stored):
     # The policy under which it was last used.
     limit: int = since_format_2(0)
     per: Micros = 0
-    burst: int = 1
-    spacing: Micros = 1
+    burst: int = attribute(1)
+    spacing: Micros = attribute(1)
     # When the whole burst is to be had again, and from when the latest slot was asked for.
     rested_at: Micros = attribute(0)
     asked_at: Micros = attribute(0)

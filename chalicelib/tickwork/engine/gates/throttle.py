@@ -6,7 +6,7 @@ piled up. The line only decides who is woken: a second's worth at a time, by the
 
 from contextlib import suppress
 from functools import partial
-from typing import cast
+from typing import Any
 
 from tickwork.aws.connection import Conflict
 from tickwork.aws.items import Key
@@ -62,11 +62,9 @@ def _admit(candidate: Candidate, *, take: bool) -> Verdict:
 def _read(engine: Engine, policy: Throttle) -> tuple[StoredThrottle, ThrottleCalls]:
     """Both items in one request. A throttle that is new, or was last used under another policy, is stored first."""
     blanks = StoredThrottle(name=policy.name), ThrottleCalls(name=policy.name)
-    found = engine.table.get_all(map(Key.of, blanks))
+    found: dict[Key, Any] = engine.table.get_all(map(Key.of, blanks))
     state, calls = (found.get(Key.of(blank), blank) for blank in blanks)
-    return engine.table.change(cast(StoredThrottle, state), StoredThrottle.put_under, policy), cast(
-        ThrottleCalls, calls
-    )
+    return engine.table.change(state, StoredThrottle.put_under, policy), calls
 
 
 def _is_called(candidate: Candidate, calls: ThrottleCalls, ticket: Ticket) -> bool:
