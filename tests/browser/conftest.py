@@ -1,6 +1,7 @@
 """One `tickwork local` and one Chromium for all the tests, and a new page for each."""
 
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -32,13 +33,19 @@ def scheduler(local):
     return local.scheduler()
 
 
-@pytest.fixture(scope="session")
-def browser():
+@contextmanager
+def open_browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not chromium:
         pytest.fail("These tests need chromium on PATH.", pytrace=False)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=FLAGS) as launched:
+        yield launched
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with open_browser() as launched:
+        yield launched
 
 
 @pytest.fixture

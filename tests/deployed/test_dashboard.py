@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.conftest import browser as browser
+from tests.browser.conftest import open_browser
 from tests.browser.test_operating import press
 from tests.deployed.support import allow_batch_sends, eventually, run
 from tests.integration.projects import Folder
@@ -27,6 +27,13 @@ def report():
 def reconcile():
     time.sleep(300)
 """
+
+
+@pytest.fixture
+def browser():
+    """For this test only: Playwright can hang as it stops, if it is kept open while other tests start processes."""
+    with open_browser() as launched:
+        yield launched
 
 
 @pytest.mark.timeout(600)
