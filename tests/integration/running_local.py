@@ -19,7 +19,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from tickwork import Scheduler
-from tickwork.process.family import process_table, with_descendants
+from tickwork.process.family import with_descendants
+from tickwork.process.procfs import process_table
 
 TICKWORK = (sys.executable, "-m", "tickwork.cli")
 

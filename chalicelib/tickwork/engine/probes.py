@@ -29,8 +29,14 @@ HAND_OFFS = 40
 HANG_TIMEOUT_SECONDS = 3
 # Long enough for probes that start together to be in different workers at the same time.
 _LINGER_SECONDS = 0.5
-# It ignores the polite signal, and ends by itself in two minutes if nothing kills it.
-_STUBBORN_PROGRAM = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(120)"
+# It ignores the polite signal, leaves its session where that is allowed, and ends by itself in two minutes.
+_STUBBORN_PROGRAM = """
+import contextlib, os, signal, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+with contextlib.suppress(OSError):
+    os.setsid()
+time.sleep(120)
+"""
 
 
 def canary(line: str = "") -> float:
@@ -67,7 +73,7 @@ def hang(token: str) -> None:
     with _trace(token).open("x") as trace:
         fcntl.flock(trace, fcntl.LOCK_EX)
         command = [sys.executable, "-I", "-S", "-c", _STUBBORN_PROGRAM]
-        stubborn = subprocess.Popen(command, pass_fds=[trace.fileno()], start_new_session=True)
+        stubborn = subprocess.Popen(command, pass_fds=[trace.fileno()])
         trace.write(str(stubborn.pid))
     stubborn.wait()
 

@@ -65,7 +65,7 @@ class Program(Protocol):
     def stamp(self, text: str) -> str:
         """The `Stamp` for what its process writes between runs."""
 
-    def note(self, action: str, message: str) -> None:
+    def note(self, action: str, message: str, level: str = "warning") -> None:
         """Logs something that happened to its process."""
 
 

@@ -1,66 +1,15 @@
 """Finding and killing a process and everything that it started, without help from `prctl`."""
 
 import os
-import resource
 import signal
-import subprocess
-import sys
 import time
 from collections.abc import Iterable
-from contextlib import suppress
-from typing import NamedTuple
 
-HAS_PROC = sys.platform == "linux"
-MARKER = "TICKWORK_TASK_PROCESS"
+from tickwork.process.marks import wears_mark
+from tickwork.process.procfs import HAS_PROC, Process, process_table, read_proc, read_process
 
-# Linux no longer enforces this limit on file locks, but every child inherits it, even one with an empty environment.
-_RLIMIT_LOCKS = 10
 # A process that is stuck in the kernel can outlast SIGKILL, but it will run none of its own code again.
 _KILL_PATIENCE_SECONDS = 3
-
-
-class Process(NamedTuple):
-    """A row of the process table. `started` is in clock ticks since boot, or 0 where that isn't known."""
-
-    pid: int
-    parent: int
-    session: int
-    started: int
-    zombie: bool
-
-
-def _read(folder: int | str, name: str) -> bytes:
-    try:
-        with open(f"/proc/{folder}/{name}", "rb", buffering=0) as file:
-            return file.readall()
-    except OSError:
-        return b""
-
-
-def _process(pid: int) -> Process | None:
-    # The line is "pid (name) state parent group session ...", and the name can hold anything.
-    fields = _read(pid, "stat").rpartition(b")")[2].split()
-    if not fields:
-        return None
-    # A process whose first thread has ended shows as a zombie while its other threads go on.
-    zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
-    return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]), zombie)
-
-
-def _table_from_ps() -> list[Process]:
-    command = ["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "stat="]
-    table = []
-    for pid, parent, state in map(bytes.split, subprocess.check_output(command).splitlines()):
-        with suppress(OSError):
-            table.append(Process(int(pid), int(parent), os.getsid(int(pid)), 0, state.startswith(b"Z")))
-    return table
-
-
-def process_table() -> list[Process]:
-    """Every process that can be seen from here."""
-    if not HAS_PROC:
-        return _table_from_ps()
-    return [found for name in os.listdir("/proc") if name.isdigit() and (found := _process(int(name)))]
 
 
 def with_descendants(pids: Iterable[int], table: list[Process]) -> set[int]:
@@ -69,12 +18,6 @@ def with_descendants(pids: Iterable[int], table: list[Process]) -> set[int]:
     while children := {process.pid for process in table if process.parent in found} - found:
         found |= children
     return found
-
-
-def resident_bytes() -> int:
-    """The memory that this process holds, or 0 where that isn't known."""
-    fields = _read("self", "statm").split()
-    return int(fields[1]) * resource.getpagesize() if fields else 0
 
 
 def send_signal(pid: int, number: int) -> bool:
@@ -97,39 +40,23 @@ def kill_tree(pid: int) -> None:
         send_signal(each, signal.SIGKILL)
 
 
-def new_mark() -> int:
-    """A number that tells one family from every other."""
-    return 2**48 + int.from_bytes(os.urandom(6))
-
-
-def wear_mark(mark: int) -> None:
-    """Marks this process, and all that it starts from now on."""
-    os.environ[MARKER] = str(mark)
-    if HAS_PROC:
-        with suppress(OSError, ValueError):
-            resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.getrlimit(_RLIMIT_LOCKS)[1]))
-
-
 class Family:
-    """A session's leader and all that it started: whatever is in the session, wears the mark, or descends from those.
+    """A leader and all that it started: whatever is in a session that it leads, wears its mark, or descends from those.
 
     The process that asks is never counted.
     """
 
     def __init__(self, leader: int, mark: int) -> None:
         self._leader = leader
-        self._mark = str(mark).encode()
-        self._started = found.started if (found := _process(leader)) else 0
+        self._mark = mark
+        self._started = found.started if (found := read_process(leader)) else 0
         self._listed: set[tuple[str, int]] = set()
         self._last_pid = b""
 
     def _belongs(self, process: Process) -> bool:
         if self._leader in (process.pid, process.session):
             return True
-        return process.started >= self._started and (
-            self._mark in _read(process.pid, "limits")
-            or b"%s=%s" % (MARKER.encode(), self._mark) in _read(process.pid, "environ")
-        )
+        return process.started >= self._started and wears_mark(process.pid, self._leader, self._mark)
 
     def members(self) -> set[int]:
         """The ids of those that are alive."""
@@ -145,7 +72,7 @@ class Family:
         if not HAS_PROC:
             before, self._listed = self._listed, {(str(pid), 0) for pid in self.members()}
             return {int(name) for name, _ in self._listed - before}
-        last_pid, self._last_pid = self._last_pid, _read("sys/kernel", "ns_last_pid")
+        last_pid, self._last_pid = self._last_pid, read_proc("sys/kernel", "ns_last_pid")
         if last_pid and last_pid == self._last_pid:  # Nothing at all has been started.
             return set()
         found = set()
@@ -153,7 +80,7 @@ class Family:
             # A process id that is used again has another inode.
             with os.scandir("/proc") as entries:
                 before, self._listed = self._listed, {(entry.name, entry.inode()) for entry in entries}
-            new = [_process(int(name)) for name, _ in self._listed - before if name.isdigit()]
+            new = [read_process(int(name)) for name, _ in self._listed - before if name.isdigit()]
             for process in filter(None, new):
                 if process.parent == parent or (not process.zombie and self._belongs(process)):
                     found.add(process.pid)

@@ -1,4 +1,4 @@
-"""What every process that Tickwork forks has in common."""
+"""What every process that Tickwork forks has in common, and the system calls for it that a platform may lack."""
 
 import ctypes
 import io
@@ -12,6 +12,8 @@ from contextlib import suppress
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_MEMFD_CREATE_CALLS = {"x86_64": 319, "aarch64": 279}
+_MFD_CLOEXEC = 1
 _LIBC = ctypes.CDLL(None)
 
 
@@ -59,3 +61,27 @@ def adopt_orphans() -> None:
     """Asks Linux to make this process the parent of its orphaned descendants. Lambda refuses this too."""
     if sys.platform == "linux":
         _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def lead_session() -> None:
+    """Leaves the parent's session, unless that is refused. The family is then known by its marks alone."""
+    with suppress(OSError):
+        os.setsid()
+
+
+def lead_group() -> None:
+    """Leaves the parent's process group, unless that is refused. No signal is then sent to the group."""
+    with suppress(OSError):
+        os.setpgid(0, 0)
+
+
+def memory_file() -> int | None:
+    """The descriptor of a new file that is only in memory, or None if the platform has or allows no such thing."""
+    if hasattr(os, "memfd_create"):
+        with suppress(OSError):
+            return os.memfd_create("tickwork")
+    elif sys.platform == "linux" and sys.maxsize > 2**32 and (call := _MEMFD_CREATE_CALLS.get(os.uname().machine)):
+        # Lambda's Python 3.11 is built for a C library that is older than this call, but the kernel has it.
+        descriptor: int = _LIBC.syscall(ctypes.c_long(call), b"tickwork", ctypes.c_long(_MFD_CLOEXEC))
+        return descriptor if descriptor >= 0 else None
+    return None

@@ -2,6 +2,7 @@
 
     supervisor --- guard (its own session) --- task process (its own group) --- subprocesses
 
+A sandbox may refuse the session and the group, so nothing rests on them.
 The supervisor may be stuck in a request, stopped or dead, and a task may hold the GIL or swallow every exception.
 The guard depends on neither. It lives as long as its task process, and one run goes like this:
 
@@ -20,9 +21,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tickwork.process.family import Family, send_signal, wear_mark
-from tickwork.process.forking import STOP_SIGNALS, adopt_orphans, fork, redirect_streams
+from tickwork.process.family import Family, send_signal
+from tickwork.process.forking import STOP_SIGNALS, adopt_orphans, fork, lead_group, redirect_streams
 from tickwork.process.links import Channel, Links, die_when_closed, readable
+from tickwork.process.marks import wear_mark
 
 # How long a run's logs and traces may take to flush, once its function has returned.
 FLUSH_SECONDS = 3.0
@@ -30,15 +32,15 @@ _GRACE_POLL_SECONDS = 0.02
 
 
 def guard(links: Links, mark: int, serve: Callable[[Channel], None]) -> None:
-    """Makes this session's leader a guard, and calls `serve` in its task process. Returns once the family is dead."""
+    """Makes this process a guard, and calls `serve` in its task process. Returns once the family is dead."""
+    redirect_streams(links.output)
     adopt_orphans()
     wear_mark(mark)
-    redirect_streams(links.output)
     ours, theirs = (end.detach() for end in socket.socketpair())
     lifeline, held = os.pipe()
 
     def be_task_process() -> None:
-        os.setpgid(0, 0)
+        lead_group()
         for descriptor in (links.supervisor, ours, held):
             os.close(descriptor)
         die_when_closed(lifeline)

@@ -15,10 +15,10 @@ from typing import Literal
 from tickwork.model.attempts import Progress
 from tickwork.model.instants import SECOND, Micros
 from tickwork.process.execution import Body, Deadline, Exit, Program, Recipe, Stamp
-from tickwork.process.family import resident_bytes
 from tickwork.process.output import OutputLog
 from tickwork.process.pinning import Sources
-from tickwork.process.sharing import drop_idle_connections, is_safe_to_fork
+from tickwork.process.procfs import resident_bytes
+from tickwork.process.sharing import drop_idle_connections, obstacle_to_forking
 from tickwork.process.task_loop import ImportRequest
 from tickwork.process.task_process import Limits, TaskProcess
 
@@ -65,15 +65,18 @@ class Keeper:
 
     def prepare(self, program: Program, isolate: bool = False) -> None:
         """Has a process ready for the next run of `program`, so that the import isn't on that run's time."""
-        with suppress(OSError):  # The run's own attempt to start one reports it.
+        try:
             process = self.take(program, isolate)
-            try:
-                process.await_import(_IMPORT_PATIENCE_SECONDS, OutputLog(program.stamp, sys.stdout))
-                lacked_tasks = process.lacks_tasks
-            finally:
-                self.put_back(process, program)
-            if lacked_tasks:
-                self.prepare(program, isolate)
+        except OSError as error:
+            program.note("process.failed", f"A task process couldn't be started. A run will try again: {error}")
+            return
+        try:
+            process.await_import(_IMPORT_PATIENCE_SECONDS, OutputLog(program.stamp, sys.stdout))
+            lacked_tasks = process.lacks_tasks
+        finally:
+            self.put_back(process, program)
+        if lacked_tasks:
+            self.prepare(program, isolate)
 
     def take(self, program: Program, isolate: bool) -> TaskProcess:
         """A process for one run, which may still be importing. Raises OSError if none can be started."""
@@ -93,11 +96,15 @@ class Keeper:
 
     def _start(self, program: Program) -> TaskProcess:
         may_fork, self._may_fork = self._may_fork and not self.pool, False
-        if may_fork and is_safe_to_fork():
+        obstacle = obstacle_to_forking() if may_fork else None
+        if may_fork and not obstacle:
             return TaskProcess.forked(program.perform)
         if self._recipe == "unknown":
             self._recipe = program.recipe()
         if isinstance(recipe := self._recipe, Recipe):
+            if obstacle:
+                message = f"The app is imported a second time, which slows a cold start, because {obstacle}."
+                program.note("process.imported", message, "info")
             pool = self.pool or PoolSettings()
             return TaskProcess.importing(ImportRequest(recipe, sys.argv, pool.preamble, pool.sources), pool.inherited)
         program.note(

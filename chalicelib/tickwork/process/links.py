@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from tickwork.process.forking import memory_file
+
 _HEADER = struct.Struct("QI")
 
 
@@ -32,9 +34,8 @@ class Links(NamedTuple):
 
 def new_slot() -> int:
     """A nameless file that holds the latest of some value. It is in memory if possible, since a task may fill /tmp."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            return os.memfd_create("tickwork")
+    if (slot := memory_file()) is not None:
+        return slot
     import tempfile
 
     with tempfile.TemporaryFile() as file:
@@ -62,10 +63,11 @@ def readable(sources: Iterable[int], seconds: float | None) -> list[int]:
 
 
 def die_when_closed(pipe: int) -> None:
-    """Has Linux kill this process's group once nobody holds the writing end of `pipe`."""
+    """Has Linux kill this process, with any group that it leads, once nobody holds the writing end of `pipe`."""
     if sys.platform == "linux":
-        with suppress(OSError):
-            fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpgrp())
+        with suppress(OSError):  # This only backs up the guard and the supervisor, each of which kills it too.
+            pid = os.getpid()
+            fcntl.fcntl(pipe, fcntl.F_SETOWN, -pid if os.getpgrp() == pid else pid)
             fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 

@@ -5,25 +5,35 @@ import os
 import socket
 import stat
 import threading
+import time
 from contextlib import suppress
 
 from urllib3 import PoolManager
 
-from tickwork.process.family import HAS_PROC, process_table
+from tickwork.process.procfs import HAS_PROC, open_descriptors, process_table
+
+# A thread that has been joined takes a moment more to end. Lambda's runtime client joins one before each invocation.
+_THREAD_PATIENCE_SECONDS = 0.1
 
 
-def is_safe_to_fork() -> bool:
-    """Whether a fork would be as good as a new import: there is no thread or child to lose, and no connection to share.
+def obstacle_to_forking() -> str | None:
+    """Why a fork wouldn't be as good as a new import: a thread or child to lose, or a connection to share.
 
-    It may close idle HTTP connections to make that so.
+    It may close idle HTTP connections to remove that obstacle.
     """
-    threads = len(os.listdir("/proc/self/task")) if HAS_PROC else threading.active_count()
-    if threads > 1 or _has_children():
-        return False
-    if _has_connections():
-        drop_idle_connections()
-        return not _has_connections()
-    return True
+    try:
+        if threads := [thread.name for thread in threading.enumerate() if thread is not threading.current_thread()]:
+            return f"it has started the thread {threads[0]!r}"
+        if _has_native_threads():
+            return "a compiled library has started a thread"
+        if _has_children():
+            return "it has started a subprocess"
+        if _has_connections():
+            drop_idle_connections()
+            return "it has opened a connection" if _has_connections() else None
+    except OSError as error:
+        return f"this platform doesn't show what a fork would share ({error})"
+    return None
 
 
 def drop_idle_connections() -> None:
@@ -31,6 +41,13 @@ def drop_idle_connections() -> None:
     for found in gc.get_objects():
         if issubclass(type(found), PoolManager):
             found.clear()
+
+
+def _has_native_threads() -> bool:
+    give_up = time.monotonic() + _THREAD_PATIENCE_SECONDS
+    while (found := HAS_PROC and len(os.listdir("/proc/self/task")) > 1) and time.monotonic() < give_up:
+        time.sleep(0.001)
+    return found
 
 
 def _has_children() -> bool:
@@ -45,7 +62,7 @@ def _has_children() -> bool:
 
 def _has_connections() -> bool:
     """A killed run's connection would stay open here, and with it that run's transaction and locks."""
-    return any(_is_connection(int(name)) for name in os.listdir("/dev/fd") if int(name) > 2)
+    return any(_is_connection(descriptor) for descriptor in open_descriptors() if descriptor > 2)
 
 
 def _is_connection(descriptor: int) -> bool:

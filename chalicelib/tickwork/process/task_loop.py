@@ -151,7 +151,7 @@ class _TaskLoop:
             return "the run left a thread at work"
         if self._event_loop.has_strays():
             return "the run left an asyncio task pending"
-        if self._baseline.is_short_of_memory(request.memory):
-            return "its memory is near the limit"
+        if shortage := self._baseline.shortage(request.memory):
+            return shortage
         self._baseline.restore()
         return None

@@ -11,15 +11,17 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tickwork.model.attempts import Progress
 from tickwork.process import boot
 from tickwork.process.execution import Exit, Performer
-from tickwork.process.family import Family, new_mark, send_signal
-from tickwork.process.forking import fork
+from tickwork.process.family import Family, send_signal
+from tickwork.process.forking import fork, lead_session
 from tickwork.process.guard import guard
 from tickwork.process.links import Channel, Links, new_slot, read_slot, readable, write_slot
+from tickwork.process.marks import new_mark
 from tickwork.process.output import PIPE_BYTES, OutputLog
 from tickwork.process.task_logging import TaskLogging
 from tickwork.process.task_loop import ImportRequest, RunReply, RunRequest, serve
@@ -31,6 +33,7 @@ Limits = tuple[float, float, str]
 # How long the guard has to do its job before the supervisor does it instead.
 _GUARD_PATIENCE_SECONDS = 0.5
 _WAKE_GUARD_SECONDS = 0.2
+_LAST_WORDS_BYTES = 500
 
 # The supervisor's descriptors, for every task process. A fork that kept them would hide the supervisor's death.
 _held: set[int] = set()
@@ -55,8 +58,10 @@ class TaskProcess:
         self.waited, self.waited_until = 0.0, time.monotonic()
         self._verdict: dict[str, Any] | None = None
         self._limits: Limits | None = None
+        # The end of what it wrote before it was ready, which says why if it never is.
+        self._last_words = b""
         self._environment = EnvironmentSnapshot()
-        self._popen: subprocess.Popen[bytes] | None = None
+        self._popen: subprocess.Popen[Any] | None = None
         ours, theirs = (end.detach() for end in socket.socketpair())
         self._output, output = os.pipe()
         lifeline, held_lifeline = os.pipe()
@@ -83,7 +88,7 @@ class TaskProcess:
         logging = TaskLogging()
 
         def be_guard(links: Links, mark: int) -> None:
-            os.setsid()
+            lead_session()
             gc.freeze()  # Otherwise the first full collection would copy every page that is shared.
             signal.set_wakeup_fd(-1)
             guard(links, mark, lambda channel: serve(links, channel, perform, logging))
@@ -99,8 +104,11 @@ class TaskProcess:
             write_slot(links.request, pickle.dumps(wanted))
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
             command = [sys.executable, *flags, "-P", boot.__file__, json.dumps([links, mark, sys.path], default=str)]
-            kept = [*links, *inherited]
-            started.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=kept, start_new_session=True))
+            start = partial(subprocess.Popen, command, stdin=subprocess.DEVNULL, pass_fds=[*links, *inherited])
+            try:
+                started.append(start(start_new_session=True))
+            except OSError:  # A sandbox may refuse the session. Any other cause is raised again here.
+                started.append(start())
             return started[0].pid
 
         process = cls(start_guard)
@@ -190,8 +198,10 @@ class TaskProcess:
             data = os.read(self._output, PIPE_BYTES)
             if not data:
                 self._sources = [self._guard.descriptor]
-            elif self.ready:  # What an import prints, the supervisor's own import has printed already.
+            elif self.ready:
                 log.feed(data)
+            else:  # What an import prints, the supervisor's own import has printed already.
+                self._last_words = (self._last_words + data)[-_LAST_WORDS_BYTES:]
 
     def _reply(self) -> RunReply | None:
         data = read_slot(self._links.reply)
@@ -204,6 +214,8 @@ class TaskProcess:
             cause, death = self._verdict["cause"], _death(self._verdict["status"])
         else:
             cause, death = limits[2] if limits and time.monotonic() >= limits[0] else None, str(self.spent)
+        if not self.ready and (said := self._last_words.decode(errors="replace").strip()):
+            death = f"{death}. It never got ready, and last wrote: {said.splitlines()[-1]}"
         return Exit(reply.ending, cause, reply.death) if reply else Exit(None, cause, death)
 
     def _kill(self) -> None:

@@ -1,7 +1,10 @@
 """Putting a task process back as its import left it, and noticing what a run left that can't be put back."""
 
 import _signal  # type: ignore[import-not-found]
+import errno
+import math
 import os
+import resource
 import signal
 import sys
 import threading
@@ -9,13 +12,13 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import thread as executors
 
-from tickwork.process.family import resident_bytes
 from tickwork.process.forking import redirect_streams
+from tickwork.process.procfs import open_descriptors, resident_bytes
 
 # A thread that has just handed over its result needs a moment to end, or to go back to its queue.
 _THREAD_PATIENCE_SECONDS = 0.25
-# A process is replaced once it has used this share of the memory that was free after its import.
-_MEMORY_SHARE = 0.7
+# A process is replaced once it has used this share of the memory, descriptors or threads that its import left free.
+_USABLE_SHARE = 0.7
 
 
 def change_environment(changes: Mapping[str, str | None]) -> None:
@@ -64,6 +67,8 @@ class Baseline:
         os.umask(self._umask)
         self._threads = _working_threads()
         self._memory = resident_bytes()
+        self._most_descriptors = _ceiling(resource.RLIMIT_NOFILE, _descriptor_count())
+        self._most_threads = _ceiling(resource.RLIMIT_NPROC, threading.active_count())
 
     def restore(self) -> None:
         """Puts back the directory, environment, signals, umask and streams. Raises OSError if that fails."""
@@ -89,11 +94,30 @@ class Baseline:
             time.sleep(0.001)
         return bool(strays)
 
-    def is_short_of_memory(self, allowance: int) -> bool:
-        """Whether this process has grown through most of its room, when it may have `allowance` bytes in all."""
+    def shortage(self, allowance: int) -> str | None:
+        """What this process has used most of, if anything, when it may have `allowance` bytes of memory in all.
+
+        Lambda allows 1,024 descriptors and 1,024 threads. Runs that each leak a few would make all later ones fail.
+        """
+        if _descriptor_count() > self._most_descriptors:
+            return "its open files and connections are near the limit"
+        if threading.active_count() > self._most_threads:
+            return "its threads are near the limit"
         # An app whose import alone fills its allowance is still given a little room, or no process would last.
         room = max(allowance - self._memory, self._memory // 10)
-        return resident_bytes() - self._memory > room * _MEMORY_SHARE
+        return "its memory is near the limit" if resident_bytes() - self._memory > room * _USABLE_SHARE else None
+
+
+def _ceiling(limit: int, used: float) -> float:
+    allowed = resource.getrlimit(limit)[0]
+    return math.inf if allowed == resource.RLIM_INFINITY else used + (allowed - used) * _USABLE_SHARE
+
+
+def _descriptor_count() -> float:
+    try:
+        return len(open_descriptors())
+    except OSError as error:
+        return math.inf if error.errno == errno.EMFILE else 0
 
 
 def _working_threads() -> set[threading.Thread]:

@@ -10,7 +10,8 @@ from tests.benchmarks.programs import ledger, measuring
 from tests.benchmarks.programs.clock import SetClock
 from tickwork.model.instants import SECOND
 from tickwork.model.wakeups import Wakeup
-from tickwork.process.family import process_table, with_descendants
+from tickwork.process.family import with_descendants
+from tickwork.process.procfs import process_table
 
 
 def _family():

@@ -14,7 +14,8 @@ from pathlib import Path
 from tests.benchmarks.programs import ledger
 from tests.benchmarks.rig import tools
 from tests.deployed.ministack import _wait_until_listening as wait_until_listening
-from tickwork.process.family import process_table, with_descendants
+from tickwork.process.family import with_descendants
+from tickwork.process.procfs import process_table
 
 PATIENCE = 600
 

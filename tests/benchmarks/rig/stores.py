@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import psycopg
 
 from tests.benchmarks.rig.proxy import proxy
-from tests.integration.processes.servers import postgres
+from tests.postgres.server import postgres
 
 # What is added to every round trip, to stand for a network.
 ADDED = 0.002

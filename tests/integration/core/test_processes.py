@@ -13,7 +13,7 @@ from tests.integration.core import unruly
 from tests.integration.core.contention import check_contention
 from tests.integration.core.emulator import emulator
 from tests.integration.processes.workers import Worker, event
-from tests.integration.running_local import eventually, still_alive
+from tests.integration.running_local import descendants, eventually, still_alive
 from tickwork import Scheduler
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
@@ -25,8 +25,15 @@ def stack():
         yield
 
 
-@pytest.fixture(scope="module", params=[True, False], ids=["prctl", "prctl refused"])
-def prctl(request):
+PLATFORMS = {
+    "all allowed": (),
+    "prctl refused": ("prctl",),
+    "all refused": ("prctl", "setsid", "setpgid", "setrlimit", "memfd_create"),
+}
+
+
+@pytest.fixture(scope="module", params=PLATFORMS.values(), ids=PLATFORMS)
+def refused(request):
     return request.param
 
 
@@ -36,9 +43,9 @@ def done(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def worker(stack, prctl, done):
-    with Worker(unruly.__name__, prctl=prctl, env={"DONE": str(done)}) as worker:
-        assert worker.run("prctl_error").result == (0 if prctl else errno.EPERM)
+def worker(stack, refused, done):
+    with Worker(unruly.__name__, refused=refused, env={"DONE": str(done)}) as worker:
+        assert worker.run("prctl_error").result == (errno.EPERM if refused else 0)
         yield worker
 
 
@@ -46,10 +53,10 @@ def alive(folder):
     return still_alive(map(int, (folder / "pids").read_text().split()))
 
 
-def test_task_and_its_subprocesses_are_dead_within_five_seconds_of_the_timeout(tmp_path, prctl):
+def test_task_and_its_subprocesses_are_dead_within_five_seconds_of_the_timeout(tmp_path, refused):
     def check(how):
         (folder := tmp_path / how).mkdir()
-        with Worker(unruly.__name__, prctl=prctl) as worker:
+        with Worker(unruly.__name__, refused=refused) as worker:
             run = worker.run("hang", how, str(folder))
             assert not alive(folder), how
             assert run.attempts[0].outcome == "timed_out", how
@@ -92,15 +99,16 @@ def test_shell_command_has_its_grace_to_clean_up(worker, done):
 def test_cancelling_works_although_the_guard_was_stopped(worker, tmp_path):
     run = worker.begin("linger", str(tmp_path))
     eventually((tmp_path / "pids").exists)
-    os.kill(os.getsid(int((tmp_path / "pids").read_text().split()[0])), signal.SIGSTOP)
+    task_process = int((tmp_path / "pids").read_text().split()[0])
+    os.kill(descendants(worker.process.pid)[task_process], signal.SIGSTOP)
     unruly.scheduler.cancel(run.id)
     assert worker.finish(run).state == "cancelled"
     assert not alive(tmp_path)
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=lambda blow: blow.name)
-def test_task_is_dead_before_its_lease_lapses_when_the_supervisor_fails(tmp_path, prctl, blow):
-    with Worker(unruly.__name__, prctl=prctl, lease=9) as worker:
+def test_task_is_dead_before_its_lease_lapses_when_the_supervisor_fails(tmp_path, refused, blow):
+    with Worker(unruly.__name__, refused=refused, lease=9) as worker:
         try:
             run = worker.begin("linger", str(tmp_path))
             eventually((tmp_path / "pids").exists)
@@ -114,6 +122,15 @@ def test_task_is_dead_before_its_lease_lapses_when_the_supervisor_fails(tmp_path
                 assert "lease couldn't be renewed" in worker.finish(run).error
         finally:
             unruly.scheduler.unlock("shared")
+
+
+@pytest.mark.parametrize("call", ["setsid", "setpgid"])
+def test_worker_outlives_a_killed_guard_when_only_one_call_is_refused(tmp_path, call):
+    with Worker(unruly.__name__, refused=("prctl", call)) as worker:
+        for _ in ("a fork", "a new interpreter"):
+            assert worker.run("crash", "guard was killed", str(tmp_path)).attempts[0].outcome == "crashed"
+            assert not alive(tmp_path)
+        assert worker.run("healthy").result == "well"
 
 
 def test_task_can_log_report_progress_and_use_the_scheduler(worker):

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from tickwork import Scheduler, current_run
@@ -17,15 +18,20 @@ from tickwork import Scheduler, current_run
 scheduler = Scheduler()
 
 
+def leave_session():
+    with suppress(PermissionError):
+        os.setsid()
+
+
 def spawn_family(folder):
     """A child that ignores SIGTERM, one in a session of its own, and two orphans that hide where they came from."""
     stubborn = subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 600"])
-    escaped = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    escaped = subprocess.Popen(["sleep", "600"], preexec_fn=leave_session)
     launcher = ["/bin/sh", "-c", "/bin/sleep 600 >/dev/null 2>&1 & echo $!"]
-    orphan = int(subprocess.check_output(launcher, start_new_session=True, env={}))
+    orphan = int(subprocess.check_output(launcher, preexec_fn=leave_session, env={}))
     reading, writing = os.pipe()
     if not (middle := os.fork()):
-        os.setsid()
+        leave_session()
         if daemon := os.fork():
             os.write(writing, str(daemon).encode())
         else:

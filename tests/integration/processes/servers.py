@@ -1,25 +1,15 @@
-"""Real servers on loopback for the app in observed.py: a collector of events and spans, and PostgreSQL."""
+"""A server on loopback that collects Sentry's events and OpenTelemetry's spans."""
 
 import gzip
 import io
 import json
-import os
-import shutil
-import signal
-import socket
-import subprocess
-import tempfile
 import threading
 import time
 from contextlib import contextmanager
-from glob import glob
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from sentry_sdk.envelope import Envelope
-
-from tests.integration.running_local import eventually
 
 
 class _Collecting(BaseHTTPRequestHandler):
@@ -58,37 +48,3 @@ def collector():
             yield server
         finally:
             server.shutdown()
-
-
-def _postgres_programs():
-    found = shutil.which("initdb") or max(glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
-    assert found, "This test needs PostgreSQL: `apt-get install postgresql`, or `brew install postgresql`."
-    return Path(found).resolve().parent
-
-
-@contextmanager
-def postgres():
-    """Yields SQLAlchemy's URL for a new server, and a function that counts the connections that it has had."""
-    programs = _postgres_programs()
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
-        owner = {"cwd": folder}
-        if os.geteuid() == 0:  # It refuses to run as root.
-            shutil.chown(folder, "nobody")
-            owner["user"] = "nobody"
-        initdb = [programs / "initdb", "--no-sync", "--auth=trust", "--username=shop", "--no-locale", "-EUTF8", "data"]
-        subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **owner)
-        probe.bind(("127.0.0.1", 0))
-        port, log = probe.getsockname()[1], Path(folder, "log")
-        probe.close()
-        options = ["-h", "127.0.0.1", "-p", str(port), "-k", "", "-c", "log_connections=on"]
-        with (
-            log.open("w") as file,
-            subprocess.Popen([programs / "postgres", "-D", "data", *options], stderr=file, **owner) as server,
-        ):
-            try:
-                eventually(lambda: "ready to accept" in log.read_text() or server.poll() is not None)
-                assert server.poll() is None, log.read_text()
-                url = f"postgresql+psycopg://shop@127.0.0.1:{port}/postgres"
-                yield url, lambda: log.read_text().count("connection authorized")
-            finally:
-                server.send_signal(signal.SIGQUIT)

@@ -56,6 +56,9 @@ if (FOLDER / "broken").exists():
     with (FOLDER / "broken").open("a") as tries:
         tries.write("x")
     raise ConnectionError("the database is down")
+if (FOLDER / "fatal").exists():
+    os.write(2, b"libshop: no licence\n")
+    os._exit(1)
 if (FOLDER / "slow").exists():
     time.sleep(1.5)
 

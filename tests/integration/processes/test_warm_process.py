@@ -91,6 +91,13 @@ def test_import_uses_none_of_a_timeout_and_one_that_fails_is_the_runs_error(new_
     assert worker.result("identify")["imported_here"]
 
 
+def test_process_that_dies_before_it_is_ready_has_its_last_words_in_the_runs_error(new_worker, tmp_path):
+    worker = new_worker()
+    worker.run("die")
+    (tmp_path / "fatal").touch()
+    assert "It never got ready, and last wrote: libshop: no licence" in worker.run("identify").error
+
+
 def test_task_that_a_new_import_does_not_declare_runs_in_a_fork_with_a_warning(new_worker, tmp_path):
     worker = new_worker()
     worker.run("die")

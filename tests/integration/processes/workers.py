@@ -19,13 +19,13 @@ def event(run_id):
 
 
 class Worker:
-    """It serves the `scheduler` of `module`. `lease` shortens leases to that many seconds."""
+    """It serves the `scheduler` of `module`. The kernel refuses it the `refused` calls. `lease` is in seconds."""
 
-    def __init__(self, module, *, prctl=False, lease=None, env=None, cwd=ROOT):
+    def __init__(self, module, *, refused=("prctl",), lease=None, env=None, cwd=ROOT):
         self.scheduler = Scheduler()
         self.lines = []
         self.process = subprocess.Popen(
-            [sys.executable, "-m", runtime.__name__, json.dumps([module, prctl, lease])],
+            [sys.executable, "-m", runtime.__name__, json.dumps([module, refused, lease])],
             cwd=cwd,
             env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
             stdin=subprocess.PIPE,

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 def prepare(engine: Engine, isolate: bool = False) -> None:
     """Waits for a task process to be ready, so that its import uses none of a run's time. With `isolate`, a new one."""
-    load_codec()  # This imports the codec's library once, rather than on both sides of a fork.
+    # These are loaded while a cold worker is still early, and once rather than on both sides of a fork.
+    load_codec()
+    engine.clients.client("dynamodb")
     engine.host.prepare(_App(engine), isolate)
 
 
@@ -72,9 +74,9 @@ class _App:
     def stamp(self, text: str) -> str:
         return self.engine.telemetry.output_lines(text)
 
-    def note(self, action: str, message: str) -> None:
+    def note(self, action: str, message: str, level: str = "warning") -> None:
         telemetry = self.engine.telemetry
-        telemetry.log(action, message, level="warning", **(telemetry.keys(self.run) if self.run else {}))
+        telemetry.log(action, message, level=level, **(telemetry.keys(self.run) if self.run else {}))
 
 
 def _is_scheduler(value: Any) -> bool:

@@ -63,7 +63,6 @@ def serve_queue(
     `handle` is given each message. Without it, the message is worked here, and a run has no time limit but its own.
     """
     parent, backoff = os.getppid(), 0.5
-    engine.clients.client("dynamodb")  # Now, and not while the first run is due.
 
     def take_one() -> None:
         for message in engine.queues.receive(queue, wait=POLL_SECONDS):

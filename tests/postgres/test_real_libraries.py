@@ -5,11 +5,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.processes.servers import collector, postgres
+from tests.integration.core.emulator import emulator
+from tests.integration.processes.servers import collector
 from tests.integration.processes.workers import Worker
 from tests.integration.running_local import RunningLocal, new_project
+from tests.postgres.server import postgres
 
 RUNS = 20
+
+
+@pytest.fixture
+def stack():
+    with emulator():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +40,7 @@ def test_lambda_worker_delivers_every_event_and_keeps_one_connection(stack, data
     url, connections = database
     with collector() as collected:
         env = {"COLLECTOR": collected.address, "DATABASE": url}
-        with Worker("tests.integration.processes.observed", env=env) as worker:
+        with Worker("tests.postgres.observed", env=env) as worker:
             check_every_event_and_one_connection(lambda: worker.run("observe"), collected, connections)
 
 
