@@ -10,11 +10,16 @@ DEPENDENCIES = pyproject.toml requirements.txt constraints.txt
 # Tests start hundreds of processes, each of which would otherwise compile boto3 and moto anew.
 unexport PYTHONDONTWRITEBYTECODE
 
+# AWS's runtime client is kept apart, since it is all that the stand-in for Lambda adds to the zip's path.
+RUNTIME_CLIENT = $(VENV)/lambda-runtime
+RUNTIME_CLIENT_PINS = tests/standin/requirements.txt
+
 # MiniStack pins botocore, so it has an environment of its own.
 MINISTACK = .tools/ministack
 MINISTACK_PINS = tests/deployed/ministack-requirements.txt
 
-.PHONY: run install test lint test-deployed test-browser soak bench bench-runs bench-herd bench-scale bench-dispatch ministack
+.PHONY: run install test lint test-deployed test-lambda test-browser test-postgres soak ministack
+.PHONY: bench bench-runs bench-herd bench-scale bench-dispatch bench-cold-start
 
 run: $(VENV)/.local-installed
 	$(BIN)/tickwork local $(ARGS)
@@ -35,6 +40,14 @@ lint: $(VENV)/.dev-installed
 # Each file has emulators of its own, and spends much of its time waiting, so more run at once than there are cores.
 test-deployed: $(VENV)/.dev-installed ministack
 	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder tests/deployed $(ARGS)
+
+# Needs Linux and bubblewrap. The runtime is the Python of VENV, and the tests mostly wait.
+test-lambda: $(VENV)/.dev-installed $(RUNTIME_CLIENT)/.installed
+	$(BIN)/pytest -n 3 --dist worksteal tests/standin $(ARGS)
+
+# Needs PostgreSQL's initdb.
+test-postgres: $(VENV)/.dev-installed
+	$(BIN)/pytest tests/postgres $(ARGS)
 
 # Needs chromium on PATH.
 test-browser: $(VENV)/.dev-installed
@@ -58,6 +71,10 @@ bench-scale: $(VENV)/.dev-installed
 bench-dispatch: $(VENV)/.dev-installed ministack
 	$(BIN)/python -m tests.benchmarks.bench --dispatch $(ARGS)
 
+# Needs what test-lambda does, and root.
+bench-cold-start: $(VENV)/.dev-installed $(RUNTIME_CLIENT)/.installed
+	$(BIN)/python -m tests.benchmarks.cold_start $(ARGS)
+
 ministack: $(MINISTACK)/.installed
 
 $(BIN)/pip:
@@ -79,4 +96,8 @@ $(VENV)/.dev-installed: $(DEPENDENCIES) | $(BIN)/pip
 $(MINISTACK)/.installed: $(MINISTACK_PINS) | $(BIN)/pip
 	$(BIN)/python -m venv $(MINISTACK)
 	$(MINISTACK)/bin/python -m pip install --quiet --no-compile --requirement $(MINISTACK_PINS)
+	@touch $@
+
+$(RUNTIME_CLIENT)/.installed: $(RUNTIME_CLIENT_PINS) | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --upgrade --target $(RUNTIME_CLIENT) --requirement $(RUNTIME_CLIENT_PINS)
 	@touch $@
