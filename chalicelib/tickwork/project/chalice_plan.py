@@ -17,6 +17,8 @@ from chalice.deploy.validate import validate_configuration
 from chalice.utils import UI, OSUtils
 
 from tickwork.bundle import chalice_hook
+from tickwork.bundle.bytecode import precompile_project
+from tickwork.errors import DefinitionError
 from tickwork.project.chalice_cli import last_exception
 from tickwork.project.config import Project, ProjectError
 from tickwork.project.requirements import Requirements
@@ -29,7 +31,7 @@ class ChalicePlan:
     """The resources of the whole app, Tickwork's and the user's own. Raises ProjectError if Chalice refuses the app."""
 
     def __init__(self, project: Project, stage: str) -> None:
-        self._root = project.root
+        self._root, self._bundle = project.root, project.bundle(stage)
         project.load_app(stage)
         try:
             self._config = CLIFactory(str(project.root)).create_config_obj(stage)
@@ -68,12 +70,15 @@ class ChalicePlan:
         """Builds the zip, and any layer's, where `chalice deploy` finds and reuses them. Raises ProjectError."""
         self._remove_stale_zips()
         chalice_hook.install()
+        precompile_project(self._bundle)  # A layer's zip is named by a hash that Chalice takes before the hook runs.
         said = io.StringIO()
         stage = create_build_stage(OSUtils(), UI(out=said), TemplatedSwaggerGenerator(), self._config)
         try:
             # pip looks for a wheel's relative path from the working directory.
             with chdir(self._root):
                 stage.execute(self._config, self._resources)
+        except DefinitionError as error:
+            raise ProjectError(f"{error} Nothing was changed.") from error
         except (NoSuchPackageError, PackageDownloadError, UnsupportedPackageError, RuntimeError) as error:
             cause = last_exception(str(error))
             raise ProjectError(

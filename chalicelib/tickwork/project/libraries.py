@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from importlib import metadata
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tickwork.bundle.libraries import MACHINES
 from tickwork.project.requirements import Requirements
 
 
@@ -73,9 +75,33 @@ class Libraries:
         for extra in {"", *requirement.extras}:
             if (name, extra) not in self._followed:
                 self._followed.add((name, extra))
-                for needed in map(Requirement, found.requires or ()):
-                    if needed.marker is None or needed.marker.evaluate({"extra": extra}):
-                        self._add(needed)
+                for needed in _needs(found, {"extra": extra}):
+                    self._add(needed)
+
+
+def needed_only_in_lambda(root: Path, folders: list[Path], architecture: str) -> list[str]:
+    """What the unpacked zips in `folders` lack because pip judged its marker by this machine, and not by Lambda's."""
+    platform = {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}
+    platform["platform_machine"] = MACHINES[architecture]
+    present = {canonicalize_name(each.name): each for each in metadata.distributions(path=list(map(str, folders)))}
+    waiting = [(line.requirement, "") for line in Requirements.read(root, platform).wanted if line.requirement]
+    followed: set[tuple[str, str]] = set()
+    lacking = set()
+    while waiting:
+        requirement, under_extra = waiting.pop()
+        if (name := canonicalize_name(requirement.name)) not in present:
+            if requirement.marker and not requirement.marker.evaluate({"extra": under_extra}):
+                lacking.add(name)
+            continue
+        for extra in {"", *requirement.extras} - {extra for each, extra in followed if each == name}:
+            followed.add((name, extra))
+            waiting += [(needed, extra) for needed in _needs(present[name], {**platform, "extra": extra})]
+    return sorted(lacking)
+
+
+def _needs(package: metadata.Distribution, platform: dict[str, str]) -> list[Requirement]:
+    needs = map(Requirement, package.requires or ())
+    return [needed for needed in needs if needed.marker is None or needed.marker.evaluate(platform)]
 
 
 def installed_package_with(module: str) -> str | None:

@@ -56,6 +56,10 @@ class RequirementLine:
         """Whether it names a folder, which Chalice silently leaves out of the zip."""
         return self.path is not None and self.path.is_dir()
 
+    def applies_on(self, platform: dict[str, str] | None) -> bool:
+        """Whether its marker, if it has one, holds with these values in place of this machine's."""
+        return not (self.requirement and self.requirement.marker) or self.requirement.marker.evaluate(platform)
+
 
 @dataclass(frozen=True)
 class Requirements:
@@ -65,12 +69,15 @@ class Requirements:
     files: list[Path]
 
     @classmethod
-    def read(cls, root: Path) -> "Requirements":
-        """Reads requirements.txt in `root`, and the files that it names. Raises ProjectError where pip would fail."""
+    def read(cls, root: Path, platform: dict[str, str] | None = None) -> "Requirements":
+        """Reads requirements.txt in `root`, and the files that it names. Raises ProjectError where pip would fail.
+
+        `platform` has the values for markers, where they aren't to be this machine's.
+        """
         found = cls([], [])
         if (root / REQUIREMENTS_PATH).is_file():
             found._add_file(root, root / REQUIREMENTS_PATH, is_constraint=False)
-        return found
+        return cls([line for line in found.lines if line.applies_on(platform)], found.files)
 
     @property
     def wanted(self) -> list[RequirementLine]:
@@ -105,9 +112,7 @@ class Requirements:
                 if "://" not in other[4]:
                     self._add_file(root, file.parent / other[4].strip("\"'"), is_constraint="c" in other.groups()[:3])
             elif not text.startswith("-") or _EDITABLE.match(text):
-                line = _read_line(root, text, name, is_constraint)
-                if not (line.requirement and line.requirement.marker) or line.requirement.marker.evaluate():
-                    self.lines.append(line)
+                self.lines.append(_read_line(root, text, name, is_constraint))
 
 
 def read_text(file: Path) -> str:

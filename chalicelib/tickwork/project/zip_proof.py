@@ -11,10 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tickwork.bundle.libraries import MACHINES
 from tickwork.project.config import Project, ProjectError
+from tickwork.project.libraries import needed_only_in_lambda
 
 _PATIENCE_SECONDS = 120
-_MACHINES = {"x86_64": "x86_64", "arm64": "aarch64"}
 
 # Runs in a Python that sees only the standard library and the unpacked zips. It leaves without waiting for threads.
 _IMPORTER = """
@@ -55,6 +56,11 @@ def prove_zips(project: Project, stage: str, zips: Sequence[Path], handlers: lis
             with zipfile.ZipFile(path) as archive:
                 archive.extractall(task)
         folders = [task, *task.glob("python/lib/*/site-packages")]
+        if lacking := needed_only_in_lambda(project.root, folders, project.config(stage).lambda_architecture):
+            raise ProjectError(
+                f"The zip would lack {', '.join(lacking)}, which pip leaves out on this machine but Lambda needs. "
+                "Add a line without a marker for each to requirements.txt. Nothing was changed."
+            )
         failure = _import(project.config(stage).environment_variables, folders, handlers, required)
         if failure is None:
             return "The app imports from the zip alone."
@@ -95,7 +101,7 @@ def _excuse(project: Project, stage: str, folders: list[Path], failure: _Failure
     if project.has_layers(stage):
         return "the functions' layers aren't here"
     architecture = project.config(stage).lambda_architecture
-    if (sys.platform, platform.machine()) == ("linux", _MACHINES.get(architecture)):
+    if (sys.platform, platform.machine()) == ("linux", MACHINES.get(architecture)):
         return None
     compiled = {file.name.partition(".")[0] for file in folders[0].rglob("*.so")}
     if compiled and (failure.missing is None or failure.missing.rpartition(".")[2] in compiled):

@@ -4,11 +4,9 @@ Chalice puts vendor/ in the zip as it is. A line in requirements.txt would depen
 Chalice silently leaves out a folder, and can't build a git URL.
 """
 
-import compileall
 import shutil
 from importlib import metadata
 from pathlib import Path
-from py_compile import PycInvalidationMode
 from typing import Any
 
 from tickwork.scaffold.packaged import FILES, read_json
@@ -54,17 +52,6 @@ def vendor(root: Path) -> None:
         (target / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(_PACKAGE / path, target / path)
     (target / _ORIGIN).write_text(as_json({"version": metadata.version("tickwork"), "template": read_json(TEMPLATE)}))
-    precompile(root, VENDOR_PATH)
-
-
-def precompile(root: Path, folder: Path) -> None:
-    """Write bytecode that is still valid in the zip, where files lose their times. Lambda can't cache its own.
-
-    Python compares it with a hash of the source, and keeps to that kind when it recompiles, so it is never stale.
-    """
-    if (root / folder).is_dir():
-        mode = PycInvalidationMode.CHECKED_HASH
-        compileall.compile_dir(root / folder, ddir=folder, force=True, quiet=2, invalidation_mode=mode)
 
 
 def template_given(root: Path) -> dict[str, Any]:
