@@ -205,6 +205,9 @@ def test_enqueue_policy_allows_enqueueing_in_its_own_stage_and_no_more(aws, proj
     run = Scheduler(stack="demo-dev").enqueue("count_primes", key="once")
 
     assert Scheduler(stack="demo-dev").get_run(run.id).state == "queued"
+    large = Scheduler(stack="demo-dev").enqueue("count_primes", ["x" * 70_000])
+    assert Scheduler(stack="demo-dev").get_run(large.id).args == ["x" * 70_000]
+    assert {each.id for each in Scheduler(stack="demo-dev").runs()} == {run.id, large.id}
     sqs = aws.client("sqs")
     url = sqs.get_queue_url(QueueName="demo-dev_default")["QueueUrl"]
     assert "Messages" in sqs.receive_message(QueueUrl=url, WaitTimeSeconds=5)

@@ -185,3 +185,9 @@ def test_dispatchers_name_leaves_room_for_its_rules(project, length, fits):
     project.replace("app.py", "def dispatcher", "def " + "d" * (length - len("demo-dev-")))
 
     assert ("over EventBridge's 64 characters" not in project.findings("error")) == fits
+
+
+def test_more_queues_than_a_stack_can_hold_are_an_error(project):
+    project.set_options(external_queues=[f"q{number}" for number in range(130)])
+
+    assert "CloudFormation allows 500" in project.findings("error")

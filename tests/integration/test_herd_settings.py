@@ -98,3 +98,22 @@ def test_project_of_the_first_release_gets_herds_only_when_it_asks(tmp_path):
     assert project.findings("error") == ""
     assert "lambda:Invoke" not in project.read(".chalice/policy-prod-worker.json")
     assert "Added" not in project.tickwork("upgrade").output
+
+
+def test_check_gives_the_true_number_of_workers_and_the_settings_behind_it(project):
+    project.replace(CONFIG, '"TICKWORK_MAX_WORKERS": "100"', '"TICKWORK_MAX_WORKERS": "20"')
+
+    printed = project.tickwork("check", "--stage", "prod").stdout
+
+    assert (
+        "Queue 'default' may have 520 runs at once: 20 from the queue (TICKWORK_MAX_WORKERS), "
+        "and 500 more for a herd (TICKWORK_HERD_WORKERS"
+    ) in printed
+
+
+def test_queue_without_herds_has_only_its_mappings_workers(project):
+    project.add_reports_queue()
+
+    workers = json.loads(project.tickwork("check", "--json").stdout)["workers"]
+
+    assert workers[1] == "Queue 'reports' may have 2 runs at once: 2 from the queue (maximum_concurrency)."

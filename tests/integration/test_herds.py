@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -97,6 +98,18 @@ def test_herd_that_may_not_be_invoked_starts_through_the_queue_and_says_so(opera
 
     assert ["not authorized" in line["message"] for line in stage.logged("herd.failed")] == [True]
     assert stage.lags[-1] < 15
+
+
+@pytest.mark.parametrize("told_by", ["a deploy", "an earlier herd"])
+def test_new_worker_that_cannot_read_the_quota_uses_the_last_one_known(told_by):
+    with ticking(quota=24) as stage:
+        herding = stage.scheduler.engine.herding
+        herding.remember_quota(24) if told_by == "a deploy" else herding.cap_within_quota("default")
+        stage.scheduler._made, stage.model = None, replace(stage.model, denied=("GetAccountSettings",))
+        stage.add_jobs(20, AT_0805, 2)
+        stage.run_until_started(20)
+
+    assert (stage.most["direct"], stage.logged("herd.failed")) == (11, [])
 
 
 @pytest.mark.parametrize("seconds_later", [3, 20, 3600])

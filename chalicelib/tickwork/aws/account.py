@@ -1,14 +1,20 @@
 """The operator's AWS account, for deploy-time calls. These can afford to wait, unlike a worker's."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from botocore.awsrequest import AWSRequest
 from botocore.config import Config
-from botocore.exceptions import ClientError
+from botocore.exceptions import BotoCoreError, ClientError
+from botocore.httpsession import URLLib3Session
+from botocore.session import Session
+from botocore.utils import get_environ_proxies
 
 from tickwork.aws.clients import Clients, error_code
 from tickwork.aws.settings import Settings
+from tickwork.errors import AwsError
 
 _Found = TypeVar("_Found")
 _ABSENT = ("ResourceNotFoundException", "NoSuchEntity", "NotFound")
@@ -36,6 +42,22 @@ class Account:
     def client(self, service: str, read_timeout: int = 60) -> Any:
         """A new client for a service, which waits `read_timeout` seconds for an answer."""
         return self.clients.client(service, Config(read_timeout=read_timeout, retries={"mode": "standard"}))
+
+
+def download(url: str, what: str, seconds: int) -> bytes:
+    """What is at a signed URL, fetched with the certificates and proxies that boto3's clients use. Raises AwsError."""
+    certificates: Any = Session().get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE") or True
+    connection = URLLib3Session(verify=certificates, proxies=get_environ_proxies(url), timeout=seconds)
+    try:
+        response = connection.send(AWSRequest("GET", url).prepare())
+    except BotoCoreError as error:
+        # The query is the signature, with which anyone who read the message could download it too.
+        raise AwsError(f"Couldn't download {what}: {str(error).replace(url, url.partition('?')[0])}.") from None
+    finally:
+        connection.close()
+    if response.status_code != 200:
+        raise AwsError(f"Couldn't download {what}: the server answered with status {response.status_code}.")
+    return response.content
 
 
 def patience() -> dict[str, int]:

@@ -24,6 +24,10 @@ class Conflict(Exception):
     """The item isn't as it was read. After a lost response, the write may have landed before the other's did."""
 
 
+class Contended(Conflict):
+    """A transaction had the item for the moment. Nothing was written, and no condition has been judged."""
+
+
 def _codes(cause: BaseException | None) -> set[str]:
     """An error's code, and the reasons for which a transaction was cancelled."""
     reasons = {reason.code for reason in getattr(cause, "cancellation_reasons", ()) if reason}
@@ -64,8 +68,10 @@ class TableConnection(Connection):
             yield
         except PynamoDBException as error:
             codes = _codes(error.cause)
-            if codes & {"ConditionalCheckFailed", "TransactionConflict"}:
+            if "ConditionalCheckFailed" in codes:
                 raise Conflict from None
+            if "TransactionConflict" in codes:
+                raise Contended from None
             if "ResourceNotFound" in codes:
                 raise settings.not_deployed(f"Table {settings.stack!r}") from None
             raise AwsError(f"Couldn't use table {settings.stack!r}: {error.cause or error}") from error.cause

@@ -13,7 +13,7 @@ from pynamodb.models import Model
 from tickwork.aws.codec import decode, encode, fields_kept_as, from_plain, lowest_format, to_json, to_plain
 from tickwork.errors import NewerFormat, RunNotFound
 from tickwork.model.control import Declared, Halt, Loops, Reconciliation, Ticks
-from tickwork.model.herds import HerdOffers, HerdPlace
+from tickwork.model.herds import AccountQuota, HerdOffers, HerdPlace
 from tickwork.model.instants import DAY, SECOND, Micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.keys import RunKey
@@ -186,6 +186,8 @@ class Key(NamedTuple):
                 return cls(f"herd#{record.queue}#{record.number // 250}", f"place#{record.number:04}")
             case HerdOffers():
                 return cls(f"herd#{record.queue}", "offers")
+            case AccountQuota():
+                return cls("quota", "quota")
             case Mention():
                 return cls(f"mention#{record.kind} {record.name}", "mention")
             case Declared():
@@ -229,6 +231,8 @@ class Key(NamedTuple):
                 return HerdOffers(queue=self.name)
             case "herd":
                 return HerdPlace(queue=self.name.partition("#")[0], number=int(self.sk.partition("#")[2]))
+            case "quota":
+                return AccountQuota()
             case "declared":
                 return Declared(name=self.sk)
         return _CONTROLS.get(self.sk, Stored)()

@@ -13,7 +13,16 @@ from tickwork.aws.items import Key
 from tickwork.errors import StateError
 from tickwork.model.instants import MINUTE, SECOND, Micros
 from tickwork.model.jobs import Definition, StoredJob
-from tickwork.model.large_values import BRACKETS, CHUNK_SIZE, MAX_INLINE, Chunk, LargeValue, Use, arguments_text
+from tickwork.model.large_values import (
+    BRACKETS,
+    CHUNK_SIZE,
+    MAX_INLINE,
+    Chunk,
+    LargeValue,
+    Use,
+    arguments_text,
+    digest_of,
+)
 from tickwork.model.lines import Watch
 from tickwork.model.parameters import Arguments
 from tickwork.model.runs import RunState, StoredRun
@@ -84,8 +93,17 @@ class LargeValues:
         """The run with its large values in it, to be shown."""
         if run.large_arguments is None and run.large_result is None:
             return run
-        args, kwargs = self.arguments(run)
+        args, kwargs = (run.args, run.kwargs) if run.args or run.kwargs else self.arguments(run)
         return replace(run, args=args, kwargs=kwargs, result=self.result(run))
+
+    def as_sent(self, run: StoredRun, sent: StoredRun) -> StoredRun:
+        """A stored run with its large arguments in it again, to be shown, if they are those that were `sent`.
+
+        Reading them back could fail, and the caller would then take a run that is stored for one that isn't.
+        """
+        if run.large_arguments and run.large_arguments.digest == digest_of(arguments_text(sent.args, sent.kwargs)):
+            return replace(run, args=sent.args, kwargs=sent.kwargs)
+        return run
 
     def arranged(self, record: S) -> S:
         """The record as it is to be stored, once any value that doesn't belong in it has been written apart."""

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import urllib.request
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 
 from botocore.exceptions import WaiterError
 
-from tickwork.aws.account import Account, patience, unless_absent
+from tickwork.aws.account import Account, download, patience, unless_absent
 from tickwork.errors import AwsError
 
 # The settings that Chalice writes, and that Lambda takes back in the form in which it gives them.
@@ -73,11 +72,7 @@ class Snapshot:
     def _download(self, url: str, digest: str) -> bytes:
         """An app's functions share one zip, which is fetched once."""
         if digest not in self._downloads:
-            try:
-                with urllib.request.urlopen(url, timeout=_DOWNLOAD_SECONDS) as response:
-                    code = response.read()
-            except OSError as error:
-                raise AwsError(f"Couldn't download the deployed code, which a rollback would need: {error}.") from error
+            code = download(url, "the deployed code, which a rollback would need", _DOWNLOAD_SECONDS)
             if base64.b64encode(hashlib.sha256(code).digest()).decode() != digest:
                 raise AwsError("The deployed code changed while it was downloaded. Is another deploy under way?")
             self._downloads[digest] = code

@@ -9,6 +9,7 @@ from typing import Any
 from botocore.exceptions import ClientError, WaiterError
 
 from tickwork.aws.account import POLL_SECONDS, Account, message_of, patience, unless_absent
+from tickwork.aws.template_upload import template_source
 from tickwork.errors import AwsError
 
 Template = dict[str, Any]
@@ -24,7 +25,7 @@ class Stack:
 
     def __init__(self, account: Account, name: str, say: Callable[[str], None]) -> None:
         self.name = name
-        self._say = say
+        self._account, self._say = account, say
         self._api = account.client("cloudformation")
         self._dynamodb = account.client("dynamodb")
 
@@ -112,7 +113,7 @@ class Stack:
         def start() -> None:
             operation(
                 StackName=self.name,
-                TemplateBody=json.dumps(template, separators=(",", ":")),
+                **source,
                 Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()],
                 Capabilities=["CAPABILITY_NAMED_IAM"],
                 # Or a failed first deploy would leave an empty table behind.
@@ -120,7 +121,8 @@ class Stack:
             )
 
         try:
-            self._watch(self.name, start, _SUCCESS)
+            with template_source(self._account, template) as source:
+                self._watch(self.name, start, _SUCCESS)
         except ClientError as error:
             if "No updates are to be performed" not in message_of(error):
                 raise

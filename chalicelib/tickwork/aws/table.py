@@ -14,7 +14,7 @@ from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
 
 from tickwork.aws.clients import Clients
-from tickwork.aws.connection import Conflict, TableConnection, is_throttling
+from tickwork.aws.connection import Conflict, Contended, TableConnection, is_throttling
 from tickwork.aws.items import CONTROL, DECLARED, Item, Key, RawItem, from_item, shelving, to_item
 from tickwork.aws.large_values import LargeValues
 from tickwork.chunking import chunks
@@ -98,13 +98,19 @@ class Table:
         found = {}
         for chunk in chunks(dict.fromkeys(keys), _BATCH_GET):
             wanted: Any = [{"pk": {"S": key.pk}, "sk": {"S": key.sk}} for key in chunk]
-            for _ in self.tries():
-                with self._connection.translating():
-                    answer = self._connection.batch_get_item(self.name, wanted, consistent_read=True)
-                found.update({Key.of_raw(raw): raw for raw in answer["Responses"].get(self.name, [])})
-                if not (wanted := answer.get("UnprocessedKeys", {}).get(self.name, {}).get("Keys")):
-                    break
+            while wanted:
+                items, wanted = self._get_some(wanted)
+                found.update({Key.of_raw(raw): raw for raw in items})
         return found
+
+    def _get_some(self, wanted: Any) -> tuple[list[RawItem], Any]:
+        """Some items, and the keys that are left. DynamoDB answers with at most 1 MB from each partition."""
+        for _ in self.tries():
+            with self._connection.translating():
+                answer = self._connection.batch_get_item(self.name, wanted, consistent_read=True)
+            if len(left := answer.get("UnprocessedKeys", {}).get(self.name, {}).get("Keys", [])) < len(wanted):
+                break
+        return answer["Responses"].get(self.name, []), left
 
     def get_all(self, keys: Iterable[Key]) -> dict[Key, Stored]:
         return {key: from_item(raw) for key, raw in self.get_raw(keys).items()}
@@ -206,9 +212,15 @@ class Table:
     def save(self, record: S) -> S:
         """Writes the record if the item is as it was read, or is absent for a new record. Else raises Conflict."""
         saved, write = self._versioned(record)
-        with self._connection.translating():
-            self._connection.put_item(self.name, *Key.of(record), **write)
+        self._write(self._connection.put_item, Key.of(record), **write)
         return saved
+
+    def _write(self, operation: Callable[..., Any], key: Key, **options: Any) -> Any:
+        """Writes one item. DynamoDB refuses that while a transaction has the item, and the SDK doesn't try again."""
+        for _ in self.tries():
+            with suppress(Contended), self._connection.translating():
+                return operation(self.name, *key, **options)
+        raise AssertionError
 
     def create(self, record: S) -> S:
         """Writes a new record, or returns the one that is there already."""
@@ -259,19 +271,16 @@ class Table:
         return [saved for saved, _ in versioned]
 
     def delete(self, record: Stored | Key) -> None:
-        with self._connection.translating():
-            self._connection.delete_item(self.name, *(record if isinstance(record, Key) else Key.of(record)))
+        self._write(self._connection.delete_item, record if isinstance(record, Key) else Key.of(record))
 
     def delete_if_unchanged(self, record: Stored) -> None:
-        with suppress(Conflict), self._connection.translating():
-            self._connection.delete_item(self.name, *Key.of(record), condition=unchanged(record))
+        with suppress(Conflict):
+            self._write(self._connection.delete_item, Key.of(record), condition=unchanged(record))
 
     def update(self, key: Key, actions: Sequence[Action], condition: Condition) -> Stored:
         """Changes some of an item's attributes, and returns its record as it then is. Else raises Conflict."""
-        with self._connection.translating():
-            answer = self._connection.update_item(
-                self.name, *key, actions=actions, condition=condition, return_values="ALL_NEW"
-            )
+        update = self._connection.update_item
+        answer = self._write(update, key, actions=actions, condition=condition, return_values="ALL_NEW")
         return from_item(answer["Attributes"])
 
     def set_aside(self, record: StoredJob | StoredRun, fault: str) -> bool:

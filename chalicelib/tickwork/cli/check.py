@@ -13,6 +13,7 @@ from tickwork.model.instants import to_micros
 from tickwork.model.jobs import Definition
 from tickwork.project.checks import check_stage
 from tickwork.project.findings import Finding
+from tickwork.project.quotas import worker_totals
 from tickwork.schedules.outlook import Outlook, outlook
 
 
@@ -35,14 +36,20 @@ def check(stage: str | None, listed: int, as_json: bool) -> None:
         for job in registry.definitions(stage).values()
     ]
 
+    # Caps that can't be read are among the errors.
+    workers = [] if any(each.level == "error" for each in findings) else worker_totals(project.handlers(stage))
+
     if as_json:
         readings = [
             {"name": job.name, "task": job.task, "in_stage": job.in_stage, **ahead.to_dict()} for job, ahead in jobs
         ]
-        click.echo(json.dumps({"stage": stage, "jobs": readings, "findings": list(map(asdict, findings))}, indent=2))
+        answer = {"stage": stage, "jobs": readings, "workers": workers, "findings": list(map(asdict, findings))}
+        click.echo(json.dumps(answer, indent=2))
     else:
         for job, ahead in jobs:
             _print_job(job, ahead, stage)
+        for sentence in workers:
+            click.echo(sentence)
         print_findings(findings)
     refuse_errors(findings, "A deploy would be refused.")
     if not as_json:

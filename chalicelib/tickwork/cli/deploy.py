@@ -14,6 +14,8 @@ from tickwork.project import LOCAL_STAGE, Project, ProjectError
 from tickwork.project.checks import check_stage
 from tickwork.project.deployment import Deployment, StackChange
 from tickwork.project.findings import warning
+from tickwork.project.permissions import refuse_other_partitions
+from tickwork.project.quotas import worker_totals
 from tickwork.project.rollout import Rollout
 
 _MARKS = {"add": ("+", "green"), "change": ("~", "yellow"), "remove": ("-", "red"), "blocked": ("!", "red")}
@@ -73,7 +75,11 @@ def deploy(stage: str | None, yes: bool, infra_only: bool) -> None:
         print_findings(findings)
         refuse_errors(findings, "Nothing was deployed.")
     deployment = _open(project, stage)
+    refuse_other_partitions(project.root, deployment.handlers, deployment.account.partition)
     _print_changes("Stack", deployment.stack_changes())
+    _step("Workers:")
+    for sentence in worker_totals(deployment.handlers):
+        deployment.say(sentence)
     print_findings(list(map(warning, deployment.passed_quotas())))
     if not infra_only:
         changes = deployment.job_changes()
@@ -81,7 +87,6 @@ def deploy(stage: str | None, yes: bool, infra_only: bool) -> None:
         if not yes and (removed := sum(change.action == "remove" for change in changes)):
             confirm(f"Stop {'that job' if removed == 1 else f'those {removed} jobs'} in {stage}?")
 
-    deployment.precompile()
     if not infra_only:
         _step("Building the zip")
         deployment.build_and_prove_zip()

@@ -7,7 +7,8 @@ import click
 
 from tickwork.cli.project import find_project, project_option
 from tickwork.project import ProjectError
-from tickwork.project.joining import add_missing_files, needed_edits, refuse_conflicting_pins, starter_for
+from tickwork.project.granting import permission_edits
+from tickwork.project.joining import Edit, add_missing_files, needed_edits, refuse_conflicting_pins, starter_for
 from tickwork.project.upgrading import upgrade_project
 
 
@@ -19,25 +20,25 @@ def init(directory: Path, name: str | None, edit: bool) -> None:
     """Start a project in DIR, or add Tickwork to the Chalice app that is there.
 
     It writes the files that are missing, overwrites nothing, and prints the lines that existing files need.
+    Among those are the permissions for any function of the app's own that uses the scheduler.
     """
     starter = starter_for(directory, name)
     refuse_conflicting_pins(directory)
     try:
         added = add_missing_files(directory, starter)
-        edits = needed_edits(directory, starter)
-        for needed in edits if edit else []:
-            (directory / needed.path).write_text(needed.result, encoding="utf-8")
+        for path in added:
+            click.echo(f"Created {directory / path}")
+        edits = _offer(directory, needed_edits(directory, starter), edit)
+        # Only an app that was there, and that has Tickwork by now, can have functions of its own that use it.
+        for stage in starter.stages if "app.py" not in added and (edit or not edits) else ():
+            try:
+                edits += _offer(directory, permission_edits(directory, stage), edit)
+            except ProjectError as error:
+                click.echo(
+                    f"The permissions of the app's own functions in {stage} weren't looked at. {error}", err=True
+                )
     except OSError as error:
         raise ProjectError(f"Can't write {error.filename}: {error.strerror}.") from error
-
-    for path in added:
-        click.echo(f"Created {directory / path}")
-    for needed in edits:
-        if edit:
-            click.echo(f"Edited {directory / needed.path}")
-        else:
-            click.secho(f"\n{needed.how} {directory / needed.path}:\n", bold=True)
-            click.echo(needed.addition, nl=False)
 
     folder = shlex.quote(str(directory))
     if not added and not edits:
@@ -47,6 +48,20 @@ def init(directory: Path, name: str | None, edit: bool) -> None:
     else:
         change_folder = "" if directory.resolve() == Path.cwd() else f"  cd {folder}\n"
         click.echo(f"\nYour jobs go in chalicelib/{starter.jobs_module}.py. Next:\n{change_folder}  tickwork local")
+
+
+def _offer(directory: Path, edits: list[Edit], apply: bool) -> list[Edit]:
+    """Makes the edits, or prints them. Returns them."""
+    for needed in edits:
+        path = directory / needed.path
+        if apply:
+            done = "Edited" if path.exists() else "Created"
+            path.write_text(needed.result, encoding="utf-8")
+            click.echo(f"{done} {path}")
+        else:
+            click.secho(f"\n{needed.how} {path}:\n", bold=True)
+            click.echo(needed.addition, nl=False)
+    return edits
 
 
 @click.command()

@@ -22,7 +22,10 @@ def worker(queue: str, concurrency: int, as_json: bool, stage: str | None) -> No
     """
     stage = choose_stage(stage)
     tell = partial(click.echo, err=True)
-    finished = QueueWorker(find_project(), stage, queue).run(
+    workers = QueueWorker(find_project(), stage, queue)
+    if workers.note:
+        tell(workers.note)
+    finished = workers.run(
         concurrency,
         show=click.echo if as_json else show,
         started=partial(tell, f"Stage: {stage}\nWorking the queue {queue!r}, {concurrency} at a time."),

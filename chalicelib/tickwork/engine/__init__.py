@@ -52,7 +52,7 @@ class Engine:
         self.listings = Listings(self.table, host.map)
         self.journals = Journals(self.table)
         self.queues = Queues(self.clients, host)
-        self.herding = Herding(settings, self.clients, host.now)
+        self.herding = Herding(settings, self.clients, self.table, host.now)
         self.telemetry = Telemetry(settings.stack)
         # Bulk enqueues that stopped partway, by their content: when, and the runs that they were to store.
         self.interrupted: dict[str, tuple[Micros, list[StoredRun]]] = {}

@@ -3,14 +3,16 @@
 import logging
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from tickwork.aws.clients import Clients
 from tickwork.aws.invoking import Invoker
 from tickwork.aws.settings import Settings
-from tickwork.errors import DefinitionError
-from tickwork.model.herds import UNCAPPED_MAPPING, read_caps, within_quota
+from tickwork.aws.table import Table
+from tickwork.errors import AwsError, DefinitionError
+from tickwork.model.herds import UNCAPPED_MAPPING, AccountQuota, read_caps, within_quota
 from tickwork.model.instants import MINUTE, Micros
 from tickwork.model.roundup import Called, Roundup
 from tickwork.model.wakeups import TICK_HORIZON, Wakeup
@@ -29,9 +31,10 @@ def queue_handlers() -> list[Any]:
 class Herding:
     """Makes no request until a herd's worker asks for its cap."""
 
-    def __init__(self, settings: Settings, clients: Clients, now: Callable[[], Micros]) -> None:
+    def __init__(self, settings: Settings, clients: Clients, table: Table, now: Callable[[], Micros]) -> None:
         self.invoker = Invoker(clients, settings.function)
         self._settings = settings
+        self._table = table
         self._now = now
         self._quota = (0, 0)
         self._called: Called = {}
@@ -47,13 +50,30 @@ class Herding:
             return {}
 
     def cap_within_quota(self, queue: str) -> int:
-        """How many places a queue has. Raises AwsError if the account's quota can't be read."""
+        """How many places a queue has. Raises AwsError if the account's quota has never been read, and can't be."""
         read_at, quota = self._quota
         if self._now() > read_at + _QUOTA_LASTS:
-            self._quota = (self._now(), quota := self.invoker.quota())
+            self._quota = (self._now(), quota := self._read_quota())
         ours = [each for each in queue_handlers() if each.queue.startswith(f"{self._settings.stack}_")]
         mapped = sum(each.maximum_concurrency or UNCAPPED_MAPPING for each in ours)
         return within_quota(self.caps, quota, mapped + 1).get(queue, 0)
+
+    def _read_quota(self) -> int:
+        """Lambda answers few such requests a second, and a large herd makes several at once from new processes."""
+        try:
+            quota = self.invoker.quota()
+        except AwsError as error:
+            if (known := self._table.stored(AccountQuota()).concurrency) is None:
+                raise
+            _log.warning("The last known quota, %d, is used. %s", known, error)
+            return known
+        with suppress(AwsError):  # This herd doesn't need it stored.
+            self.remember_quota(quota)
+        return quota
+
+    def remember_quota(self, quota: int) -> None:
+        """Stores the account's quota for the workers that can't read it. Raises AwsError."""
+        self._table.change(self._table.stored(AccountQuota()), AccountQuota.read_as, quota)
 
     def roundup(self) -> Roundup:
         return Roundup(self.caps)

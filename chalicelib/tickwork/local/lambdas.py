@@ -10,8 +10,7 @@ from typing import Any
 
 from tickwork.aws.queues import Message
 from tickwork.aws.settings import LOCAL_REGION
-from tickwork.local.sealing import harmless
-from tickwork.project import Handler
+from tickwork.project import LOCAL_STAGE, Handler, Project
 
 ACCOUNT = "123456789012"
 
@@ -38,7 +37,6 @@ class Context:
 
 def invoke(handler: Handler, event: dict[str, Any]) -> None:
     """Calls the handler with `event`, and raises what it does. One that outlasts its timeout loses its process."""
-    set_environment(handler)
     function = resolve_name(":".join(handler.source.handler_string.rsplit(".", 1)))
     signal.alarm(handler.timeout)
     try:
@@ -47,12 +45,10 @@ def invoke(handler: Handler, event: dict[str, Any]) -> None:
         signal.alarm(0)
 
 
-def set_environment(handler: Handler) -> None:
+def set_environment(project: Project, handler: Handler) -> None:
     """Gives this process the function's memory size and its variables, but for those that say which stage this is."""
-    variables = handler.config.environment_variables
-    os.environ.update(
-        harmless({name: str(value) for name, value in variables.items() if not name.startswith("TICKWORK_")})
-    )
+    variables = project.environment(LOCAL_STAGE, handler.name)
+    os.environ.update({name: value for name, value in variables.items() if not name.startswith("TICKWORK_")})
     os.environ["AWS_LAMBDA_FUNCTION_MEMORY_SIZE"] = str(Context(handler).memory_limit_in_mb)
 
 

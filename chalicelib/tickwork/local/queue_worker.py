@@ -40,6 +40,7 @@ class QueueWorker:
         # Missing credentials, a missing queue or a missing table end the command now, not in each worker's retries.
         self._engine.queues.url(queue)
         self._engine.table.control()
+        self.note = project.note_on_variables(stage)
         self._log_group = log_group_of(project.handlers(stage), queue)
 
     def run(

@@ -50,6 +50,7 @@ class Release:
     """The project's code as it is now. Making one imports it, and raises TickworkError if that fails."""
 
     def __init__(self, project: Project, port: int, workers: int | None) -> None:
+        self.project = project
         self.port = port
         self.workers = workers
         self.scheduler = project.scheduler(LOCAL_STAGE)
@@ -59,6 +60,7 @@ class Release:
         self.log_groups = [handler.log_group for handler in self.handlers.values()]
         if None not in self.handlers:
             raise ProjectError("app.py has no dispatcher. `tickwork init .` prints the lines to add.")
+        self.note = project.note_on_variables(LOCAL_STAGE)
         self.log_group = partial(log_group_of, list(self.handlers.values()))
 
     def members(self) -> Iterator[Member]:
@@ -79,6 +81,7 @@ class Release:
     def _dispatch(self, stop: Stop) -> None:
         # Killing a tick harms nothing, whereas one that outlived its release would put the old jobs back.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        lambdas.set_environment(self.project, self.handlers[None])
         parent = os.getppid()
         while not stop.asked and os.getppid() == parent:
             began = time.time()
@@ -116,7 +119,7 @@ class Release:
         stop.wait(starts - time.monotonic())
         engine = self.scheduler.engine
         if handler := self.handlers.get(queue):
-            lambdas.set_environment(handler)  # Before the task process imports the app, as in Lambda.
+            lambdas.set_environment(self.project, handler)  # Before the task process imports the app, as in Lambda.
 
             def handle(message: Message) -> None:
                 lambdas.invoke(handler, lambdas.queue_event(self.scheduler.queue_name(queue), message))
@@ -166,8 +169,8 @@ def main(root: Path, port: int, workers: int | None) -> None:
         return
     settings = PoolSettings(sources=imported_sources(root), preamble=SEAL_TASK_PROCESS, inherited=(witness,))
     scheduler, stop = release.scheduler, Stop()
-    jobs, tasks = len(scheduler.registry.jobs), len(scheduler.registry.tasks)
-    report("loaded", stack=scheduler.stack, template=release.template, files=list(files), jobs=jobs, tasks=tasks)
+    counts = {"jobs": len(scheduler.registry.jobs), "tasks": len(scheduler.registry.tasks)}
+    report("loaded", stack=scheduler.stack, template=release.template, files=list(files), note=release.note, **counts)
     if not os.read(orders, 1):
         return
     clients = scheduler.engine.clients

@@ -161,6 +161,8 @@ class Runtime:
         if "files" in report:
             self._watcher.watch(report["files"])
         if kind == "loaded":
+            if report["note"]:
+                self._say("variables", report["note"])
             self._activate(release, report)
         elif kind == "serving":
             self._port = urlsplit(report["url"]).port or 0

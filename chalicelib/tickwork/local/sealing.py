@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
@@ -50,13 +49,10 @@ def _refuse(request: Any) -> NoReturn:
     raise AwsError(f"The local stage doesn't let boto3 reach {host}. Leave out endpoint_url to use moto.")
 
 
-def harmless(variables: Mapping[str, str]) -> dict[str, str]:
-    """Returns `variables` without those that would undo `seal_environment`."""
-    return {name: value for name, value in variables.items() if not _STEERING.fullmatch(name)}
-
-
 class SealedProject(Project):
     """A project whose config.json can't undo `seal_environment`."""
 
-    def environment(self, stage: str) -> dict[str, str]:
-        return harmless(super().environment(stage))
+    def _configured(self, stage: str, function: str | None) -> dict[str, str]:
+        return {
+            name: value for name, value in super()._configured(stage, function).items() if not _STEERING.fullmatch(name)
+        }

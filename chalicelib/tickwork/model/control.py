@@ -99,7 +99,7 @@ class Reconciliation(Stored):
 
 @dataclass(frozen=True, kw_only=True)
 class Loops(Stored):
-    """The queues whose workers Lambda allows to send themselves messages without end."""
+    """The queues whose workers may send themselves messages without end: Lambda allows it, or they aren't in Lambda."""
 
     queues: tuple[str, ...] = ()
 

@@ -68,6 +68,17 @@ def within_quota(caps: Mapping[str, int], quota: int, others: int) -> dict[str, 
     return {queue: min(cap, cap * room // sum(caps.values())) for queue, cap in caps.items()}
 
 
+@dataclass(frozen=True, kw_only=True)
+class AccountQuota(Stored):
+    """The account's unreserved concurrency as it was last read, for a worker that Lambda won't tell."""
+
+    concurrency: int | None = None
+
+    def read_as(self, concurrency: int) -> "AccountQuota":
+        require(concurrency != self.concurrency)
+        return replace(self, concurrency=concurrency, fault=None)
+
+
 def is_worth_calling(size: int, durations: Sequence[Micros]) -> bool:
     """Whether the queue would be slow to start `size` runs, given how long some of their predecessors took."""
     if not durations:

@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -85,6 +85,8 @@ class Project:
     """A folder with app.py and .chalice/config.json. A process can import one project, for one stage."""
 
     root: Path
+    # The variables that this process had before it took on a stage's.
+    shell: dict[str, str] = field(default_factory=lambda: dict(os.environ), compare=False, repr=False)
 
     @classmethod
     def find(cls, start: Path) -> Project:
@@ -152,13 +154,37 @@ class Project:
         variables = {stage: self.config(stage).environment_variables for stage in self.stages}
         return {stage: names["TICKWORK_STACK"] for stage, names in variables.items() if "TICKWORK_STACK" in names}
 
-    def environment(self, stage: str) -> dict[str, str]:
-        """The variables that app.py is imported with."""
-        variables = self.config(stage).environment_variables
+    def environment(self, stage: str, function: str | None = None) -> dict[str, str]:
+        """The variables that app.py is imported with, or that one of its functions has.
+
+        `local` only borrows a stage's, so the shell's own come first: a task must not reach dev's database unasked.
+        """
+        variables = self._configured(stage, function)
+        if stage == LOCAL_STAGE:
+            variables |= {name: self.shell[name] for name in self._disputed(variables)}
+        return {**variables, "TICKWORK_STAGE": stage, "TICKWORK_PROJECT": str(self.root)}
+
+    def note_on_variables(self, stage: str) -> str | None:
+        """A sentence on the variables that have other values in the shell than in a stage. It shows no value."""
+        functions = [None, *(handler.name for handler in self.handlers(stage))]
+        if not (names := {name for each in functions for name in self._disputed(self._configured(stage, each))}):
+            return None
+        configured = f"stage {self.config(stage).chalice_stage} in {CONFIG_PATH}"
+        used, ignored = ("this shell", configured) if stage == LOCAL_STAGE else (configured, "this shell")
+        return f"Using {', '.join(sorted(names))} from {used}, and not from {ignored}."
+
+    def _configured(self, stage: str, function: str | None) -> dict[str, str]:
+        config = self.config(stage)
+        variables = (config.scope(config.chalice_stage, function) if function else config).environment_variables
         for name, value in variables.items():
             if not isinstance(value, str):
                 raise ProjectError(f'{CONFIG_PATH}: the variable {name} must be a string, as in "{value}".')
-        return {**variables, "TICKWORK_STAGE": stage, "TICKWORK_PROJECT": str(self.root)}
+        return dict(variables)
+
+    def _disputed(self, variables: dict[str, str]) -> list[str]:
+        """Tickwork's own variables say which stage this is, so the shell has no say in those."""
+        differing = (name for name, value in variables.items() if self.shell.get(name, value) != value)
+        return [name for name in differing if not name.startswith("TICKWORK_")]
 
     def load_app(self, stage: str) -> ModuleType:
         """Import app.py as `chalice deploy` does, with the stage's environment."""

@@ -1,9 +1,9 @@
 """One stage in one AWS account: what a deploy would change, and the steps of deploying and destroying."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Literal
 
 from tickwork.aws.account import Account
@@ -21,10 +21,11 @@ from tickwork.project.quotas import lowered_caps, passed_quotas
 from tickwork.project.zip_proof import prove_zips
 from tickwork.scaffold import load_template
 from tickwork.scaffold.template import queue_resource_id
-from tickwork.scaffold.vendoring import VENDOR_PATH, precompile
 
 # The parameters that come from a stage's own settings. The others follow from app.py.
 _SETTINGS = ("AlarmEmail", "DeletionProtection", "Monitoring")
+# A saved query can read no more than this.
+_MOST_LOG_GROUPS = 50
 
 
 @dataclass(frozen=True)
@@ -107,11 +108,6 @@ class Deployment:
             self.functions.keep_logs_for(group, days)
         return bool(old)
 
-    def precompile(self) -> None:
-        """Writes the bytecode that goes in the zip."""
-        for folder in (Path("chalicelib"), VENDOR_PATH, *self._project.bundle(self._stage).listed):
-            precompile(self._project.root, folder)
-
     def build_and_prove_zip(self) -> None:
         """Builds the zip and imports the app from it. Raises ProjectError if either fails. Nothing in AWS changes."""
         required = ImportGraph(self._project, self._stage).required_modules()
@@ -120,7 +116,8 @@ class Deployment:
 
     def finish_functions(self) -> None:
         """Sets what Chalice can't, on those of Tickwork's functions that exist, and lets the workers know."""
-        looping = []
+        # A queue that only `tickwork worker` serves has no loop guard to turn off.
+        looping = list(set(self._project.external_queues(self._stage)) - {handler.queue for handler in self.handlers})
         for handler in self.handlers:
             if not self.functions.function_arn(handler.function_name):
                 continue
@@ -130,6 +127,9 @@ class Deployment:
                 self.functions.allow_loops(handler.function_name)
                 looping.append(handler.queue)
         allow_loops(self.scheduler.engine, sorted(set(looping)))
+        if any(handler.herd_cap for handler in self.handlers):
+            with suppress(AwsError):  # The deploy has warned of that already, and the workers read it too.
+                self.scheduler.engine.herding.remember_quota(self.functions.concurrency_quota())
 
     def other_functions(self) -> list[str]:
         """The deployed functions of the app that aren't Tickwork's."""
@@ -154,7 +154,7 @@ class Deployment:
     def _parameters(self, template: Template) -> dict[str, str]:
         values = {
             "AlarmEmail": self._project.options(self._stage).get("alarm_email", ""),
-            "LogGroups": ",".join(handler.log_group for handler in self.handlers),
+            "LogGroups": ",".join(handler.log_group for handler in self.handlers[:_MOST_LOG_GROUPS]),
             "DeletionProtection": str(self._project.is_protected(self._stage)).lower(),
             "Monitoring": self._project.monitoring(self._stage),
         }

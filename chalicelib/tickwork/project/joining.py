@@ -7,6 +7,7 @@ from typing import Any
 
 from tickwork.model.herds import CAPS_VARIABLE
 from tickwork.project.config import CONFIG_PATH, Project, ProjectError
+from tickwork.project.policies import partition_for_new_policies
 from tickwork.project.requirements import REQUIREMENTS_PATH, Requirements, read_text
 from tickwork.project.zip_checks import carries_framework, missing_requirements
 from tickwork.scaffold.packaged import read_json
@@ -43,6 +44,7 @@ def starter_for(root: Path, name: str | None) -> Starter:
         stacks=Project(root).named_stacks() if config else {},
         jobs_module="tickwork_jobs" if jobs_taken else "jobs",
         prefix="tickwork_" if names_taken or "def tickwork_dispatcher" in app else "",
+        partition=partition_for_new_policies(root),
     )
 
 
@@ -80,7 +82,7 @@ def needed_edits(root: Path, starter: Starter) -> list[Edit]:
         if "TICKWORK_STAGE" in Project(root).config(stage).environment_variables:
             del settings["environment_variables"][CAPS_VARIABLE]
     if lacking := _lacking(config, {"stages": stages}):
-        edits.append(Edit(str(CONFIG_PATH), "Merge into", as_json(lacking), as_json(_merged(config, lacking))))
+        edits.append(Edit(str(CONFIG_PATH), "Merge into", as_json(lacking), as_json(merged(config, lacking))))
 
     return edits + requirement_edits(root)
 
@@ -112,5 +114,9 @@ def _lacking(present: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
     return lacking
 
 
-def _merged(present: dict[str, Any], lacking: dict[str, Any]) -> dict[str, Any]:
-    return present | {key: _merged(present[key], value) if key in present else value for key, value in lacking.items()}
+def merged(present: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
+    """A JSON object with another's values set in it, at every depth."""
+    return present | {
+        key: merged(present[key], value) if isinstance(present.get(key), dict) else value
+        for key, value in added.items()
+    }

@@ -1,20 +1,24 @@
-"""Whether a function's policy file allows what the packaged policy does, and no other stage's table.
-
-This reads Action, Resource and their Not- forms. It takes an Allow's conditions as met and a Deny's as not.
-"""
+"""Whether the policy files of Tickwork's functions allow what the packaged ones do, and no other stage's table."""
 
 import json
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from tickwork.project.config import Handler, ProjectError
 from tickwork.project.findings import Finding, error, warning
+from tickwork.project.policies import (
+    Statement,
+    allows,
+    anywhere,
+    covers,
+    listed,
+    partition_of,
+    partitions_in,
+    policy_file,
+    statements_of,
+)
 from tickwork.scaffold import starter
 from tickwork.scaffold.packaged import read_json
-
-Statement = dict[str, Any]
 
 _VPC_ACTIONS = ("ec2:CreateNetworkInterface", "ec2:DescribeNetworkInterfaces", "ec2:DeleteNetworkInterface")
 
@@ -32,29 +36,31 @@ def check_policy(root: Path, handler: Handler, stack: str, queues: set[str], oth
             f"Under stages.{stage}.lambda_functions in .chalice/config.json, set {settings}"
         )
         return
-    name = f".chalice/{config.iam_policy_file or f'policy-{stage}.json'}"
+    name = policy_file(config)
     if not (root / name).exists():
         yield error(f"{handler.name}'s policy, {name}, doesn't exist. `tickwork init .` writes each stage's policies.")
         return
 
     statements = statements_of(name, read_json(root / name))
     missing: dict[str, list[str]] = {}
-    for action, resource in _needs(handler, stack, queues):
-        if not _allows(statements, action, resource):
+    for action, resource in _needs(handler, stack, queues, partition_of(statements)):
+        if not allows(statements, action, resource):
             missing.setdefault(resource, []).append(action)
     for resource, actions in missing.items():
         yield error(f"{name} doesn't let {handler.name} use {resource}. Allow {', '.join(actions)} on it.")
     for other in others:
-        if _allows(statements, "dynamodb:PutItem", f"arn:aws:dynamodb:*:*:table/{other}"):
+        if allows(statements, "dynamodb:PutItem", f"arn:aws:dynamodb:*:*:table/{other}"):
             yield warning(f"{name} lets {handler.name} write to {other}, which is another stage's table.")
 
 
-def statements_of(name: str, policy: dict[str, Any]) -> list[Statement]:
-    """The statements of the policy in the file `name`. Raises ProjectError if they aren't objects."""
-    statements = _listed(policy.get("Statement"))
-    if not all(isinstance(statement, dict) for statement in statements):
-        raise ProjectError(f'{name}: "Statement" must be a list of objects.')
-    return statements
+def refuse_other_partitions(root: Path, handlers: list[Handler], partition: str) -> None:
+    """Raises ProjectError if a policy has an ARN outside `partition`, which IAM would refuse in mid-deploy."""
+    for name in dict.fromkeys(policy_file(handler.config) for handler in handlers if handler.config.manage_iam_role):
+        if others := [found for found in partitions_in(read_json(root / name)) if found != partition]:
+            raise ProjectError(
+                f"{name} has ARNs that start with arn:{others[0]}:, but this account is in the partition {partition}. "
+                f"Change them to arn:{partition}: in each of the stage's policies. Nothing was deployed."
+            )
 
 
 def lacking_statements(statements: list[Statement], stack: str, herding: str | None) -> list[Statement]:
@@ -63,23 +69,22 @@ def lacking_statements(statements: list[Statement], stack: str, herding: str | N
     A worker's is one that lets it take the stack's wake-ups and write its table. What the user denies stays denied.
     `herding` is the worker's name in Lambda, if its stage starts herds.
     """
-    table, allowing = (
-        f"arn:aws:dynamodb:*:*:table/{stack}",
-        [each for each in statements if each.get("Effect") == "Allow"],
-    )
-    takes_wakeups = any(_covers(each, "Action", "sqs:ReceiveMessage") for each in allowing)
-    writing = [each for each in allowing if _allows([each], "dynamodb:PutItem", table)]
+    partition = partition_of(statements)
+    table = f"arn:{partition}:dynamodb:*:*:table/{stack}"
+    allowing = [each for each in statements if each.get("Effect") == "Allow"]
+    takes_wakeups = any(covers(each, "Action", "sqs:ReceiveMessage") for each in allowing)
+    writing = [each for each in allowing if allows([each], "dynamodb:PutItem", table)]
     if not (takes_wakeups and writing):
         return []
-    packaged = json.loads(starter.policy("worker", stack, herding or ""))["Statement"]
+    packaged = json.loads(starter.policy("worker", stack, herding or "", partition))["Statement"]
     needed = [each for each in packaged if each["Resource"] == table]
-    actions = [action for each in needed for action in each["Action"] if not _allows(allowing, action, table)]
-    # The user may have narrowed the table's ARN to one account, or changed its partition.
-    arns = [arn for each in writing for arn in _listed(each.get("Resource")) if _anywhere(arn) == _anywhere(table)]
+    actions = [action for each in needed for action in each["Action"] if not allows(allowing, action, table)]
+    # The user may have narrowed the table's ARN to one account.
+    arns = [arn for each in writing for arn in listed(each.get("Resource")) if anywhere(arn) == anywhere(table)]
     lacking = [{"Effect": "Allow", "Action": actions, "Resource": arns[0] if arns else table}] if actions else []
     for each in packaged if herding else ():
         action, resource = each["Action"][0], each["Resource"]
-        if action.startswith("lambda:") and not _allows(allowing, action, resource := _exactly(resource)):
+        if action.startswith("lambda:") and not allows(allowing, action, resource := _exactly(resource)):
             lacking.append({"Effect": "Allow", "Action": [action], "Resource": resource})
     return lacking
 
@@ -89,11 +94,11 @@ def _exactly(resource: str) -> str:
     return resource.removesuffix("*") or "*"
 
 
-def _needs(handler: Handler, stack: str, queues: set[str]) -> Iterator[tuple[str, str]]:
+def _needs(handler: Handler, stack: str, queues: set[str], partition: str) -> Iterator[tuple[str, str]]:
     """Each action, with each real resource that the packaged policy's wildcards stand for."""
-    for statement in json.loads(starter.policy(handler.role, stack, handler.function_name))["Statement"]:
+    for statement in json.loads(starter.policy(handler.role, stack, handler.function_name, partition))["Statement"]:
         for action in statement["Action"]:
-            for resource in _listed(statement["Resource"]):
+            for resource in listed(statement["Resource"]):
                 if action.startswith("sqs:"):
                     own = handler.queue and action not in ("sqs:GetQueueUrl", "sqs:SendMessage")
                     yield from ((action, f"{resource[:-1]}{q}") for q in ([handler.queue] if own else sorted(queues)))
@@ -107,32 +112,3 @@ def _needs(handler: Handler, stack: str, queues: set[str]) -> Iterator[tuple[str
                     yield action, resource
     if handler.config.subnet_ids:
         yield from ((action, "*") for action in _VPC_ACTIONS)
-
-
-def _allows(statements: list[Statement], action: str, resource: str) -> bool:
-    effects = {
-        statement.get("Effect")
-        for statement in statements
-        if _covers(statement, "Action", action)
-        and _covers(statement, "Resource", resource)
-        and not (statement.get("Effect") == "Deny" and "Condition" in statement)
-    }
-    return effects == {"Allow"}
-
-
-def _covers(statement: Statement, key: str, value: str) -> bool:
-    fold = str.lower if key == "Action" else _anywhere
-    patterns = _listed(statement.get(key, statement.get(f"Not{key}")))
-    return any(fnmatchcase(fold(value), fold(str(pattern))) for pattern in patterns) == (key in statement)
-
-
-def _anywhere(arn: str) -> str:
-    """An ARN without its partition, region and account, which aren't known before a deploy."""
-    parts = arn.split(":", 5)
-    if len(parts) < 3:
-        return arn
-    return f"{parts[2]}:{parts[5] if len(parts) == 6 else '*'}"
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]

@@ -2,21 +2,44 @@
 
 from collections.abc import Sequence
 
-from tickwork.model.herds import UNCAPPED_MAPPING, within_quota
+from tickwork.model.herds import CAPS_VARIABLE, UNCAPPED_MAPPING, within_quota
+from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.project.config import Handler
 
 # AWS doesn't report an account's cap on memory. One whose concurrency is this low is new, and has the low cap too.
 _NEW_ACCOUNT_CONCURRENCY = 50
 _NEW_ACCOUNT_MEMORY = 3008
+# The app.py that `init` writes passes this variable as the default queue's maximum_concurrency.
+_MAX_WORKERS = "TICKWORK_MAX_WORKERS"
 
 
 def concurrency_wanted(handlers: Sequence[Handler]) -> int:
     """How many invocations the handlers may have at once, out of the quota that all functions share."""
     return sum(
-        1 if handler.role == "dispatcher" else getattr(handler.source, "maximum_concurrency", None) or UNCAPPED_MAPPING
+        1 if handler.role == "dispatcher" else _from_queue(handler)
         for handler in handlers
         if handler.config.reserved_concurrency is None
     )
+
+
+def _from_queue(worker: Handler) -> int:
+    return getattr(worker.source, "maximum_concurrency", None) or UNCAPPED_MAPPING
+
+
+def worker_totals(handlers: Sequence[Handler]) -> list[str]:
+    """A sentence for each worker on how many of it may run at once, and on the settings that make that so."""
+    sentences = []
+    for worker in (handler for handler in handlers if handler.queue):
+        queued, setting = _from_queue(worker), "maximum_concurrency"
+        if worker.queue == DEFAULT_QUEUE and worker.config.environment_variables.get(_MAX_WORKERS) == str(queued):
+            setting = _MAX_WORKERS
+        total, causes = queued + worker.herd_cap, f"{queued:,} from the queue ({setting})"
+        if worker.herd_cap:
+            causes += f", and {worker.herd_cap:,} more for a herd ({CAPS_VARIABLE}, which can be lowered to 0)"
+        if (reserved := worker.config.reserved_concurrency) is not None and reserved < total:
+            total, causes = reserved, "its worker's reserved_concurrency"
+        sentences.append(f"Queue {worker.queue!r} may have {total:,} runs at once: {causes}.")
+    return sentences
 
 
 def herd_room(handlers: Sequence[Handler], quota: int) -> dict[str, int]:
@@ -43,7 +66,7 @@ def passed_quotas(handlers: Sequence[Handler], quota: int) -> list[str]:
         sentences.append(
             f"The workers and the dispatcher may run {wanted:,} at once, but this account's Lambda quota "
             f'"Concurrent executions" leaves them {quota:,}, so busy workers would keep the dispatcher from ticking. '
-            "Lower TICKWORK_MAX_WORKERS or another maximum_concurrency, or ask for more in Service Quotas."
+            f"Lower {_MAX_WORKERS} or another maximum_concurrency, or ask for more in Service Quotas."
         )
     sentences += [
         f"{handler.name} has {memory:,} MB, but Lambda's memory quota in a new account, as this one seems to be, is "

@@ -6,7 +6,8 @@ from importlib import metadata
 
 from tickwork.project.config import Project, ProjectError, herd_caps
 from tickwork.project.joining import refuse_conflicting_pins, requirement_edits
-from tickwork.project.permissions import lacking_statements, statements_of
+from tickwork.project.permissions import lacking_statements
+from tickwork.project.policies import policy_file, statements_of
 from tickwork.project.zip_checks import IN_TREE_PATH
 from tickwork.scaffold import vendoring
 from tickwork.scaffold.merging import Merge
@@ -69,7 +70,7 @@ def _upgraded_policies(project: Project) -> Iterator[tuple[str, tuple[str, list[
         settings = project.settings()
         levels = (settings, settings.get("stages", {}).get(stage, {}))
         for function in ["", *(name for level in levels for name in level.get("lambda_functions", {}))]:
-            name = f".chalice/{config.scope(stage, function).iam_policy_file or f'policy-{stage}.json'}"
+            name = policy_file(config.scope(stage, function))
             if (project.root / name).is_file():
                 policy = policies.setdefault(name, read_json(project.root / name))
                 herding = f"{config.app_name}-{stage}-{function}" if function and herd_caps(config) else None

@@ -27,9 +27,9 @@ def lambda_requirements() -> list[str]:
     return [line for line in lines if line[:1].isalpha() and not line.startswith(_ONLY_FOR_DEPLOYING)]
 
 
-def policy(role: str, stack: str, function_name: str) -> str:
+def policy(role: str, stack: str, function_name: str, partition: str) -> str:
     """The least that a dispatcher or a worker needs."""
-    names = {f"{_STACK}-{role}": function_name, _STACK: stack}
+    names = {f"{_STACK}-{role}": function_name, _STACK: stack, "arn:aws:": f"arn:{partition}:"}
     return re.sub("|".join(names), lambda found: names[found[0]], packaged(f"policy-{role}.json"))
 
 
@@ -59,6 +59,8 @@ class Starter:
     # These differ only in an app that already uses the usual names for something else.
     jobs_module: str = "jobs"
     prefix: str = ""
+    # As in an ARN: "aws-us-gov" for GovCloud, and "aws-cn" for China.
+    partition: str = "aws"
 
     def stack(self, stage: str) -> str:
         """The name of a stage's stack."""
@@ -107,7 +109,7 @@ class Starter:
             for role in ROLES:
                 function_name = f"{self.app_name}-{stage}-{self.prefix}{role}"
                 path = f".chalice/{function_settings(role, stage)['iam_policy_file']}"
-                files[path] = policy(role, self.stack(stage), function_name)
+                files[path] = policy(role, self.stack(stage), function_name, self.partition)
         return files
 
     def extra_files(self) -> dict[str, str]:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 from unittest.mock import patch
 
@@ -22,10 +23,12 @@ from tickwork.aws.items import to_entry
 from tickwork.aws.settings import LOCAL_REGION, Settings, stage_name, stage_scale
 from tickwork.durations import Duration
 from tickwork.emulation.in_process import apply_template, sealed_moto
+from tickwork.engine.herding import queue_handlers
 from tickwork.engine.host import simulated
 from tickwork.errors import DefinitionError, StateError
 from tickwork.model.instants import MINUTE, SECOND, Micros, read_instant, read_span, to_datetime
 from tickwork.model.wakeups import TICK_HORIZON, Entry, Window
+from tickwork.project import Project, ProjectError
 from tickwork.scaffold import load_template
 from tickwork.scheduler import Scheduler
 from tickwork.testing.timeline import Actor, Timeline
@@ -48,6 +51,19 @@ def _read_now(now: datetime | str | None) -> Micros:
         except ValueError:
             raise DefinitionError(f"now is {now!r}. Use ISO 8601 with a zone: '2027-03-14T00:00:30Z'.") from None
     return read_instant(now or datetime.now(UTC).replace(microsecond=0), "now")
+
+
+def _external_queues(scheduler: Scheduler, stage: str) -> Iterator[str]:
+    """The queues that only `tickwork worker` serves, by the settings of the project that holds their tasks' code."""
+    handled = {source.queue for source in queue_handlers()}
+    modules = {(task.queue, getattr(task.function, "__module__", "")) for task in scheduler.registry.tasks.values()}
+    for queue, module in modules:
+        folder = Path(getattr(sys.modules.get(module), "__file__", None) or "app.py").parent
+        for start in (folder, Path(os.environ.get("TICKWORK_PROJECT") or ".")):
+            with suppress(ProjectError):  # There is no project there, or it lacks this stage.
+                if queue in Project.find(start).external_queues(stage) and scheduler.queue_name(queue) not in handled:
+                    yield queue
+                break
 
 
 class Sandbox:
@@ -121,6 +137,7 @@ class Sandbox:
         """Puts other code on the same table, and ticks."""
         self._require_open()
         self.scheduler = scheduler
+        self._outside_lambda = {scheduler.queue_name(queue) for queue in _external_queues(scheduler, self._stage)}
         apply_template(scheduler.engine.clients, load_template(None, scheduler.registry.queues))
         self.tick()
 
@@ -194,6 +211,7 @@ class Sandbox:
             self._backlog.append(partial(self._deliver, queue, message))
         elif message in queue._messages:  # Unless the test has purged the queue.
             queue._messages.remove(message)
-            context: Any = self._limit and _LambdaContext(self._timeline, self._timeline.now + self._limit)
+            limit = None if queue.name in self._outside_lambda else self._limit
+            context: Any = limit and _LambdaContext(self._timeline, self._timeline.now + limit)
             event = SQSEvent({"Records": [{"body": message.body}]}, context)
             Actor(self._timeline, partial(self.scheduler.work, event))

@@ -3,7 +3,7 @@
 from tickwork.aws.alarms import alarms_of, subscribers_of
 from tickwork.aws.functions import Functions
 from tickwork.aws.stack import Stack
-from tickwork.project.quotas import concurrency_wanted, passed_quotas
+from tickwork.project.quotas import concurrency_wanted, herd_room, passed_quotas
 from tickwork.verify.target import Target
 from tickwork.verify.verdicts import Verdict, require
 
@@ -40,9 +40,8 @@ def quotas(target: Target) -> Verdict:
     quota = Functions(target.account).concurrency_quota()
     passed = passed_quotas(target.handlers, quota)
     require(not passed, " ".join(passed))
-    return Verdict(
-        "passed", f"The stage may run {concurrency_wanted(target.handlers):,} functions at once, of {quota:,}."
-    )
+    most = concurrency_wanted(target.handlers) + sum(herd_room(target.handlers, quota).values())
+    return Verdict("passed", f"The stage may run {most:,} functions at once, with its herds, of {quota:,}.")
 
 
 def _unheard(target: Target, unconfirmed: list[str]) -> Verdict:

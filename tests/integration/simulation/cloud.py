@@ -18,6 +18,7 @@ from tickwork.testing.timeline import Actor
 
 NEVER = 2**62
 LAMBDA_CHAIN_LIMIT = 16
+SINGLE_WRITES = ("PutItem", "UpdateItem", "DeleteItem")
 
 
 def invocation():
@@ -54,7 +55,10 @@ class Cloud:
     def call(self, operation, request):
         if Actor.current() is None:
             return self.apply(operation, request)
+        self.world.roles.saw_request(invocation(), operation, request)
         self.travel()
+        if operation in SINGLE_WRITES and self.world.weather.contention and self.strikes("contention"):
+            raise ClientError({"Error": {"Code": "TransactionConflictException", "Message": "In use"}}, operation)
         if self.strikes("throttle"):
             raise ClientError({"Error": {"Code": "ThrottlingException", "Message": "Slow down"}}, operation)
         if self.strikes("late_request"):

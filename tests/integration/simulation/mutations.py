@@ -6,7 +6,7 @@ A mutation replaces a function by its name, so one whose function is renamed or 
 from dataclasses import dataclass, replace
 from unittest.mock import patch
 
-from tests.integration.simulation.weather import CROWD, FAIR, FROST, STORM, Weather
+from tests.integration.simulation.weather import CONTENDED, CROWD, FAIR, FROST, STORM, Weather
 from tickwork.aws import slots, table
 from tickwork.aws.items import Item
 from tickwork.engine.commands import runs as run_commands
@@ -25,6 +25,7 @@ from tickwork.model.standing import Standing, StoredFailure
 from tickwork.model.steps import LogEntry, Signal
 from tickwork.model.throttles import StoredThrottle
 from tickwork.model.wakeups import Window
+from tickwork.scaffold import starter
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ def last_signal_wins(real, engine, run_id, name, value):
         first = engine.table.reread(Signal(journal=engine.table.run(run_id).journal, name=name, value=value))
         engine.table.change(first, lambda signal: replace(signal, value=value))
     return True
+
+
+def written_once(_, owner, operation, key, **options):
+    with owner._connection.translating():
+        return operation(owner.name, *key, **options)
 
 
 def unowed(run):
@@ -184,5 +190,11 @@ MUTATIONS = {
         Standing, "hooks_called", lambda _, standing: standing, only(STORM, "neglect", minutes=3, busyness=30)
     ),
     "a success makes a failure good": Mutation(StoredFailure, "is_made_good_by", always(False), only(STORM, "trigger")),
+    "a write outwaits a transaction": Mutation(
+        table.Table, "_write", written_once, only(CONTENDED, "add_job", "remove_job", busyness=2, minutes=2)
+    ),
+    "a role allows what its code does": Mutation(
+        starter, "policy", lambda real, *args: real(*args).replace("ConditionCheckItem", "Scan"), DEPLOYS
+    ),
     "a task's halt": Mutation(Halt, "stops", always(False), only(STORM, "halt_task", "enqueue", busyness=2)),
 }

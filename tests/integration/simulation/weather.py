@@ -15,6 +15,8 @@ class Weather:
     death: float = 0
     throttle: float = 0
     lost_response: float = 0
+    # A write of one item meets a transaction that has it.
+    contention: float = 0
     late_request: float = 0
     stall: float = 0
     duplicate: float = 0
@@ -48,4 +50,6 @@ CROWD = replace(STORM, latency=0.6, duplicate=0.7, busyness=3, minutes=5, death=
 FROST = replace(STORM, stall=0.02, death=0.001)
 CALM = Weather(skew=0)
 
-ALL = (STORM, CROWD, FROST, STORM, FAIR)
+CONTENDED = replace(STORM, contention=0.1)
+
+ALL = (STORM, CROWD, FROST, CONTENDED, FAIR)

@@ -15,12 +15,14 @@ from tests.integration.simulation.cloud import Cloud, invocation
 from tests.integration.simulation.flows import Flows
 from tests.integration.simulation.herds import Herds
 from tests.integration.simulation.promises import Promises
+from tests.integration.simulation.roles import Roles
 from tests.integration.simulation.standings import Standings
 from tests.integration.simulation.weather import ALL, CALM
 from tests.integration.simulation.zone_rules import ZoneRules
 from tickwork import AwsError, BulkError, JobNotFound, StateError
 from tickwork import engine as core
 from tickwork.aws.clients import Clients
+from tickwork.aws.connection import Conflict
 from tickwork.aws.items import Key, from_item
 from tickwork.aws.settings import Settings
 from tickwork.emulation.in_process import apply_template, sealed_moto
@@ -95,6 +97,7 @@ class World:
         self.promises = Promises(self)
         self.flows = Flows(self)
         self.standings = Standings(self)
+        self.roles = Roles(self, SETTINGS.stack)
         self.cloud = Cloud(self)
         self.app = Application(self)
         self.zone_rules = ZoneRules(self)
@@ -110,17 +113,20 @@ class World:
     def later(self, seconds, event):
         self.timeline.at(self.timeline.now + int(seconds * SECOND), event)
 
-    def spawn(self, function, depth=0, on_failure=lambda: None):
+    def spawn(self, function, depth=0, on_failure=lambda: None, role="worker"):
         def live():
             try:
                 function()
             except AwsError:
                 on_failure()
+            except Conflict:
+                self.promises.broken.append("a conflict reached a user, a tick or a worker's handler")
             except (BulkError, JobNotFound, StateError):
                 return
 
         actor = Actor(self.timeline, live)
         actor.starter, actor.depth, actor.began, actor.on_failure = None, depth, self.timeline.now, on_failure
+        actor.role = role
         actor.skew = int(self.random.choice([-0.5, 0, 0.5]) * self.weather.skew * SECOND)
 
     def kill(self, actor):
@@ -159,7 +165,7 @@ class World:
         if self.calm or self.timeline.now >= self.ticks_resume:
             for _ in range(1 + self.cloud.strikes("double_tick")):
                 at = self.random.uniform(0, 59.9) if self.random.random() < 0.4 else self.random.randrange(6) * 10 + 0.1
-                self.later(at, lambda: self.spawn(lambda: self.app.scheduler.dispatch()))
+                self.later(at, lambda: self.spawn(lambda: self.app.scheduler.dispatch(), role="dispatcher"))
         for _ in range(0 if self.calm else round(60 / self.weather.busyness)):
             self.later(self.random.uniform(0, 60), lambda: self.spawn(self.app.act))
         self.herds.minute()

@@ -7,5 +7,5 @@ from tickwork.model.control import Loops
 
 
 def allow_loops(engine: Engine, queues: Sequence[str]) -> None:
-    """Records that the workers of exactly these queues have `RecursiveLoop=Allow`."""
+    """Records that the workers of exactly these queues have `RecursiveLoop=Allow`, or are outside Lambda."""
     engine.table.change(engine.table.control().loops, Loops.allowing, queues)

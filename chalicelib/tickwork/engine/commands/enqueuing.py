@@ -30,10 +30,11 @@ def _new_run(engine: Engine, request: Request, now: Micros) -> StoredRun:
 def _store(engine: Engine, request: Request, run: StoredRun) -> tuple[StoredRun, bool]:
     """The run, or the one that has its key, and whether it needs a wake-up."""
     if request.key is None:
-        return engine.table.create(run), True
+        return engine.values.as_sent(engine.table.create(run), run), True
     for _ in engine.table.tries():
         with suppress(Conflict):
-            return _store_keyed(engine, request, request.key, run)
+            stored, needs_wakeup = _store_keyed(engine, request, request.key, run)
+            return engine.values.as_sent(stored, run), needs_wakeup
     raise AssertionError
 
 

@@ -29,10 +29,11 @@ def trigger(engine: Engine, name: str) -> StoredRun:
     job = lists.stored_job(engine, name)
     lists.require_usable(engine, job)
     engine.queues.url(job.definition.queue)  # A missing queue is found before anything is written.
+    args, kwargs = engine.values.arguments(job.definition)  # Likewise a failure to read these.
     run = engine.table.create(job.trigger_run(engine.host.now()))
     turn.line_up(engine, run, job)
     engine.announce(run)
-    return run
+    return replace(run, args=args, kwargs=kwargs)
 
 
 def retry(engine: Engine, run_id: str, *, fresh: bool) -> StoredRun:
