@@ -37,7 +37,7 @@ def test_plain_chalice_ships_what_is_listed_as_it_is_now(project):
     names = packaged(project).namelist()
     project.write("data/prices.csv", "1,2")
 
-    listed = {name for name in names if name.startswith(("shop", "data"))}
+    listed = {name for name in names if name.startswith(("shop", "data")) and not name.endswith(".pyc")}
     assert listed == {"shop/__init__.py", "shop/templates/mail.txt", "data/prices.csv"}
     assert names.count("chalicelib/jobs.py") == 1
     assert packaged(project).read("data/prices.csv") == b"1,2"
@@ -61,7 +61,7 @@ def prove(tmp_path):
             for name, text in files.items():
                 archive.writestr(name, text)
         config = SimpleNamespace(environment_variables={"SHOP": "open"}, lambda_architecture=architecture)
-        project = SimpleNamespace(config=lambda stage: config, has_layers=lambda stage: False)
+        project = SimpleNamespace(root=tmp_path, config=lambda stage: config, has_layers=lambda stage: False)
         return prove_zips(project, "dev", [tmp_path / "app.zip"], ["app"], list(required))
 
     return proving

@@ -131,7 +131,7 @@ def test_broken_template_is_reported_with_its_path(tmp_path, text, complaint):
 
 @pytest.mark.parametrize("role", starter.ROLES)
 def test_policy_reaches_no_stack_whose_name_starts_with_its_own(role):
-    statements = json.loads(starter.policy(role, "shop-dev", f"shop-dev-{role}"))["Statement"]
+    statements = json.loads(starter.policy(role, "shop-dev", f"shop-dev-{role}", "aws"))["Statement"]
     resources = [each["Resource"] for each in statements if each["Action"] != ["lambda:GetAccountSettings"]]
     patterns = [arn for resource in resources for arn in ([resource] if isinstance(resource, str) else resource)]
 

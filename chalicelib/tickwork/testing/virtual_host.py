@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tickwork.model.attempts import Ending, Progress
 from tickwork.model.instants import SECOND, Micros
@@ -36,6 +36,24 @@ class _Writer(io.TextIOBase):
         return len(text)
 
 
+class _AsyncioState(NamedTuple):
+    loop: asyncio.AbstractEventLoop | None
+    task: "asyncio.Task[Any] | None"
+
+
+def _switch_asyncio(to: _AsyncioState) -> _AsyncioState:
+    """Gives the thread another running loop and task, and returns those it had. Python 3.14 keeps both by thread."""
+    loop = asyncio._get_running_loop()
+    if loop and (task := asyncio.current_task(loop)):
+        asyncio._leave_task(loop, task)
+    else:
+        task = None
+    asyncio._set_running_loop(to.loop)
+    if to.loop and to.task:
+        asyncio._enter_task(to.loop, to.task)
+    return _AsyncioState(loop, task)
+
+
 class InlineExecution:
     """An `Execution` in a greenlet. It follows the rules of `process/guard.py`.
 
@@ -48,7 +66,7 @@ class InlineExecution:
         self._log = OutputLog(stamp, sys.stdout)
         self._logging = TaskLogging()
         self._loop = SharedLoop(adopt=False) if body.isolate else host.loop
-        self._running_loop: asyncio.AbstractEventLoop | None = None
+        self._asyncio = _AsyncioState(None, None)
         self._progress: Progress | None = None
         self._told: Cause | None = None
         self._exit: Exit | None = None
@@ -71,14 +89,12 @@ class InlineExecution:
     @contextmanager
     def _as_own_process(self) -> Iterator[None]:
         """While the task is the one running, the thread's output, logging and running event loop are its own."""
-        writer, outer_loop = _Writer(self._log), asyncio._get_running_loop()
-        asyncio._set_running_loop(self._running_loop)
+        writer, outer = _Writer(self._log), _switch_asyncio(self._asyncio)
         try:
             with self._logging.installed(), redirect_stdout(writer), redirect_stderr(writer):
                 yield
         finally:
-            self._running_loop = asyncio._get_running_loop()
-            asyncio._set_running_loop(outer_loop)
+            self._asyncio = _switch_asyncio(outer)
 
     def _report(self, progress: Progress) -> None:
         self._progress = progress
@@ -93,7 +109,7 @@ class InlineExecution:
         """Ends the task at once, without unwinding it. `death` says how its process would have died."""
         if self._exit is None:
             self.actor.kill()
-            if self._running_loop and self._loop is self._host.loop:
+            if self._asyncio.loop and self._loop is self._host.loop:
                 self._host.loop = SharedLoop(adopt=False)  # The old one will look as if it were running for ever.
             self._finish(None, death)
 
