@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.integration.projects import Folder
-from tickwork.project import ProjectError
+from tickwork.project import ProjectError, zip_proof
 from tickwork.project.zip_proof import prove_zips
 
 HERE, ELSEWHERE = ("arm64", "x86_64") if platform.machine() == "aarch64" else ("x86_64", "arm64")
@@ -92,3 +92,11 @@ def test_code_for_another_platform_excuses_only_its_own_failure(prove):
     assert "can't be tried on this machine" in prove({"app.py": "import fast", **compiled}, architecture=ELSEWHERE)
     with pytest.raises(ProjectError, match="No module named 'pytest'"):
         prove({"app.py": "import pytest", **compiled}, architecture=ELSEWHERE)
+
+
+@pytest.mark.parametrize(("limit", "said"), [("_MOST_ZIPPED", "The zip is"), ("_MOST_UNPACKED", "The zip unpacks to")])
+def test_zip_that_is_too_large_for_lambda_is_refused(prove, monkeypatch, limit, said):
+    monkeypatch.setattr(zip_proof, limit, 1000)
+
+    with pytest.raises(ProjectError, match=said):
+        prove({"app.py": "#" * 1001})

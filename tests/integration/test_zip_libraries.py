@@ -54,6 +54,8 @@ def wheels(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
     write_wheel(folder, "frames", needs=["arrays"])
     write_wheel(folder, "arrays", "2.0", f"manylinux2014_{MACHINE}")
+    # As on PyPI, the newest version has its source too. pip never opens this, since it prefers the wheel.
+    (folder / "arrays-2.0.tar.gz").touch()
     write_wheel(folder, "arrays", "1.5", f"manylinux2014_{ITS_MACHINE}")
     return folder
 

@@ -18,6 +18,9 @@ from tickwork import current_run
 
 IMPORTED_BY = os.getpid()
 KEPT, BEATS = [], []
+if os.environ.get("WANDER"):
+    Path("app.py").read_text()
+    os.chdir("/tmp")
 if os.environ.get("THREAD"):
     threading.Thread(target=threading.Event().wait, name="reporter", daemon=True).start()
 
@@ -42,6 +45,12 @@ def hold():
     spawn_family("/tmp")
     current_run().meta["holding"] = True
     current_run().save_meta()
+    time.sleep(600)
+
+
+@scheduler.task
+def signal_the_group():
+    subprocess.run(["sh", "-c", "kill 0"])
     time.sleep(600)
 
 

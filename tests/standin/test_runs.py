@@ -57,6 +57,18 @@ def test_second_import_is_logged_with_its_cause(stage):
     assert ["the thread 'reporter'" in line["message"] for line in stage.logged("process.imported")] == [True]
 
 
+def test_new_import_begins_in_the_folder_that_the_first_one_did(stage):
+    worker = stage.new_environment(variables=stage.functions["worker"].variables | {"WANDER": "yes"})
+    stage.run("litter", "/tmp", environment=worker)
+
+    assert stage.run("report", environment=worker).result["imported_again"]
+
+
+def test_task_that_signals_its_process_group_ends_only_its_own_run(stage):
+    assert "killed by SIGTERM" in stage.run("signal_the_group").error
+    assert (stage.run("healthy").result, len(stage.environments)) == ("well", 1)
+
+
 def test_timeout_kills_every_subprocess(stage):
     for _ in ("in a fork of the worker", "in a new interpreter"):
         run = stage.run("hang", "swallows every exception", "/tmp")

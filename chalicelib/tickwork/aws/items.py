@@ -44,6 +44,7 @@ _CONTROLS: dict[str, type[Stored]] = {
     "deployment": Reconciliation,
     "loops": Loops,
     "layout": Layout,
+    "quota": AccountQuota,
 }
 _JOURNAL_BLANKS: dict[str, JournalItem] = {
     "log": LogEntry(),
@@ -186,8 +187,8 @@ class Key(NamedTuple):
                 return cls(f"herd#{record.queue}#{record.number // 250}", f"place#{record.number:04}")
             case HerdOffers():
                 return cls(f"herd#{record.queue}", "offers")
-            case AccountQuota():
-                return cls("quota", "quota")
+            case AccountQuota():  # Every tick reads the control partition, and has no use for this.
+                return cls(f"{CONTROL}#quota", "quota")
             case Mention():
                 return cls(f"mention#{record.kind} {record.name}", "mention")
             case Declared():
@@ -231,8 +232,6 @@ class Key(NamedTuple):
                 return HerdOffers(queue=self.name)
             case "herd":
                 return HerdPlace(queue=self.name.partition("#")[0], number=int(self.sk.partition("#")[2]))
-            case "quota":
-                return AccountQuota()
             case "declared":
                 return Declared(name=self.sk)
         return _CONTROLS.get(self.sk, Stored)()

@@ -4,12 +4,20 @@ Left to itself, Chalice goes on without a package that it can't install, and shi
 """
 
 import re
+import sys
+import tempfile
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from chalice.deploy.packager import DependencyBuilder, MissingDependencyError, PipRunner, SubprocessPip
+from chalice.deploy.packager import (
+    DependencyBuilder,
+    MissingDependencyError,
+    PipRunner,
+    SubprocessPip,
+    UnsupportedPackageError,
+)
 from chalice.utils import OSUtils
 
 from tickwork.bundle.contents import Bundle
@@ -18,6 +26,10 @@ from tickwork.errors import DefinitionError
 # Python 3.11 runs on Amazon Linux 2, and later ones on Amazon Linux 2023. These are their versions of glibc 2.
 _OLD_RUNTIME, _OLD_GLIBC, _NEW_GLIBC = "python3.11", 26, 34
 MACHINES = {"x86_64": "x86_64", "arm64": "aarch64"}
+_NAME_A_WHEEL = (
+    "Build a wheel of it with `pip wheel --no-deps`, and name that in requirements.txt instead. "
+    'Or remove its line, and list the package under "include".'
+)
 
 
 class _Pip(SubprocessPip):
@@ -28,6 +40,8 @@ class _Pip(SubprocessPip):
         self.resolved: set[str] = set()
 
     def main(self, args: list[str], env_vars: Any = None, shim: str | None = None) -> tuple[int, bytes, bytes]:
+        if args[0] == "wheel" and not shim:
+            print(f"Building {Path(args[-1]).name} from source, which may take minutes.", file=sys.stderr)
         variables = {**(env_vars or OSUtils().environ()), "PIP_QUIET": "0"}
         status, output, errors = super().main(args, variables, shim)
         if "-r" in args and (names := re.search(rb"(?m)^Successfully downloaded (.*)", output)):
@@ -43,6 +57,8 @@ def install_libraries(bundle: Bundle, runtime: str, architecture: str, target: P
         builder.build_site_packages(_abi(runtime), str(bundle.root / "requirements.txt"), str(target))
     except MissingDependencyError as error:
         without_wheel = {package.name: package.identifier for package in error.missing}
+    except UnsupportedPackageError as error:
+        raise DefinitionError(f"Chalice can't package one of the requirements. {error}. {_NAME_A_WHEEL}") from None
     installed = list(metadata.distributions(path=[str(target)]))
     shipped = _shipped_by_the_project(bundle)
     unusable = {name: pin for name, pin in sorted(without_wheel.items()) if name not in shipped}
@@ -52,7 +68,7 @@ def install_libraries(bundle: Bundle, runtime: str, architecture: str, target: P
     if folders := sorted(pip.resolved - {_normalized(each.name) for each in installed} - shipped - unusable.keys()):
         sentences.append(
             f"The zip would lack {', '.join(folders)}: Chalice leaves out a requirement that is a folder. "
-            "Build a wheel with `pip wheel --no-deps FOLDER`, and name that in requirements.txt instead."
+            + _NAME_A_WHEEL
         )
     if sentences:
         raise DefinitionError(" ".join(sentences))
@@ -85,16 +101,17 @@ def _no_wheel(pins: dict[str, str], runtime: str, architecture: str) -> str:
         f"The zip would lack {', '.join(pins.values())}: there is no wheel for Lambda's "
         f"{runtime.replace('python', 'Python ')} (glibc 2.{_glibc(runtime)}, {architecture}). "
         f"You can {'; '.join(ways)}. "
-        "If a layer has it, or Lambda doesn't need it, take it out of requirements.txt."
+        "If a layer or vendor/ has it, or Lambda doesn't need it, take it out of requirements.txt."
     )
 
 
 def _newest_with_wheel(name: str, runtime: str, architecture: str) -> str | None:
     tags = [f"manylinux_2_{minor}" for minor in range(17, _glibc(runtime) + 1)] + ["manylinux2014"]
     platforms = [f"--platform={tag}_{MACHINES[architecture]}" for tag in tags]
-    _, output, _ = _Pip().main(["index", "versions", "--only-binary=:all:", f"--abi={_abi(runtime)}", *platforms, name])
-    found = re.search(rb"(?m)^Available versions: ([^,\s]+)", output)
-    return f"{name}=={found[1].decode()}" if found else None
+    # `pip index versions` would be quicker, but in pip 24 it doesn't heed --only-binary.
+    with tempfile.TemporaryDirectory(prefix="tickwork-") as folder:
+        _Pip().main(["download", "--no-deps", "--only-binary=:all:", *platforms, "--dest", folder, name])
+        return next((f"{name}=={wheel.name.split('-')[1]}" for wheel in Path(folder).glob("*.whl")), None)
 
 
 def _abi(runtime: str) -> str:

@@ -37,6 +37,8 @@ def init(directory: Path, name: str | None, edit: bool) -> None:
                 click.echo(
                     f"The permissions of the app's own functions in {stage} weren't looked at. {error}", err=True
                 )
+    except BrokenPipeError:
+        raise  # Whoever read the output has gone, which click handles.
     except OSError as error:
         raise ProjectError(f"Can't write {error.filename}: {error.strerror}.") from error
 

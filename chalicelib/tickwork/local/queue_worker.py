@@ -24,7 +24,7 @@ class QueueWorker:
     """
 
     def __init__(self, project: Project, stage: str, queue: str) -> None:
-        self._queue = queue
+        self._root, self._queue = project.root, queue
         self._emulator: str | None = None
         if stage == LOCAL_STAGE:
             project = SealedProject(project.root)
@@ -51,7 +51,8 @@ class QueueWorker:
         `show` is given each log line. `started` is called when the queue is this pool's, and `stopping` at the signal.
         """
         member = Member(f"worker of {self._queue!r}", partial(serve_queue, self._engine, self._queue), self._log_group)
-        settings = PoolSettings(concurrency, self._sources, SEAL_TASK_PROCESS if self._emulator else None)
+        preamble = SEAL_TASK_PROCESS if self._emulator else None
+        settings = PoolSettings(concurrency, self._sources, preamble, directory=self._root)
         shipper, stop = Shipper(self._engine.clients, show), Stop()
         with claiming(self._emulator, self._queue) if self._emulator else nullcontext():
             started()

@@ -167,7 +167,7 @@ def main(root: Path, port: int, workers: int | None) -> None:
     except TickworkError as error:
         report("broken", error=str(error), files=list(files))
         return
-    settings = PoolSettings(sources=imported_sources(root), preamble=SEAL_TASK_PROCESS, inherited=(witness,))
+    settings = PoolSettings(1, imported_sources(root), SEAL_TASK_PROCESS, inherited=(witness,), directory=root)
     scheduler, stop = release.scheduler, Stop()
     counts = {"jobs": len(scheduler.registry.jobs), "tasks": len(scheduler.registry.tasks)}
     report("loaded", stack=scheduler.stack, template=release.template, files=list(files), note=release.note, **counts)

@@ -5,9 +5,10 @@ import io
 import os
 import signal
 import sys
+import threading
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -73,6 +74,20 @@ def lead_group() -> None:
     """Leaves the parent's process group, unless that is refused. No signal is then sent to the group."""
     with suppress(OSError):
         os.setpgid(0, 0)
+
+
+@contextmanager
+def surviving_signals() -> Iterator[None]:
+    """In the block, a signal to stop doesn't kill this process, as one that a task sends to a shared group would."""
+    in_main = threading.current_thread() is threading.main_thread()
+    fatal = [number for number in STOP_SIGNALS if in_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, lambda *_: None)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def memory_file() -> int | None:

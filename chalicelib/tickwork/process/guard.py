@@ -103,7 +103,7 @@ class _Guard:
         match message["kind"]:
             case "ready":
                 self._family.newcomers(self._pid)  # What the app's import started may stay.
-                self._supervisor.send("ready")
+                self._supervisor.send("ready", group=message["group"])
             case "run":
                 self._soft, self._hard, self._cause = message["deadline"]
                 if time.monotonic() < self._soft:

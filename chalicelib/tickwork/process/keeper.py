@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Literal
 from tickwork.model.attempts import Progress
 from tickwork.model.instants import SECOND, Micros
 from tickwork.process.execution import Body, Deadline, Exit, Program, Recipe, Stamp
+from tickwork.process.forking import surviving_signals
 from tickwork.process.output import OutputLog
 from tickwork.process.pinning import Sources
 from tickwork.process.procfs import resident_bytes
@@ -42,6 +43,8 @@ class PoolSettings:
     preamble: str | None = None
     # Descriptors that every task process is to hold open.
     inherited: tuple[int, ...] = ()
+    # The working directory in which they imported the app, which may have left it since.
+    directory: Path | None = None
 
 
 class Keeper:
@@ -106,7 +109,9 @@ class Keeper:
                 message = f"The app is imported a second time, which slows a cold start, because {obstacle}."
                 program.note("process.imported", message, "info")
             pool = self.pool or PoolSettings()
-            return TaskProcess.importing(ImportRequest(recipe, sys.argv, pool.preamble, pool.sources), pool.inherited)
+            directory = pool.directory or os.environ.get("LAMBDA_TASK_ROOT")
+            wanted = ImportRequest(recipe, sys.argv, pool.preamble, pool.sources, directory)
+            return TaskProcess.importing(wanted, pool.inherited)
         program.note(
             "process.forked",
             "Importing this program doesn't declare its tasks, so they run in a fork of it, without its threads. "
@@ -168,6 +173,7 @@ class WarmExecution:
         self._log = OutputLog(stamp, sys.stdout)
         self._deadline = deadline
         self._begun = False
+        self._while_running = ExitStack()
         self._exit: Exit | None = None
         self._process: TaskProcess | None = None
         self._take()
@@ -198,6 +204,8 @@ class WarmExecution:
             self._exit = Exit(None, self._deadline.cause)
         elif process.ready:
             self._begun = True
+            if process.shares_group:
+                self._while_running.enter_context(surviving_signals())
             process.begin(self._body.request, self._limits(), KEEPER.memory_allowance())
 
     def wait(self, seconds: float) -> Exit | None:
@@ -221,7 +229,8 @@ class WarmExecution:
     def close(self) -> None:
         """See `Execution.close`."""
         process, self._process = self._process, None
-        if process and (process.import_error or (self._begun and (self._exit is None or self._body.isolate))):
-            process.close()
-        elif process:
-            KEEPER.put_back(process, self._body.program)
+        with self._while_running:
+            if process and (process.import_error or (self._begun and (self._exit is None or self._body.isolate))):
+                process.close()
+            elif process:
+                KEEPER.put_back(process, self._body.program)

@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from tickwork.model.attempts import Ending, Progress
@@ -31,6 +32,8 @@ class ImportRequest:
     # A function, as "module:function", to call first.
     preamble: str | None = None
     sources: Sources = field(default_factory=dict)
+    # Where the first import began, if that is known.
+    directory: Path | str | None = None
 
 
 class RunRequest(NamedTuple):
@@ -54,6 +57,8 @@ def import_and_serve(links: Links, guard: Channel) -> None:
     """Imports the app as the request slot says, and serves it. If that fails, it replies with the cause and returns."""
     wanted: ImportRequest = pickle.loads(read_slot(links.request))
     sys.argv = wanted.argv
+    if wanted.directory and os.path.isdir(wanted.directory):
+        os.chdir(wanted.directory)
     import_from(wanted.sources)
     logging = TaskLogging()
     try:
@@ -76,7 +81,7 @@ def serve(links: Links, guard: Channel, perform: Performer, logging: TaskLogging
     with logging.installed():
         loop = _TaskLoop(links, guard, perform)
         flush_everything()
-        guard.send("ready")
+        guard.send("ready", group=os.getpgrp())
         while not guard.ended:
             for _ in guard.receive():
                 loop.run(pickle.loads(read_slot(links.request)))

@@ -54,6 +54,8 @@ class TaskProcess:
         # Whether it has the app, whether it has been given a run, and why it can serve no more.
         self.ready = self.used = False
         self.spent: str | None = None
+        # Whether it is in this process's group, because the platform wouldn't let it leave.
+        self.shares_group = False
         # The seconds for which its import has been waited for, and when that last ended.
         self.waited, self.waited_until = 0.0, time.monotonic()
         self._verdict: dict[str, Any] | None = None
@@ -188,6 +190,7 @@ class TaskProcess:
                 if message["kind"] == "ready":
                     self._relay(log)
                     self.ready = True
+                    self.shares_group = message["group"] == os.getpgrp()
                 else:
                     self._verdict, self.spent = message, message["spent"]
             if self._guard.ended:

@@ -11,7 +11,7 @@ from chalice.cli.factory import CLIFactory
 from chalice.deploy import models
 from chalice.deploy.appgraph import ApplicationGraphBuilder, ChaliceBuildError, DependencyBuilder
 from chalice.deploy.deployer import create_build_stage
-from chalice.deploy.packager import NoSuchPackageError, PackageDownloadError, UnsupportedPackageError
+from chalice.deploy.packager import NoSuchPackageError, PackageDownloadError
 from chalice.deploy.swagger import TemplatedSwaggerGenerator
 from chalice.deploy.validate import validate_configuration
 from chalice.utils import UI, OSUtils
@@ -79,7 +79,7 @@ class ChalicePlan:
                 stage.execute(self._config, self._resources)
         except DefinitionError as error:
             raise ProjectError(f"{error} Nothing was changed.") from error
-        except (NoSuchPackageError, PackageDownloadError, UnsupportedPackageError, RuntimeError) as error:
+        except (NoSuchPackageError, PackageDownloadError, RuntimeError) as error:
             cause = last_exception(str(error))
             raise ProjectError(
                 f"chalice deploy failed: the zip can't be built, so nothing was changed. {cause}"

@@ -14,7 +14,7 @@ from tickwork.model.options import in_stage
 from tickwork.model.registry import Registry
 from tickwork.project.config import CONFIG_PATH, Handler, Project, ProjectError, herd_caps
 from tickwork.project.findings import Finding, error, warning
-from tickwork.project.own_functions import check_own_functions
+from tickwork.project.own_functions import UNCHECKED, check_own_functions
 from tickwork.project.permissions import check_policy
 from tickwork.project.zip_checks import check_runtime, check_zip
 from tickwork.scaffold.template import TEMPLATE_PATH, load_template, queue_resource_id
@@ -22,7 +22,7 @@ from tickwork.scaffold.template import TEMPLATE_PATH, load_template, queue_resou
 # What a worker keeps back from its Lambda's time, to stop the task and record the outcome.
 HEADROOM = 15
 _EVERY_MINUTE = ("rate(1 minute)", "cron(* * * * ? *)", "cron(* * ? * * *)")
-_OPTIONS = ("alarm_email", "deletion_protection", "external_queues", "include", "monitoring")
+_OPTIONS = ("alarm_email", "deletion_protection", "external_queues", "include", "monitoring", UNCHECKED)
 # The longest name of a Lambda function, an IAM role and an EventBridge rule.
 _MAX_NAME = 64
 _TEMPLATE_LIMITS = {"Resources": 500, "Parameters": 200}

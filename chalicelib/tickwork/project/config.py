@@ -125,6 +125,13 @@ class Project:
             default_params={"project_dir": str(self.root), "autogen_policy": True},
         )
 
+    def function_configs(self, stage: str) -> list[Config]:
+        """The settings of a function that config.json doesn't name, and of each that it does."""
+        config = self.config(stage)
+        levels = (config.config_from_disk, config.config_from_disk.get("stages", {}).get(stage, {}))
+        names = ["", *(name for level in levels for name in level.get("lambda_functions", {}))]
+        return [config.scope(stage, name) for name in names]
+
     def options(self, stage: str) -> dict[str, Any]:
         """The "tickwork" object of config.json, with the stage's own on top. An empty string sets nothing."""
         config = self.config(stage)

@@ -48,9 +48,14 @@ def check_policy(root: Path, handler: Handler, stack: str, queues: set[str], oth
             missing.setdefault(resource, []).append(action)
     for resource, actions in missing.items():
         yield error(f"{name} doesn't let {handler.name} use {resource}. Allow {', '.join(actions)} on it.")
+    yield from check_reach(name, handler.name, statements, others)
+
+
+def check_reach(name: str, function: str, statements: list[Statement], others: list[str]) -> Iterator[Finding]:
+    """A warning for each of the `others` stacks that a function's policy, the file `name`, lets it write to."""
     for other in others:
         if allows(statements, "dynamodb:PutItem", f"arn:aws:dynamodb:*:*:table/{other}"):
-            yield warning(f"{name} lets {handler.name} write to {other}, which is another stage's table.")
+            yield warning(f"{name} lets {function} write to {other}, which is another stage's table.")
 
 
 def refuse_other_partitions(root: Path, handlers: list[Handler], partition: str) -> None:

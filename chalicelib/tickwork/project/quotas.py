@@ -38,7 +38,7 @@ def worker_totals(handlers: Sequence[Handler]) -> list[str]:
             causes += f", and {worker.herd_cap:,} more for a herd ({CAPS_VARIABLE}, which can be lowered to 0)"
         if (reserved := worker.config.reserved_concurrency) is not None and reserved < total:
             total, causes = reserved, "its worker's reserved_concurrency"
-        sentences.append(f"Queue {worker.queue!r} may have {total:,} runs at once: {causes}.")
+        sentences.append(f"Queue {worker.queue!r} may have {total:,} run{'s' * (total != 1)} at once: {causes}.")
     return sentences
 
 

@@ -1,14 +1,10 @@
-"""Finding the calls of a scheduler or a task that a function can make, itself or through the project's other code.
-
-It reads each function's source, and looks its names up in the app, which has been imported. It calls nothing.
-"""
+"""Finding the calls of a scheduler or a task that a function can make, itself or through the project's other code."""
 
 import ast
-import inspect
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import cast
@@ -16,17 +12,20 @@ from typing import cast
 from tickwork.api.task import Task
 from tickwork.engine.commands.held_lock import LockRequest
 from tickwork.project.access import ACCESS_OF
-from tickwork.project.name_lookup import (
-    Definition,
-    Scope,
+from tickwork.project.live_values import (
+    attribute_of,
+    behind,
+    builtin_attribute,
+    class_of,
+    closure_of,
     is_djangos,
     is_tickworks,
-    nodes_of,
-    own_attribute,
-    wrapped_by,
 )
+from tickwork.project.value_flow import Flow, Scope
 
-# On an object that can't be looked up, these are taken for Tickwork's once the code has touched a task or a scheduler.
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+# On an object that can't be traced, these are taken for Tickwork's once the code has touched a task or a scheduler.
 _UNMISTAKABLE = {"enqueue", "enqueue_many", "add_job", "add_jobs", "remove_job", "get_run", "retry_many", "cancel_many"}
 _DJANGO_METHODS = {"enqueue": "enqueue", "aenqueue": "enqueue", "get_result": "get_run", "aget_result": "get_run"}
 
@@ -48,104 +47,103 @@ def calls_from(root: Path, functions: Iterable[object]) -> list[Call]:
 
 
 class _Search:
+    """Reads each function that can be reached, again and again, until a reading finds nothing new."""
+
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self._root, self._flow = root, Flow(root)
         self._met: dict[int, object] = {}
-        self._unread: list[FunctionType] = []
-        # The project's classes that the code touches, each with an instance if there is one, and the attributes that
-        # it names. Of a class, only those methods are read.
-        self._owners: dict[type, object] = {}
+        self._functions: list[tuple[Path, Scope, list[ast.AST]]] = []
+        # The project's classes that the code touches, with their instances, and the attributes that the code names.
+        # Of a class, only those methods are read.
+        self._owners: dict[type, list[object]] = {}
         self._attributes: set[str] = set()
-        self._certain: list[Call] = []
+        self._certain: dict[Call, None] = {}
         self._possible: list[Call] = []
         self._touches_tickwork = False
 
     def finish(self) -> list[Call]:
-        while self._unread:
-            self._read(self._unread.pop(0))
-            for kind in [] if self._unread else list(self._owners):
-                for name, member in vars(kind).items():
-                    if name in self._attributes or name.startswith("__"):
-                        self.meet(member, "app.py")
-        return self._certain + (self._possible if self._touches_tickwork else [])
+        known = None
+        while known != (known := (len(self._met), len(self._attributes), self._flow.size)):
+            self._possible = []
+            self._meet_methods()
+            for file, scope, nodes in self._functions:
+                for node in nodes:
+                    self._read(node, scope, file)
+        return [*self._certain, *(self._possible if self._touches_tickwork else [])]
 
     def meet(self, value: object, place: str) -> None:
         """Notes a value that the code refers to at `place`, and whatever calling it may lead to."""
         if id(value) in self._met:
             return
         self._met[id(value)] = value
-        kind = type(value)
+        kind, inner = type(value), behind(value)
         if is_tickworks(value):
             self._touches_tickwork = True
         elif kind is LockRequest:
-            self._certain.append(Call("lock", place))
-        elif kind is MethodType and is_tickworks(owner := own_attribute(value, "__self__")):
-            self._certain += [
-                Call(method, place) for method in _methods(owner, own_attribute(value, "__func__").__name__)
-            ]
-        elif kind is FunctionType and self._is_in_project(own_attribute(value, "__code__").co_filename):
-            self._unread.append(cast(FunctionType, value))
-        for base in inspect.getmro(cast(type, value) if issubclass(kind, type) else kind):
-            if self._is_in_project(getattr(sys.modules.get(base.__module__), "__file__", None)):
-                self._owners.setdefault(base, value)
-        for inner in wrapped_by(value):
-            self.meet(inner, place)
+            self._certain[Call("lock", place)] = None
+        elif kind is MethodType:
+            inner.append(owner := builtin_attribute(value, "__self__"))
+            self._note_use(owner, getattr(inner[0], "__name__", ""), place)
+        elif kind is partial:
+            inner += [*builtin_attribute(value, "args"), *builtin_attribute(value, "keywords").values()]
+        elif kind is FunctionType:
+            inner += self._meet_function(cast(FunctionType, value))
+        for base in class_of(value).__mro__:
+            if self._flow.is_in_project(getattr(sys.modules.get(base.__module__), "__file__", None)):
+                self._owners.setdefault(base, []).append(value)
+        for each in inner:
+            self.meet(each, place)
 
-    def _is_in_project(self, file: str | None) -> bool:
-        path = Path(file or "/")
-        if not path.is_relative_to(self._root) or path.is_relative_to(Path(__file__).parents[1]):
-            return False
-        return "site-packages" not in path.parts and path.is_file()
-
-    def _read(self, function: FunctionType) -> None:
+    def _meet_function(self, function: FunctionType) -> list[object]:
+        """The project's own is to be read. Another's may be a wrapper, so this returns what it can call."""
         file = Path(function.__code__.co_filename)
-        owners = [
-            owner
-            for kind, owner in self._owners.items()
-            if f"{kind.__name__}.{function.__name__}" in function.__qualname__
-        ]
-        for definition in _definitions(file).get(function.__code__.co_firstlineno, ()):
-            scope = Scope(function, definition, owners)
-            for node in nodes_of(definition):
-                place = f"{file.relative_to(self._root)}, line {getattr(node, 'lineno', definition.lineno)}"
-                if isinstance(node, ast.Attribute):
-                    self._read_attribute(node, scope, place)
-                if isinstance(node, ast.Name | ast.Attribute):
-                    for value in scope.values(node):
-                        self.meet(value, place)
-                if isinstance(node, ast.Call):
-                    self._read_call(node, scope, place)
+        if not self._flow.is_in_project(str(file)):
+            held = [value for _, value in closure_of(function)]
+            return [value for value in held if type(value) in (FunctionType, LockRequest) or class_of(value) is value]
+        for definition in _definitions(file.read_bytes()).get(function.__code__.co_firstlineno, ()):
+            nodes = sorted(ast.walk(definition), key=lambda node: getattr(node, "lineno", 0))
+            self._functions.append((file.relative_to(self._root), Scope(self._flow, function), nodes))
+        return []
 
-    def _read_attribute(self, node: ast.Attribute, scope: Scope, place: str) -> None:
-        self._attributes.add(node.attr)
-        if owners := scope.values(node.value):
-            self._certain += [Call(method, place) for owner in owners for method in _methods(owner, node.attr)]
-        elif node.attr in _UNMISTAKABLE:
-            self._possible.append(Call(node.attr, place))
+    def _meet_methods(self) -> None:
+        for kind, owners in list(self._owners.items()):
+            for name, member in vars(kind).items():
+                for function in (member, *behind(member)):
+                    for parameter in ("self", "cls") if type(function) is FunctionType else ():
+                        self._flow.add((function, parameter), owners)
+                if name in self._attributes or name.startswith("__"):
+                    self.meet(member, "app.py")
 
-    def _read_call(self, node: ast.Call, scope: Scope, place: str) -> None:
-        """A task that is called, and not enqueued, runs here with this function's permissions."""
-        for called in scope.values(node.func):
-            if issubclass(type(called), Task):
-                self.meet(own_attribute(called, "function"), place)
+    def _read(self, node: ast.AST, scope: Scope, file: Path) -> None:
+        scope.follow(node)
+        if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call):
+            return
+        place = f"{file}, line {node.lineno}"
+        for value in scope.values(node):
+            self.meet(value, place)
+        if isinstance(node, ast.Attribute):
+            self._attributes.add(node.attr)
+            for owner in (owners := scope.values(node.value)):
+                self._note_use(owner, node.attr, place)
+            if not owners and node.attr in _UNMISTAKABLE:
+                self._possible.append(Call(node.attr, place))
+        # A task that is called, and not enqueued, runs here with this function's permissions.
+        for called in scope.values(node.func) if isinstance(node, ast.Call) else ():
+            for function in attribute_of(called, "function") if issubclass(type(called), Task) else ():
+                self.meet(function, place)
+
+    def _note_use(self, owner: object, name: str, place: str) -> None:
+        name = _DJANGO_METHODS.get(name, "") if is_djangos(owner) else name
+        if name in ACCESS_OF and is_tickworks(owner):
+            self._certain[Call(name, place)] = None
 
 
-@lru_cache(maxsize=64)
-def _parsed(source: bytes) -> dict[int, list[Definition]]:
-    found: dict[int, list[Definition]] = {}
+@lru_cache(maxsize=256)
+def _definitions(source: bytes) -> dict[int, list[_Definition]]:
+    """A file's functions, by their first lines."""
+    found: dict[int, list[_Definition]] = {}
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, Definition):
+        if isinstance(node, _Definition):
             first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
             found.setdefault(first, []).append(node)
     return found
-
-
-def _definitions(file: Path) -> dict[int, list[Definition]]:
-    """A file's functions, by their first lines."""
-    return _parsed(file.read_bytes())
-
-
-def _methods(owner: object, name: str) -> list[str]:
-    """The method that makes requests, if `owner.name` is one."""
-    name = _DJANGO_METHODS.get(name, "") if is_djangos(owner) else name
-    return [name] if name in ACCESS_OF and is_tickworks(owner) else []

@@ -67,10 +67,8 @@ def _upgraded_policies(project: Project) -> Iterator[tuple[str, tuple[str, list[
     gained: dict[str, list[str]] = {}
     for stage, stack in project.named_stacks().items():
         config = project.config(stage)
-        settings = project.settings()
-        levels = (settings, settings.get("stages", {}).get(stage, {}))
-        for function in ["", *(name for level in levels for name in level.get("lambda_functions", {}))]:
-            name = policy_file(config.scope(stage, function))
+        for scoped in project.function_configs(stage):
+            name, function = policy_file(scoped), scoped.function_name
             if (project.root / name).is_file():
                 policy = policies.setdefault(name, read_json(project.root / name))
                 herding = f"{config.app_name}-{stage}-{function}" if function and herd_caps(config) else None

@@ -79,8 +79,8 @@ def _requirements(requirements: Requirements) -> Iterator[Finding]:
             yield error(f"Remove {line.text!r} from {REQUIREMENTS_PATH}: the zip gets Tickwork from {VENDOR_PATH}.")
         elif line.is_folder:
             yield warning(
-                f"{REQUIREMENTS_PATH}: Chalice leaves the folder {line.text!r} out of the zip, so a deploy is refused "
-                'unless "include" ships a package of that name. Name a wheel instead, or list the package there.'
+                f"{REQUIREMENTS_PATH}: Chalice leaves the folder {line.text!r} out of the zip unless it can build it, "
+                'and a deploy is then refused. Name a wheel instead, or list the package under "include".'
             )
     yield from map(error, requirements.conflicts())
     if missing := missing_requirements(requirements):

@@ -16,6 +16,8 @@ from tickwork.project.config import Project, ProjectError
 from tickwork.project.libraries import needed_only_in_lambda
 
 _PATIENCE_SECONDS = 120
+# Chalice uploads a zip directly, and not through S3.
+_MOST_ZIPPED, _MOST_UNPACKED = 50 << 20, 250 << 20
 
 # Runs in a Python that sees only the standard library and the unpacked zips. It leaves without waiting for threads.
 _IMPORTER = """
@@ -50,6 +52,7 @@ def prove_zips(project: Project, stage: str, zips: Sequence[Path], handlers: lis
 
     Returns a sentence on what was proved. Raises ProjectError if Lambda would fail to import the app.
     """
+    _refuse_oversize(zips)
     with tempfile.TemporaryDirectory(prefix="tickwork-zip-") as scratch:
         task = Path(scratch).resolve() / "task"
         for path in zips:
@@ -72,6 +75,21 @@ def prove_zips(project: Project, stage: str, zips: Sequence[Path], handlers: lis
         f"The app can't be imported from its zip, so nothing was changed. {' '.join(failure.message.split())}. "
         'A library belongs in requirements.txt, and a package or file of your own under "include" in config.json.'
     )
+
+
+def _refuse_oversize(zips: Sequence[Path]) -> None:
+    unpacked = 0
+    for path in zips:
+        with zipfile.ZipFile(path) as archive:
+            unpacked += sum(file.file_size for file in archive.infolist())
+    largest = max(path.stat().st_size for path in zips)
+    for size, most, what in ((largest, _MOST_ZIPPED, "is"), (unpacked, _MOST_UNPACKED, "unpacks to")):
+        if size > most:
+            raise ProjectError(
+                f"The zip {what} {size / 2**20:.1f} MB, and Lambda takes {most / 2**20:.0f} MB. Drop a large "
+                "requirement, or run the tasks that need it from a container image with `tickwork worker`. "
+                "Nothing was changed."
+            )
 
 
 def _import(

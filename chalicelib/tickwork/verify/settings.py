@@ -41,7 +41,7 @@ def quotas(target: Target) -> Verdict:
     passed = passed_quotas(target.handlers, quota)
     require(not passed, " ".join(passed))
     most = concurrency_wanted(target.handlers) + sum(herd_room(target.handlers, quota).values())
-    return Verdict("passed", f"The stage may run {most:,} functions at once, with its herds, of {quota:,}.")
+    return Verdict("passed", f"The stage may run {most:,} functions at once, of {quota:,}.")
 
 
 def _unheard(target: Target, unconfirmed: list[str]) -> Verdict:
