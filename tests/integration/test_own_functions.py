@@ -145,6 +145,7 @@ def _(event: int):
     count()
 
 
+MANY = [*(Plugin() for _ in range(40)), Billing()]
 SLOTTED, PAIR, CONTAINER = Slotted(scheduler), Pair(scheduler), Container()
 """
 
@@ -192,6 +193,7 @@ def statements(project, function, stage="dev"):
         ("services.ACTIONS.get(event.key)()", "`enqueue` ("),
         ("[action() for name, action in services.ACTIONS.items()]", "`enqueue` ("),
         ("[plugin().work() for plugin in services.Plugin.__subclasses__()]", "`enqueue` ("),
+        ("[each.charge() for each in services.MANY]", "`enqueue` ("),
         ("services.handle(event)", "`enqueue` ("),
         ("import importlib; importlib.import_module('chalicelib.later').go()", "`enqueue` (chalicelib/later.py"),
     ],

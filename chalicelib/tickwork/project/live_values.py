@@ -33,6 +33,11 @@ def class_of(value: object) -> type:
     return cast(type, value) if issubclass(type(value), type) else type(value)
 
 
+def subclasses_of(value: object) -> list[type]:
+    """The direct subclasses of its class."""
+    return type.__subclasses__(class_of(value))
+
+
 def is_djangos(value: object) -> bool:
     """Whether it is a task or a backend of Django's, in an app that runs those on Tickwork."""
     return "tickwork.integrations.django" in sys.modules and str(class_of(value).__module__).startswith(_DJANGO_TASKS)
@@ -81,6 +86,9 @@ def behind(value: object) -> list[object]:
         return [builtin_attribute(value, _HOLDERS[kind])]
     if kind.__module__ == "chalice.app":
         return attribute_of(value, "func")
-    if kind is FunctionType and "dispatch" in (extras := builtin_attribute(value, "__dict__")):
-        return list(extras.get("registry", {}).values())  # It is from `functools.singledispatch`.
+    if kind is FunctionType:
+        extras = builtin_attribute(value, "__dict__")
+        if "dispatch" in extras:  # It is from `functools.singledispatch`.
+            return list(extras.get("registry", {}).values())
+        return [extras["__wrapped__"]] if "__wrapped__" in extras else []
     return [] if is_tickworks(value) else attribute_of(value, "__wrapped__")

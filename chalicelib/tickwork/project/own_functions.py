@@ -2,11 +2,11 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 from chalice import constants
 from chalice.app import Chalice
@@ -52,6 +52,15 @@ class _Function:
     trigger: Statement | None = None
 
 
+class _Use(NamedTuple):
+    """A function that uses the scheduler, with that use in words, and the access that it takes."""
+
+    function: _Function
+    config: Config
+    words: str
+    accesses: set[Access]
+
+
 @dataclass(frozen=True)
 class Shortfall:
     """The `statements` that a function's policy, the file `path`, must gain. `use` says what it does to need them.
@@ -69,7 +78,8 @@ class Shortfall:
 
 def check_own_functions(project: Project, stage: str) -> Iterator[Finding]:
     """An error for each function that AWS would refuse, with the lines to add."""
-    for lack in shortfalls(project, stage):
+    uses = list(_uses(project, stage))
+    for lack in _shortfalls(project, stage, uses):
         lines = ",\n".join(f"    {json.dumps(statement)}" for statement in lack.statements)
         cause, cure = f"{lack.function} {lack.use}, which its policy doesn't allow", f"give {lack.path}"
         if lack.has_generated_policy:
@@ -82,7 +92,7 @@ def check_own_functions(project: Project, stage: str) -> Iterator[Finding]:
             f"Otherwise run `tickwork init . --edit`, or {cure} these statements:\n{lines}"
         )
     others = set(project.named_stacks().values()) - {project.stack(stage)}
-    for function, config, use, _ in _uses(project, stage):
+    for function, config, use, _ in uses:
         if not config.manage_iam_role:
             role = config.iam_role_arn
             yield warning(f"{function.name} {use} with the role {role}, whose permissions aren't checked.")
@@ -93,8 +103,12 @@ def check_own_functions(project: Project, stage: str) -> Iterator[Finding]:
 
 def shortfalls(project: Project, stage: str) -> Iterator[Shortfall]:
     """What each function lacks whose role Chalice manages."""
+    return _shortfalls(project, stage, _uses(project, stage))
+
+
+def _shortfalls(project: Project, stage: str, uses: Iterable[_Use]) -> Iterator[Shortfall]:
     stack, app = project.stack(stage), project.load_app(stage).app
-    for function, config, use, accesses in _uses(project, stage):
+    for function, config, use, accesses in uses:
         if not config.manage_iam_role:
             continue
         now = None if config.autogen_policy else policy_file(config)
@@ -123,8 +137,7 @@ def _policies_of_other_stages(project: Project, stage: str) -> set[str]:
     return {policy_file(config) for config in configs if not config.autogen_policy}
 
 
-def _uses(project: Project, stage: str) -> Iterator[tuple[_Function, Config, str, set[Access]]]:
-    """Each function that uses the scheduler, with its settings, that use in words, and the access that it takes."""
+def _uses(project: Project, stage: str) -> Iterator[_Use]:
     app, config = project.load_app(stage).app, project.config(stage)
     skipped = [*(handler.name for handler in project.handlers(stage)), *listed(project.options(stage).get(UNCHECKED))]
     for function in _functions(app):
@@ -137,7 +150,8 @@ def _uses(project: Project, stage: str) -> Iterator[tuple[_Function, Config, str
         for call in calls_from(project.root, [*function.code, *middleware]):
             uses.setdefault(ACCESS_OF[call.method], f"calls `{call.method}` ({call.place})")
         if uses:
-            yield function, config.scope(config.chalice_stage, function.name), " and ".join(uses.values()), set(uses)
+            scoped = config.scope(config.chalice_stage, function.name)
+            yield _Use(function, scoped, " and ".join(uses.values()), set(uses))
 
 
 def _functions(app: Chalice) -> Iterator[_Function]:

@@ -47,7 +47,7 @@ def calls_from(root: Path, functions: Iterable[object]) -> list[Call]:
 
 
 class _Search:
-    """Reads each function that can be reached, again and again, until a reading finds nothing new."""
+    """Reads each function that can be reached, and reads it again whenever one of its variables may hold more."""
 
     def __init__(self, root: Path) -> None:
         self._root, self._flow = root, Flow(root)
@@ -58,18 +58,24 @@ class _Search:
         self._owners: dict[type, list[object]] = {}
         self._attributes: set[str] = set()
         self._certain: dict[Call, None] = {}
-        self._possible: list[Call] = []
+        # For each function, by its number: what it may be calling on objects that can't be traced.
+        self._possible: dict[int, list[Call]] = {}
         self._touches_tickwork = False
 
     def finish(self) -> list[Call]:
-        known = None
-        while known != (known := (len(self._met), len(self._attributes), self._flow.size)):
-            self._possible = []
+        outdated, known = self._flow.outdated, None
+        while known != (known := (len(self._met), len(self._attributes))) or outdated:
             self._meet_methods()
-            for file, scope, nodes in self._functions:
-                for node in nodes:
-                    self._read(node, scope, file)
-        return [*self._certain, *(self._possible if self._touches_tickwork else [])]
+            for number, (file, scope, nodes) in enumerate(self._functions):
+                if number in outdated or number not in self._possible:
+                    outdated.discard(number)
+                    self._flow.reader, self._possible[number] = number, []
+                    for node in nodes:
+                        self._read(node, scope, file, self._possible[number])
+            for value in self._flow.left_out.values():
+                self.meet(value, "app.py")
+        possible = [call for calls in self._possible.values() for call in calls]
+        return [*self._certain, *(possible if self._touches_tickwork else [])]
 
     def meet(self, value: object, place: str) -> None:
         """Notes a value that the code refers to at `place`, and whatever calling it may lead to."""
@@ -114,7 +120,7 @@ class _Search:
                 if name in self._attributes or name.startswith("__"):
                     self.meet(member, "app.py")
 
-    def _read(self, node: ast.AST, scope: Scope, file: Path) -> None:
+    def _read(self, node: ast.AST, scope: Scope, file: Path, possible: list[Call]) -> None:
         scope.follow(node)
         if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call):
             return
@@ -126,7 +132,7 @@ class _Search:
             for owner in (owners := scope.values(node.value)):
                 self._note_use(owner, node.attr, place)
             if not owners and node.attr in _UNMISTAKABLE:
-                self._possible.append(Call(node.attr, place))
+                possible.append(Call(node.attr, place))
         # A task that is called, and not enqueued, runs here with this function's permissions.
         for called in scope.values(node.func) if isinstance(node, ast.Call) else ():
             for function in attribute_of(called, "function") if issubclass(type(called), Task) else ():

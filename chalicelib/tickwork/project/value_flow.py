@@ -9,18 +9,29 @@ import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from contextlib import redirect_stdout, suppress
+from functools import partial
 from importlib.util import resolve_name
 from pathlib import Path
-from types import FunctionType, ModuleType
-from typing import cast
+from types import FunctionType, MethodType, ModuleType
 
-from tickwork.project.live_values import attribute_of, behind, class_of, closure_of, is_tickworks, members_of
+from tickwork.project.live_values import (
+    attribute_of,
+    behind,
+    class_of,
+    closure_of,
+    is_tickworks,
+    members_of,
+    subclasses_of,
+)
 
 # These return a task again, or something that enqueues as one does.
 _CHAINED = ("options", "using")
 # These give what a container holds.
 _LOOKUPS = ("get", "pop", "values", "items")
 _RESULT = "return"
+# Reading takes time in proportion to what each variable may hold. The methods of an object that is left out are read
+# all the same, since they are found by name: only what is passed to them isn't followed.
+_MOST_OBJECTS = 16
 
 
 class Flow:
@@ -28,18 +39,28 @@ class Flow:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.size = 0
         self._held: dict[Hashable, dict[int, object]] = defaultdict(dict)
+        self._readers: dict[Hashable, set[Hashable]] = defaultdict(set)
+        # Whatever is asking now, and all that have asked about a place which has gained a value since.
+        self.reader: Hashable = None
+        self.outdated: set[Hashable] = set()
+        self.left_out: dict[int, object] = {}
 
     def add(self, place: Hashable, values: Iterable[object]) -> None:
         """`place` is an attribute's name, or a function with the name of one of its variables."""
         held = self._held[place]
-        before = len(held)
-        held.update({id(value): value for value in values})
-        self.size += len(held) - before
+        for value in values:
+            if id(value) in held:
+                continue
+            if len(held) < _MOST_OBJECTS or _always_matters(value):
+                held[id(value)] = value
+                self.outdated |= self._readers.pop(place, set())
+            else:
+                self.left_out[id(value)] = value
 
     def held_by(self, place: Hashable) -> list[object]:
         """All that has been added there."""
+        self._readers[place].add(self.reader)
         return list(self._held.get(place, {}).values())
 
     def is_in_project(self, file: str | None) -> bool:
@@ -170,7 +191,7 @@ class Scope:
             case ast.Call(ast.Name("import_module") | ast.Attribute(attr="import_module"), [ast.Constant(str(name))]):
                 return self._module(name)
             case ast.Call(ast.Attribute(owner, "__subclasses__")):
-                return [each for found in self.values(owner) for each in type.__subclasses__(class_of(found))]
+                return [each for found in self.values(owner) for each in subclasses_of(found)]
             case ast.Call(ast.Attribute(owner, name)) if name in _CHAINED:
                 if tasks := list(filter(is_tickworks, self.values(owner))):
                     return tasks
@@ -193,10 +214,14 @@ class Scope:
         return [value for function in _functions(called) for value in self._flow.held_by((function, _RESULT))]
 
 
+def _always_matters(value: object) -> bool:
+    return type(value) in (FunctionType, MethodType, ModuleType, partial) or is_tickworks(value)
+
+
 def _functions(values: list[object], depth: int = 10) -> list[FunctionType]:
     """The plain functions among the values, and behind them. `depth` ends a ring of wrappers."""
     inner = [each for value in values for each in behind(value)] if depth else []
-    plain = [cast(FunctionType, value) for value in values if type(value) is FunctionType]
+    plain = [value for value in values if type(value) is FunctionType]
     return plain + (_functions(inner, depth - 1) if inner else [])
 
 
