@@ -39,8 +39,10 @@ class Model:
     first_pollers: int = 5
     pollers_added_each_second: int = 5
     environments_each_ten_seconds: int = 1000
-    # Assumed. A cold start is log-normal around its median, and includes the import of the app.
-    cold_start: float = 1.5
+    # From `make bench-cold-start`, on the slower Python: the median from the runtime's start to a task's first line.
+    cold_start: float = 1.52
+    # Assumed. Lambda takes this long to make an environment, and a cold start is log-normal around its median.
+    provisioning: float = 0.5
     cold_start_sigma: float = 0.25
     stays_warm: float = 300
     asynchronous_delay: float = 0.1
@@ -192,7 +194,8 @@ class Stage:
 
         def live():
             if is_cold:
-                self.host.sleep(self.random.lognormvariate(math.log(model.cold_start), model.cold_start_sigma))
+                start = self.random.lognormvariate(math.log(model.cold_start), model.cold_start_sigma)
+                self.host.sleep(model.provisioning + start)
             context = SimpleNamespace(get_remaining_time_in_millis=lambda: 900_000)
             self.scheduler.work(SimpleNamespace(to_dict=lambda: event, context=context))
             self.running[how] -= 1

@@ -34,7 +34,7 @@ CALL_LEAD: Micros = 9 * SECOND
 # How long a place is kept for a worker that has been invoked, and so how soon a call may be repeated.
 OFFER_LASTS: Micros = 10 * SECOND
 # Workers are billed while they wait, so they are invoked only as far ahead as they need to start.
-_COLD_LEAD: Micros = 4 * SECOND
+_COLD_LEAD: Micros = 4_600_000
 _WARM_LEAD: Micros = 3 * SECOND // 2
 _STAYS_WARM: Micros = 3 * MINUTE
 # A worker for each run that is quicker than this would cost several times what the runs do.
