@@ -1,7 +1,7 @@
 """The event loop that async tasks share, so that a pool or client made in one run serves the next."""
 
 import warnings
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
@@ -20,10 +20,12 @@ class SharedLoop:
     """An event loop that is made on first use, since importing asyncio takes longer than a run.
 
     With `adopt`, it is the thread's own loop, on which the app's import may already have made something.
+    `make` is where a loop comes from otherwise, in place of `asyncio.new_event_loop`.
     """
 
-    def __init__(self, *, adopt: bool) -> None:
+    def __init__(self, *, adopt: bool, make: "Callable[[], asyncio.AbstractEventLoop] | None" = None) -> None:
         self._adopt = adopt
+        self._make = make
         self._loop: asyncio.AbstractEventLoop | None = None
         # The top-level packages that hold the app's own code, as opposed to its libraries'.
         self.app_packages = {"app", "chalicelib"}
@@ -40,7 +42,7 @@ class SharedLoop:
             with warnings.catch_warnings(action="ignore"), suppress(RuntimeError):
                 self._loop = asyncio.get_event_loop()
         if self._loop is None or self._loop.is_closed():
-            self._loop = asyncio.new_event_loop()
+            self._loop = (self._make or asyncio.new_event_loop)()
         if self._adopt:
             asyncio.set_event_loop(self._loop)
         return self._loop
@@ -72,13 +74,20 @@ class SharedLoop:
     def close(self) -> None:
         """Cancels what is pending. The next run gets a new loop."""
         if self._loop and not self.running:
-            import asyncio
-
             loop, self._loop = self._loop, None
-            pending = [task for task in asyncio.all_tasks(loop) if task.cancel()]
-            if pending and asyncio._get_running_loop() is None:
-                loop.run_until_complete(asyncio.wait(pending, timeout=1))
-            loop.close()
+            close_loop(loop)
+
+
+def close_loop(loop: "asyncio.AbstractEventLoop") -> None:
+    """Cancels the tasks of a loop that isn't running, gives them a second to unwind, and closes it."""
+    import asyncio
+
+    pending = [task for task in asyncio.all_tasks(loop) if task.cancel()]
+    try:
+        if pending and asyncio._get_running_loop() is None:
+            loop.run_until_complete(asyncio.wait(pending, timeout=1))
+    finally:
+        loop.close()
 
 
 # Set by whatever runs tasks: a task process, or the Sandbox.
