@@ -1,10 +1,14 @@
 """The machine under the engine: its clock, threads and processes. The Sandbox puts a virtual one in its place."""
 
+import contextvars
+import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from contextlib import suppress
+from typing import Protocol, TypeVar, cast
 
 from tickwork.aws.settings import Settings
 from tickwork.model.instants import SECOND, Micros
@@ -12,6 +16,9 @@ from tickwork.process.execution import Body, Deadline, Execution, Program, Stamp
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# botocore keeps ten connections for a client, so more calls at once would open and drop others.
+_CALLS_AT_ONCE = 8
 
 
 class Host(Protocol):
@@ -29,6 +36,9 @@ class Host(Protocol):
     def map(self, function: Callable[[T], R], items: Iterable[T], width: int = 16) -> list[R]:
         """Calls `function` on each item, up to `width` at once."""
 
+    async def off_loop(self, function: Callable[[], T]) -> T:
+        """Makes a blocking call without blocking the running loop. It completes even if the caller is cancelled."""
+
     def repeat(self, step: Callable[[], float | None], after: float) -> Callable[[], None]:
         """Calls `step` in the background, again after the seconds it returns. Returns the way to cancel."""
 
@@ -37,6 +47,43 @@ class Host(Protocol):
 
     def start(self, body: Body, deadline: Deadline, stamp: Stamp) -> Execution:
         """Starts `body`, to be stopped at `deadline`. Its output is logged through `stamp`."""
+
+
+class _CallThreads:
+    """Threads that end as soon as no call is waiting, because a process that forks must have no idle ones."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """Starts afresh, as a forked child must: it has none of its parent's threads."""
+        self._lock = threading.Lock()
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._count = 0
+
+    def submit(self, call: Callable[[], None]) -> None:
+        """Has `call`, which must not raise, made in one of the threads."""
+        with self._lock:
+            if self._count < _CALLS_AT_ONCE:
+                # A daemon, so that a call whose caller was cancelled isn't taken for a thread that the run left.
+                threading.Thread(target=self._work, args=[call], name="tickwork-call", daemon=True).start()
+                self._count += 1
+            else:
+                self._waiting.append(call)
+
+    def _work(self, call: Callable[[], None]) -> None:
+        while True:
+            call()
+            with self._lock:
+                if not self._waiting:
+                    self._count -= 1
+                    return
+                call = self._waiting.popleft()
+
+
+_CALL_THREADS = _CallThreads()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_CALL_THREADS.forget)
 
 
 class RealHost:
@@ -57,6 +104,31 @@ class RealHost:
         # A pool for each call: a worker forks, and must have no idle threads when it does.
         with ThreadPoolExecutor(width) as pool:
             return list(pool.map(function, items))
+
+    async def off_loop(self, function: Callable[[], T]) -> T:
+        import asyncio
+
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        done: asyncio.Future[tuple[T | None, BaseException | None]] = loop.create_future()
+
+        def deliver(outcome: tuple[T | None, BaseException | None]) -> None:
+            if not done.cancelled():
+                done.set_result(outcome)
+
+        def call() -> None:
+            outcome: tuple[T | None, BaseException | None]
+            try:
+                outcome = context.run(function), None
+            except BaseException as error:
+                outcome = None, error
+            with suppress(RuntimeError):  # The loop has been closed, so nobody is waiting.
+                loop.call_soon_threadsafe(deliver, outcome)
+
+        _CALL_THREADS.submit(call)
+        result, error = await done
+        if error is not None:
+            raise error
+        return cast(T, result)
 
     def repeat(self, step: Callable[[], float | None], after: float) -> Callable[[], None]:
         cancelled = threading.Event()

@@ -1,9 +1,7 @@
 """The Sandbox: a whole Tickwork stack inside a test."""
 
-import asyncio
 import os
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -31,8 +29,10 @@ from tickwork.model.wakeups import TICK_HORIZON, Entry, Window
 from tickwork.project import Project, ProjectError
 from tickwork.scaffold import load_template
 from tickwork.scheduler import Scheduler
+from tickwork.testing.patches import virtual_waits
 from tickwork.testing.timeline import Actor, Timeline
-from tickwork.testing.virtual_host import VirtualHost, real_sleep
+from tickwork.testing.virtual_host import VirtualHost
+from tickwork.testing.virtual_process import current_process
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ def _external_queues(scheduler: Scheduler, stage: str) -> Iterator[str]:
 class Sandbox:
     """Runs the real dispatcher and worker on moto. Time stands still except in `advance` and `scheduler.wait`.
 
-    Tasks run in this process and thread. In one, `datetime.now()` and `time.sleep()` are virtual, so a task can
-    take an hour, overlap the next or time out. While the Sandbox is open, every scheduler uses its table.
+    Tasks run in this process and thread. In a task, its threads and its event loops, the clock and sleeps are virtual,
+    so it can take an hour, overlap the next or time out. While the Sandbox is open, every scheduler uses its table.
     """
 
     def __init__(
@@ -98,7 +98,7 @@ class Sandbox:
             # Messages that came due while the workers were off; None while they are on.
             self._backlog: list[partial[None]] | None = None
             self._last_tick, self._next_tick = self._start, self._start + MINUTE
-            stack.enter_context(patch.object(time, "sleep", self._sleep))
+            stack.enter_context(virtual_waits(self._host.machine))
             stack.enter_context(self._watching_sends())
             simulated.append((self._settings, self._host))
             stack.callback(simulated.pop)
@@ -115,6 +115,7 @@ class Sandbox:
     def _shut_down(self) -> None:
         for actor in list(self._timeline.actors):
             actor.kill()
+        self._host.machine.close()
         # Inside a test's own mock_aws, moto would keep them for the next Sandbox.
         clients = self.scheduler.engine.clients
         dynamodb, sqs = clients.client("dynamodb"), clients.client("sqs")
@@ -151,8 +152,8 @@ class Sandbox:
         """Lets time pass, with a tick each minute. `ticks` or `workers` off is an outage of that part."""
         self._require_open()
         span = read_span(duration, "advance")
-        if actor := Actor.current():
-            actor.sleep(span)
+        if Actor.current() or current_process():
+            self._host.sleep(span / SECOND)
         else:
             self._advance(span, ticks, workers)
 
@@ -185,14 +186,6 @@ class Sandbox:
     def _has_work(self, entries: list[Entry]) -> bool:
         window = Window.of_tick(self._timeline.now, self._last_tick)
         return any(window.wakeups(entry) for entry in entries if entry.due <= window.until)
-
-    def _sleep(self, seconds: float) -> None:
-        # A subprocess lives in real time. An event loop belongs to the thread, so its task can't make way for another.
-        caller = sys._getframe(1).f_globals.get("__name__")
-        if Actor.current() and caller != "subprocess" and asyncio._get_running_loop() is None:
-            self._host.sleep(seconds)
-        else:
-            real_sleep(seconds)
 
     def _watching_sends(self) -> Any:
         send = SQSBackend.send_message

@@ -62,9 +62,11 @@ class Actor:
         self._timeline = timeline
         self._around = around
         self._naps = 0
-        self._greenlet: Any = greenlet(lambda _: function())
-        self._greenlet.gr_context = contextvars.copy_context()
-        self._greenlet.actor = self
+        self._error: BaseException | None = None
+        self._function = function
+        self._context = contextvars.copy_context()
+        # It is made at the first step, because a greenlet belongs to a thread and any thread may make an actor.
+        self._greenlet: Any = None
         self.wake()
 
     @staticmethod
@@ -78,15 +80,19 @@ class Actor:
         """Whether it has neither returned nor been killed."""
         return self in self._timeline.actors
 
-    def sleep(self, span: Micros) -> None:
-        """Lets others run for `span`. Only the actor itself may call this."""
-        self._wake_at(self._timeline.now + span, None)
+    def sleep(self, span: Micros | None) -> None:
+        """Lets others run for `span`, or with None until it is woken. Only the actor itself may call this."""
+        if span is None:
+            self._naps += 1
+        else:
+            self._wake_at(self._timeline.now + span)
         if error := self._greenlet.parent.switch():
             raise error
 
     def wake(self, error: BaseException | None = None) -> None:
         """Cuts its sleep short, with an exception if one is given."""
-        self._wake_at(self._timeline.now, error)
+        self._error = error or self._error
+        self._wake_at(self._timeline.now)
 
     def kill(self) -> None:
         """It never runs again, and none of its `finally` blocks do."""
@@ -94,12 +100,17 @@ class Actor:
             _killed.append(self._greenlet)
         self._timeline.actors.pop(self, None)
 
-    def _wake_at(self, instant: Micros, error: BaseException | None) -> None:
+    def _wake_at(self, instant: Micros) -> None:
         self._naps += 1
         nap = self._naps
-        self._timeline.at(instant, lambda: self._resume(error) if nap == self._naps and self.alive else None)
+        self._timeline.at(instant, lambda: self._resume() if nap == self._naps and self.alive else None)
 
-    def _resume(self, error: BaseException | None) -> None:
+    def _resume(self) -> None:
+        if self._greenlet is None:
+            self._greenlet = greenlet(lambda _: self._function())
+            self._greenlet.gr_context = self._context
+            self._greenlet.actor = self
+        error, self._error = self._error, None
         self._greenlet.parent = getcurrent()
         try:
             with self._around():

@@ -4,10 +4,9 @@ import asyncio
 import io
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,11 +17,12 @@ from tickwork.process.execution import Body, Cause, Deadline, Execution, Exit, P
 from tickwork.process.output import OutputLog
 from tickwork.process.task_logging import TaskLogging
 from tickwork.testing.timeline import Actor, Timeline
+from tickwork.testing.virtual_loop import Loops, VirtualLoop
+from tickwork.testing.virtual_process import Machine, current_process
+from tickwork.testing.waits import real_sleep
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-real_sleep = time.sleep
 
 
 class _Writer(io.TextIOBase):
@@ -39,6 +39,8 @@ class _Writer(io.TextIOBase):
 class _AsyncioState(NamedTuple):
     loop: asyncio.AbstractEventLoop | None
     task: "asyncio.Task[Any] | None"
+    # What a running loop has the thread call when an async generator starts or is dropped.
+    generator_hooks: tuple[Any, ...] = (None, None)
 
 
 def _switch_asyncio(to: _AsyncioState) -> _AsyncioState:
@@ -51,21 +53,27 @@ def _switch_asyncio(to: _AsyncioState) -> _AsyncioState:
     asyncio._set_running_loop(to.loop)
     if to.loop and to.task:
         asyncio._enter_task(to.loop, to.task)
-    return _AsyncioState(loop, task)
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(*to.generator_hooks)
+    return _AsyncioState(loop, task, hooks)
 
 
 class InlineExecution:
     """An `Execution` in a greenlet. It follows the rules of `process/guard.py`.
 
     A task is told to stop at the soft deadline and killed at the hard one. Once told, it can't be reprieved, and
-    the cause outranks whatever it returns. A run that is stopped, killed or isolated takes its event loop with it.
+    the cause outranks whatever it returns. A run that is stopped, killed or isolated takes its event loop and its
+    threads with it.
     """
 
     def __init__(self, host: "VirtualHost", body: Body, deadline: Deadline, stamp: Stamp) -> None:
         self._host = host
         self._log = OutputLog(stamp, sys.stdout)
         self._logging = TaskLogging()
-        self._loop = SharedLoop(adopt=False) if body.isolate else host.loop
+        self._isolate = body.isolate
+        self._borrowed: VirtualLoop | None = None
+        self._loop = SharedLoop(adopt=False, make=self._borrow_loop)
+        self._loop.app_packages = host.machine.app_packages
         self._asyncio = _AsyncioState(None, None)
         self._progress: Progress | None = None
         self._told: Cause | None = None
@@ -73,6 +81,7 @@ class InlineExecution:
         self._waiter: Actor | None = None
         self._deadline = deadline
         self.actor = Actor(host.timeline, lambda: self._run(body), self._as_own_process)
+        self._process = host.machine.process_for(self.actor, body.isolate)
         self.set_deadline(deadline)
         self._enforce()
 
@@ -82,16 +91,25 @@ class InlineExecution:
             ending = body(self._report)
         except TaskStopped:
             ending = None
-        if self._told or body.isolate or self._loop.has_strays():
-            self._loop.close()
+        spent = bool(self._told) or body.isolate or self._loop.has_strays()
+        if spent:
+            with suppress(TaskStopped):  # The deadline may come while the cancelled tasks unwind.
+                self._loop.close()
+        if self._borrowed:
+            self._host.loops.give_back(self._borrowed)
+        self._process.end_run(spent)
         self._finish(ending)
+
+    def _borrow_loop(self) -> VirtualLoop:
+        self._borrowed = self._host.loops.borrow(fresh=self._isolate)
+        return self._borrowed
 
     @contextmanager
     def _as_own_process(self) -> Iterator[None]:
         """While the task is the one running, the thread's output, logging and running event loop are its own."""
         writer, outer = _Writer(self._log), _switch_asyncio(self._asyncio)
         try:
-            with self._logging.installed(), redirect_stdout(writer), redirect_stderr(writer):
+            with self._logging.installed(), redirect_stdout(writer), redirect_stderr(writer), self._process.turn():
                 yield
         finally:
             self._asyncio = _switch_asyncio(outer)
@@ -109,8 +127,10 @@ class InlineExecution:
         """Ends the task at once, without unwinding it. `death` says how its process would have died."""
         if self._exit is None:
             self.actor.kill()
-            if self._asyncio.loop and self._loop is self._host.loop:
-                self._host.loop = SharedLoop(adopt=False)  # The old one will look as if it were running for ever.
+            self._process.kill()
+            for loop in (self._borrowed, self._asyncio.loop):
+                if isinstance(loop, VirtualLoop):
+                    loop.abandon()
             self._finish(None, death)
 
     def set_deadline(self, deadline: Deadline) -> None:
@@ -147,7 +167,7 @@ class InlineExecution:
 
 
 class VirtualHost:
-    """The `Host` of the Sandbox and the simulation. Its async tasks share `loop`, as a task process's do."""
+    """The `Host` of the Sandbox and the simulation. Its tasks run in the processes of `machine`, on `loops`."""
 
     index_lag = 0
 
@@ -156,14 +176,17 @@ class VirtualHost:
         self.timeline = timeline
         self._pass_time = pass_time
         self._thread = threading.current_thread()
-        self.loop = SharedLoop(adopt=False)
-        weakref.finalize(self, self.loop.close)
+        self.machine = Machine(timeline)
+        self.loops = Loops(self.machine)
+        weakref.finalize(self, self.loops.close)
 
     def now(self) -> Micros:
         return self.timeline.now
 
     def sleep(self, seconds: float) -> None:
-        if actor := Actor.current():
+        if process := current_process():
+            process.sleep(seconds)
+        elif actor := Actor.current():
             actor.sleep(round(seconds * SECOND))
         elif threading.current_thread() is self._thread:
             self._pass_time(round(seconds * SECOND))
@@ -172,6 +195,9 @@ class VirtualHost:
 
     def map(self, function: Callable[[T], R], items: Iterable[T], width: int = 16) -> list[R]:
         return [function(item) for item in items]
+
+    async def off_loop(self, function: Callable[[], T]) -> T:
+        return function()
 
     def repeat(self, step: Callable[[], float | None], after: float) -> Callable[[], None]:
         cancelled = False
@@ -186,7 +212,9 @@ class VirtualHost:
             nonlocal cancelled
             cancelled = True
 
-        owner = Actor(self.timeline, loop).starter
+        process = current_process()
+        owner = process.actor if process else Actor.current()
+        Actor(self.timeline, loop)
         return cancel
 
     def prepare(self, program: Program, isolate: bool) -> None:

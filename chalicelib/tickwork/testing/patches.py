@@ -1,0 +1,241 @@
+"""The standard library's sleeps, waits, threads and event loops, as a task in the Sandbox sees them.
+
+For a caller that is no part of a task, each replacement does what the original does.
+"""
+
+import asyncio
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, _base
+from contextlib import ExitStack, contextmanager, suppress
+from functools import wraps
+from types import MethodType, SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+from tickwork.model.instants import SECOND
+from tickwork.testing.activity import note_resting_daemons
+from tickwork.testing.pools import PoolCopies, forget_at_exit
+from tickwork.testing.stillness import is_apps
+from tickwork.testing.timeline import Actor
+from tickwork.testing.virtual_loop import VirtualLoop
+from tickwork.testing.virtual_process import Machine, TaskThread, current_process, task_thread_of
+from tickwork.testing.waits import Wait, real_monotonic, real_sleep
+from tickwork.testing.watchdog import Watchdog
+
+
+class _Calls(threading.local):
+    """Which of the original functions this thread is inside."""
+
+    starting = submitting = False
+
+
+_calls = _Calls()
+_copies = PoolCopies()
+
+
+@contextmanager
+def _inside(call: str) -> Iterator[None]:
+    before = getattr(_calls, call)
+    setattr(_calls, call, True)
+    try:
+        yield
+    finally:
+        setattr(_calls, call, before)
+
+
+class _Clock:
+    """These are methods because a plain function, unlike a built-in one, is bound when a class holds it."""
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        self._readings = threading.local()
+
+    def sleep(self, seconds: float) -> None:
+        # A subprocess lives in real time.
+        if sys._getframe(1).f_globals.get("__name__") == "subprocess" or os.getpid() != self._pid:
+            real_sleep(seconds)
+        elif process := current_process():
+            process.sleep(seconds)
+        elif actor := Actor.current():
+            actor.sleep(round(seconds * SECOND))
+        else:
+            real_sleep(seconds)
+
+    def monotonic(self) -> float:
+        """It counts real time as well, so that a loop that works until a deadline comes to an end."""
+        process = current_process()
+        return real_monotonic() + (process.machine.elapsed() if process else 0)
+
+    def for_timeouts(self) -> float:
+        """It counts only virtual time, so that a timeout takes exactly as long as it says.
+
+        Each reading is a trifle later than the last, because `as_completed` goes on until its deadline is past.
+        """
+        if not (process := current_process()):
+            return real_monotonic()
+        trifle: float = getattr(self._readings, "trifle", 0.0) + 1e-8
+        self._readings.trifle = trifle
+        return process.machine.monotonic() + trifle
+
+
+def _condition_wait(original: Callable[..., bool]) -> Callable[..., bool]:
+    """Events, futures, queues, semaphores and barriers all wait in a `Condition`."""
+
+    def wait(self: Any, timeout: float | None = None) -> bool:
+        process = None if _calls.starting else current_process()
+        if not process or (timeout is not None and timeout <= 0) or not self._is_owned():
+            return original(self, timeout)
+        waiter = Wait(process, timeout and max(timeout, 1 / SECOND))
+        self._waiters.append(waiter)
+        state = self._release_save()
+        try:
+            return process.wait(waiter)
+        finally:
+            self._acquire_restore(state)
+            with suppress(ValueError):
+                self._waiters.remove(waiter)
+
+    return wait
+
+
+def _thread_start(original: Callable[..., None]) -> Callable[..., None]:
+    def start(self: Any) -> None:
+        process = None if _calls.starting else current_process()
+        if not process or self.ident is not None:
+            return original(self)
+        process.machine.on_contention()
+        by_library = not (_calls.submitting or is_apps(sys._getframe(1), process.machine.app_packages))
+        # A process pool's manager is housekeeping too, though it is no daemon.
+        keeps_house = self.daemon or type(self).__module__ == "concurrent.futures.process"
+        own, run, daemon = TaskThread(process, self, is_librarys=by_library and keeps_house), self.run, self.daemon
+        own.is_daemon = keeps_house
+
+        def run_as_the_tasks(*_: object) -> None:
+            self._daemonic = daemon
+            vars(self).pop("run", None)
+            own.run(run)
+
+        # It starts as a daemon, so that the interpreter can exit if it is killed. The app never sees that.
+        self.run, self.daemon = MethodType(run_as_the_tasks, self), daemon or not own.is_librarys
+        try:
+            with _inside("starting"):
+                return original(self)
+        except Exception:
+            own.leave()
+            raise
+        finally:
+            self._daemonic = daemon
+
+    return start
+
+
+def _thread_join(original: Callable[..., None]) -> Callable[..., None]:
+    def join(self: threading.Thread, timeout: float | None = None) -> None:
+        process, other = current_process(), task_thread_of(self)
+        if not other or self is threading.current_thread():
+            return original(self, timeout)
+        if not process:
+            return None if other.process.killed and other.wait else original(self, timeout)
+        wait = Wait(process, timeout)
+        other.joiners.append(wait)
+        try:
+            if other.has_left or process.wait(wait):
+                original(self, timeout)
+        finally:
+            other.joiners.remove(wait)
+        return None
+
+    return join
+
+
+def _pool_submit(original: Callable[..., Any]) -> Callable[..., Any]:
+    def submit(self: ThreadPoolExecutor, /, *args: Any, **kwargs: Any) -> Any:
+        process = current_process()
+        if not process or self._shutdown or _calls.submitting:
+            return original(self, *args, **kwargs)
+        copy = _copies.of(self, process)
+        try:
+            with _inside("submitting"):
+                return original(copy, *args, **kwargs)
+        finally:
+            forget_at_exit(copy)
+
+    return submit
+
+
+def _pool_shutdown(original: Callable[..., None]) -> Callable[..., None]:
+    def shutdown(self: ThreadPoolExecutor, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        original(self, wait, cancel_futures=cancel_futures)
+        caller = current_process()
+        for process, copy in _copies.existing(self).items():
+            own = process is caller
+            original(copy, wait and own, cancel_futures=cancel_futures and own)
+
+    return shutdown
+
+
+def _new_event_loop(original: Callable[[], Any]) -> Callable[[], Any]:
+    def new_event_loop() -> Any:
+        return VirtualLoop(process.machine) if (process := current_process()) else original()
+
+    return new_event_loop
+
+
+@contextmanager
+def _wrapped(target: object, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
+    """If a library such as Sentry wraps the wrapper meanwhile, both are left in place."""
+    original = getattr(target, name)
+    setattr(target, name, wrapper := wraps(original)(wrap(original)))
+    try:
+        yield
+    finally:
+        if getattr(target, name) is wrapper:
+            setattr(target, name, original)
+
+
+def _restore_interrupts(handler: Any) -> None:
+    """`asyncio.run` has its own handler of Ctrl-C while it runs, which a killed task never takes away."""
+    runner = getattr(getattr(signal.getsignal(signal.SIGINT), "func", None), "__self__", None)
+    if isinstance(runner, asyncio.Runner) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, handler)
+
+
+@contextmanager
+def virtual_waits(machine: Machine) -> Iterator[None]:
+    """In the block, the threads and event loops of `machine`'s tasks are on virtual time."""
+    clock, watchdog = _Clock(), Watchdog(machine)
+
+    def start_watchdog() -> None:
+        with _inside("starting"):
+            watchdog.start()
+
+    machine.patched, machine.uptime, machine.on_contention = True, int(real_monotonic()), start_watchdog
+    note_resting_daemons()
+    with ExitStack() as stack:
+        stack.callback(_restore_interrupts, signal.getsignal(signal.SIGINT))
+        stack.callback(watchdog.stop)
+        for module, name, replacement in (
+            (time, "sleep", clock.sleep),
+            (time, "monotonic", clock.monotonic),
+            (threading, "_time", clock.for_timeouts),
+            (queue, "time", clock.for_timeouts),
+            (_base, "time", SimpleNamespace(monotonic=clock.for_timeouts)),
+        ):
+            stack.enter_context(patch.object(module, name, replacement))
+        for target, name, wrap in (
+            (threading.Condition, "wait", _condition_wait),
+            (threading.Thread, "start", _thread_start),
+            (threading.Thread, "join", _thread_join),
+            (ThreadPoolExecutor, "submit", _pool_submit),
+            (ThreadPoolExecutor, "shutdown", _pool_shutdown),
+            (asyncio, "new_event_loop", _new_event_loop),
+            (asyncio.events, "new_event_loop", _new_event_loop),
+        ):
+            stack.enter_context(_wrapped(target, name, wrap))
+        yield
