@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from tickwork.api.task import Task
     from tickwork.engine.commands.held_lock import HeldLock
     from tickwork.engine.current_run import CurrentRun, current_run
+    from tickwork.engine.steps.calls import Call
+    from tickwork.engine.steps.taking import StepOptions
     from tickwork.model.action_records import BackfillPlan
     from tickwork.model.attempts import Progress
     from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
@@ -45,6 +47,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that `tickwork --help` and `tickwork explain` don't pay for boto3.
 _HOMES = {
     "engine.current_run": ("CurrentRun", "current_run"),
+    "engine.steps.calls": ("Call",),
+    "engine.steps.taking": ("StepOptions",),
     "process.execution": ("TaskStopped",),
     "engine.commands.held_lock": ("HeldLock",),
     "process.calling": ("is_failure",),
@@ -69,6 +73,7 @@ __all__ = [
     "BackfillPlan",
     "BulkError",
     "Calendar",
+    "Call",
     "Change",
     "CommandFailed",
     "CurrentRun",
@@ -100,6 +105,7 @@ __all__ = [
     "Status",
     "Step",
     "StepFailed",
+    "StepOptions",
     "Task",
     "TaskOptions",
     "TaskStopped",

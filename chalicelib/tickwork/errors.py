@@ -11,6 +11,9 @@ class TickworkError(Exception):
 class DefinitionError(TickworkError, ValueError):
     """A name, option or argument can't be used."""
 
+    # It isn't retried, since it would only come again.
+    is_final = False
+
 
 class ScheduleError(DefinitionError):
     """A schedule or time zone can't be read, or could be read in two ways."""
@@ -53,7 +56,7 @@ class LockLost(TickworkError):
 
 
 class StepFailed(TickworkError):
-    """A step raised, or a child didn't succeed. The original is its `__cause__`, unless this is a replay.
+    """A step's tries are over, and none succeeded. Its `__cause__` is what the function or the child raised.
 
     Attributes:
         step: The step's name.

@@ -10,6 +10,7 @@ from tickwork.durations import Duration
 from tickwork.engine.commands import enqueuing, runs
 from tickwork.engine.queries import flow, lists, steps
 from tickwork.engine.queries import runs as finding
+from tickwork.errors import DefinitionError
 from tickwork.model.flow_records import Waiting
 from tickwork.model.instants import read_span
 from tickwork.model.names import check_label
@@ -164,13 +165,15 @@ class ManagingRuns(Declarations):
         return runs.signal(self._engine(), run_id, check_label(name, "signal's name"), value)
 
     def cancel(self, run_id: str) -> Run:
-        """Cancels a queued run at once, or has a running one stopped within seconds. Its descendants follow.
+        """Cancels a queued run at once, or has a running one stopped within seconds.
+
+        A run with children or undos ends only once those have stopped, and these have run.
 
         Args:
             run_id: The run's id.
 
         Returns:
-            The run: `cancelled`, or still `running` with `cancelling` set.
+            The run: `cancelled`, or still unfinished with `cancelling` set.
 
         Raises:
             RunNotFound: No run has that id.
@@ -178,12 +181,13 @@ class ManagingRuns(Declarations):
         """
         return self._run_record(runs.cancel(self._engine(), run_id))
 
-    def retry(self, run_id: str, fresh: bool = False) -> Run:
+    def retry(self, run_id: str, fresh: bool = False, *, from_step: str | None = None) -> Run:
         """Starts a new run with a finished run's task, arguments and key. It is safe to repeat.
 
         Args:
             run_id: The finished run's id.
             fresh: Start from nothing. Otherwise a run that didn't succeed goes on from its `meta` and its steps.
+            from_step: Keep the steps that were stored before this one, and do the rest again.
 
         Returns:
             The new run. Nothing is started if the run has a retry already, if its key has gone to another run, or if
@@ -191,9 +195,14 @@ class ManagingRuns(Declarations):
 
         Raises:
             RunNotFound: No run has that id.
-            StateError: It hasn't ended, or it is a child whose parent should be retried instead.
+            StateError: It hasn't ended, or it is a child whose parent should be retried instead. Or steps ran after
+                its failure, or an undo failed, and it is given neither `from_step` nor `fresh`.
+            DefinitionError: It has no such step, or both `from_step` and `fresh` are given.
         """
-        return self._run_record(runs.retry(self._engine(), run_id, fresh=read_flag(fresh, "fresh")))
+        if (fresh := read_flag(fresh, "fresh")) and from_step is not None:
+            raise DefinitionError("fresh and from_step are both given. Keep one.")
+        from_step = None if from_step is None else check_label(from_step, "step's name")
+        return self._run_record(runs.retry(self._engine(), run_id, fresh=fresh, from_step=from_step))
 
     def retry_many(
         self,
@@ -210,8 +219,8 @@ class ManagingRuns(Declarations):
     ) -> list[Run]:
         """Retries each run that the filters match, oldest first. Repeating it retries nothing twice.
 
-        It leaves out a run that has a retry, one whose key has gone to another run, and an occurrence that a backfill
-        has made good.
+        It leaves out a run that has a retry, one whose key has gone to another run, an occurrence that a backfill has
+        made good, and a run that has a `resume_obstacle`.
 
         Args:
             name: A job, or a task for its enqueued runs.

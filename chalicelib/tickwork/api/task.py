@@ -13,6 +13,7 @@ from tickwork.engine.commands import enqueuing
 from tickwork.engine.current_run import RUN, CurrentRun
 from tickwork.engine.queries import lists
 from tickwork.engine.queries.records import run_record
+from tickwork.engine.steps.calls import Call
 from tickwork.errors import DefinitionError, RunFailed, StateError
 from tickwork.model import conversion
 from tickwork.model.conversion.annotations import result_annotation
@@ -85,7 +86,7 @@ def _check_together(given: Mapping[str, Any]) -> None:
 
 
 @dataclass(frozen=True)
-class Enqueuer(Generic[P]):
+class Enqueuer(Generic[P, R]):
     """A task with options for the runs that it enqueues."""
 
     _engine: Callable[[], Engine]
@@ -102,6 +103,21 @@ class Enqueuer(Generic[P]):
         engine, requests = self._engine(), self.as_requests(calls)[1]
         return [run_record(engine, run) for run in enqueuing.enqueue_many(engine, requests)]
 
+    @overload
+    def bind(self: "Enqueuer[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs) -> Call[T]: ...
+
+    @overload
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]: ...
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> Call[Any]:
+        """As `Task.bind`, with these options."""
+        return Call(self._spec, self._options, read_request(self._spec, args, kwargs, **self._options))
+
+    @property
+    def _function(self) -> Callable[P, R]:
+        """For type checkers, which take a child's arguments and result from it."""
+        return self._spec.function
+
     def as_requests(self, calls: Iterable[Any]) -> tuple[TaskSpec, list[Request]]:
         """For Tickwork's own use: the task, and the calls as checked requests."""
         if isinstance(calls, str | bytes | Mapping) or not isinstance(calls, Iterable):
@@ -111,12 +127,18 @@ class Enqueuer(Generic[P]):
         wanted = []
         for position, call in enumerate(calls):
             with blaming("call", position):
-                wanted.append(read_request(self._spec, **{**self._options, **self._read_call(call)}))
+                # A bound call's arguments are JSON already.
+                spec = self._spec.as_named if isinstance(call, Call) else self._spec
+                wanted.append(read_request(spec, **{**self._options, **self._read_call(call)}))
         return self._spec, wanted
 
     def _read_call(self, call: object) -> Mapping[str, Any]:
         if isinstance(call, ExactCall):
             return vars(call)
+        if isinstance(call, Call):
+            if call.task.name != self._spec.name:
+                raise DefinitionError(f"it is bound to task {call.task.name!r}, not {self._spec.name!r}.")
+            return {"args": call.request.args, "kwargs": call.request.kwargs, **call.options}
         if not isinstance(call, Mapping):
             return {"args": call if isinstance(call, tuple | list) else [call]}
         parameters = self._spec.signature.parameters.values()
@@ -142,7 +164,7 @@ class Task(Generic[P, R]):
         functools.update_wrapper(self, spec.function)
         self.name = spec.name
         self.function: Callable[P, R] = spec.function
-        self._enqueuer: Enqueuer[P] = Enqueuer(engine, spec)
+        self._enqueuer: Enqueuer[P, R] = Enqueuer(engine, spec)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         # One stand-in for the whole call, so that what the function puts in `meta` is there when it looks again.
@@ -172,8 +194,8 @@ class Task(Generic[P, R]):
         """Enqueues many runs, faster than a loop. All the calls are checked before any is stored.
 
         Args:
-            calls: Each is a tuple of arguments, a dict of keyword arguments, or a dict with "args" or "kwargs" and
-                any of the options of `options`.
+            calls: Each is a tuple of arguments, a dict of keyword arguments, a call from `bind`, or a dict with
+                "args" or "kwargs" and any of the options of `options`.
 
         Returns:
             A run for each call, in order.
@@ -184,7 +206,24 @@ class Task(Generic[P, R]):
         """
         return self._enqueuer.enqueue_many(calls)
 
-    def options(self, **options: Unpack[EnqueueOptions]) -> Enqueuer[P]:
+    @overload
+    def bind(self: "Task[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs) -> Call[T]: ...
+
+    @overload
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]: ...
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> Call[Any]:
+        """Makes a call to be run later, by `run.gather`, `run.map` or `enqueue_many`.
+
+        Returns:
+            The call, with a copy of these arguments.
+
+        Raises:
+            DefinitionError: The arguments don't fit the function, can't be stored, or are too large.
+        """
+        return self._enqueuer.bind(*args, **kwargs)
+
+    def options(self, **options: Unpack[EnqueueOptions]) -> Enqueuer[P, R]:
         """Sets options for the runs that are then enqueued: `task.options(delay="5m").enqueue(7)`.
 
         Keyword Args:
@@ -198,7 +237,7 @@ class Task(Generic[P, R]):
             queue: As in `Scheduler.enqueue`.
 
         Returns:
-            An object with this task's `enqueue` and `enqueue_many`.
+            An object with this task's `enqueue`, `enqueue_many` and `bind`.
 
         Raises:
             DefinitionError: An option is unknown. Their values are checked when a run is enqueued.

@@ -1,30 +1,26 @@
 """What code inside a worker can find out without being told: its run."""
 
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from itertools import islice
 from numbers import Integral, Real
-from typing import Any, ParamSpec, TypeVar, cast, overload
+from typing import Any
 
 from tickwork.durations import Duration
-from tickwork.engine.steps.base import Callee, Steps
+from tickwork.engine.steps.base import Asked, Steps, blocking
+from tickwork.engine.steps.calls import undo_task
 from tickwork.engine.steps.inline import InlineSteps
+from tickwork.engine.steps.taking import StepOptions, TakesSteps
 from tickwork.errors import DefinitionError
 from tickwork.model.attempts import Progress
-from tickwork.model.instants import read_instant, read_span
+from tickwork.model.instants import Micros, read_instant, read_span
 from tickwork.model.names import DEFAULT_QUEUE
-from tickwork.model.options import blaming
-from tickwork.model.requests import ExactCall
+from tickwork.model.policies import Retry
 from tickwork.model.runs import Origin
 from tickwork.model.step_records import RunInterval
-from tickwork.model.steps import MAX_CHILDREN, LogEntry
 from tickwork.model.values import MAX_META, clip, dumps, json_size
 from tickwork.process.ambient import Ambient
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _MAX_MESSAGE = 1000
 
@@ -36,7 +32,7 @@ def _amount(number: object, name: str) -> int | float:
 
 
 @dataclass(kw_only=True)
-class CurrentRun:
+class CurrentRun(TakesSteps):
     """The run that this code is part of. With the defaults, it is a stand-in on which nothing is stored.
 
     Attributes:
@@ -50,7 +46,7 @@ class CurrentRun:
         scheduled_at: The instant that the run stands for, in the job's zone. Use it rather than the clock.
         attempt: Counted from 1.
         lock_token: The fencing token of the task's lock, if it has one.
-        meta: A dict of JSON values, which `save_meta` and every suspension store.
+        meta: A dict of JSON values, which `save_meta`, every step and every suspension store.
     """
 
     id: str = "direct-call"
@@ -123,97 +119,34 @@ class CurrentRun:
         self.checked_meta()
         self._steps.continue_later(read_span(delay, "continue_later's delay"))
 
-    def step(self, name: str, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Calls a function and stores its result. Once that is stored, it is never called again for this run.
+    def options(self, *, retry: Retry | int | None = None, undo: Callable[[Any], Any] | None = None) -> StepOptions:
+        """Sets options for the step that follows: `run.options(undo=refund).step("charge", charge, customer)`.
 
         Args:
-            name: What identifies the step. It must differ from every other in one call of the task.
-            function: It is called with `args` and `kwargs`.
+            retry: The step's own tries, in place of the task's `retry`.
+            undo: A task, which is given the step's result if the run ends without success.
 
         Returns:
-            What was stored: the same value now and each time that the task is called again.
+            An object with `step`, `call`, `map`, `gather` and their async forms.
 
         Raises:
-            StepFailed: The function raised. If that ends the attempt, the next one calls it again.
-            DefinitionError: The name is used twice, or the result can't be stored.
+            DefinitionError: `retry` is refused, or `undo` isn't a task that takes one argument.
         """
-        return cast(R, self._steps.step(name, function, args, kwargs))
-
-    async def astep(self, name: str, function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """As `step`, for an async function. Several may be awaited at once."""
-        return cast(R, await self._steps.astep(name, function, args, kwargs))
+        retry = retry if retry is None or isinstance(retry, Retry) else Retry(retry)
+        return StepOptions(self._steps, retry, None if undo is None else undo_task(undo))
 
     def sleep(self, name: str, until: Duration | datetime, /) -> None:
         """Suspends the run, which uses no worker meanwhile and keeps its turn and its lock.
 
         Args:
             name: The step's name.
-            until: An instant, or a duration from when the step is first reached.
+            until: An instant, or a duration from when the step is first reached. One that has passed is no wait.
         """
-        what = f"step {name!r:.80}: the sleep"
-        instant = read_instant(until, what) if isinstance(until, datetime) else None
-        span = 0 if isinstance(until, datetime) else read_span(until, what)
-        self._steps.sleep(name, lambda now: now + span if instant is None else instant)
+        blocking(self._steps.sleep(Asked(name, "sleep"), _end_of_sleep(name, until)))
 
-    @overload
-    def call(self, name: str, task: Callable[P, Coroutine[Any, Any, R]], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
-
-    @overload
-    def call(self, name: str, task: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
-
-    @overload
-    def call(self, name: str, task: Callee, /, *args: Any, **kwargs: Any) -> Any: ...
-
-    def call(self, name: str, task: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Runs a task as a child, with its own retries, lock and queue, and suspends this run until that has ended.
-
-        Args:
-            name: The step's name.
-            task: A task, or `task.options(...)`. It is enqueued with `args` and `kwargs`.
-
-        Returns:
-            The child's result.
-
-        Raises:
-            StepFailed: The child didn't succeed. If that ends the attempt, the next one runs the child again.
-            DefinitionError: The arguments are refused, or the child needs a lock that this run holds.
-        """
-        return self._children(LogEntry(name=name, kind="call"), task, [ExactCall(args, kwargs)], False)[0]
-
-    def map(
-        self, name: str, task: Callable[..., Any] | Callee, calls: Iterable[Any], *, return_failures: bool = False
-    ) -> list[Any]:
-        """Runs a child for each call, side by side, and suspends this run until they have all ended.
-
-        Args:
-            name: The step's name.
-            task: As for `call`.
-            calls: As for `enqueue_many`. A run may have 100,000 children in all.
-            return_failures: For a child that didn't succeed, give its `Run` in place of a result.
-
-        Returns:
-            The children's results, in the order of the calls.
-
-        Raises:
-            StepFailed: A child didn't succeed. If that ends the attempt, the next one runs only such children again.
-            DefinitionError: As for `call`.
-        """
-        if isinstance(calls, Iterable) and not isinstance(calls, str | bytes | Mapping):
-            calls = list(islice(calls, MAX_CHILDREN + 1))
-            if len(calls) > MAX_CHILDREN:
-                raise DefinitionError(
-                    f"step {name!r} is past the limit of {MAX_CHILDREN:,} children in a run. Give each a batch."
-                )
-        return self._children(LogEntry(name=name, kind="map"), task, calls, return_failures)
-
-    def _children(self, entry: LogEntry, task: object, calls: Iterable[Any], return_failures: bool) -> list[Any]:
-        with blaming("step", entry.name):
-            if not isinstance(task, Callee):
-                raise DefinitionError(
-                    f"{getattr(task, '__name__', task)!r:.80} isn't a task. Decorate it: @scheduler.task."
-                )
-            spec, requests = task.as_requests(calls)
-        return self._steps.children(entry, spec, requests, return_failures=return_failures)
+    async def asleep(self, name: str, until: Duration | datetime, /) -> None:
+        """As `sleep`, while other branches go on."""
+        await self._steps.sleep(Asked(name, "sleep", awaited=True), _end_of_sleep(name, until))
 
     def wait_for(self, name: str, timeout: Duration | None = None) -> Any:
         """Suspends the run until `Scheduler.signal` sends it a signal. One that was sent earlier counts.
@@ -228,9 +161,28 @@ class CurrentRun:
         Raises:
             WaitTimeout: None came in time.
         """
-        return self._steps.wait_for(
-            name, None if timeout is None else read_span(timeout, f"step {name!r:.80}: timeout")
-        )
+        return blocking(self._steps.wait_for(Asked(name, "wait_for"), _timeout(name, timeout)))
+
+    async def await_for(self, name: str, timeout: Duration | None = None) -> Any:
+        """As `wait_for`, while other branches go on."""
+        return await self._steps.wait_for(Asked(name, "wait_for", awaited=True), _timeout(name, timeout))
+
+
+def _time_left(span: Duration, what: str) -> Micros:
+    """A span such as `due - now` is negative by the time that the run wakes."""
+    is_past = span < timedelta(0) if isinstance(span, timedelta) else isinstance(span, int | float) and span < 0
+    return 0 if is_past else read_span(span, what)
+
+
+def _end_of_sleep(name: str, until: Duration | datetime) -> Callable[[Micros], Micros]:
+    what = f"step {name!r:.80}: the sleep"
+    instant = read_instant(until, what) if isinstance(until, datetime) else None
+    span = 0 if isinstance(until, datetime) else _time_left(until, what)
+    return lambda now: now + span if instant is None else instant
+
+
+def _timeout(name: str, timeout: Duration | None) -> Micros | None:
+    return None if timeout is None else _time_left(timeout, f"step {name!r:.80}: timeout")
 
 
 RUN: Ambient[CurrentRun] = Ambient("tickwork_run")

@@ -39,6 +39,9 @@ class Host(Protocol):
     async def off_loop(self, function: Callable[[], T]) -> T:
         """Makes a blocking call without blocking the running loop. It completes even if the caller is cancelled."""
 
+    def threads(self) -> list[threading.Thread]:
+        """Those of the calling task's process."""
+
     def repeat(self, step: Callable[[], float | None], after: float) -> Callable[[], None]:
         """Calls `step` in the background, again after the seconds it returns. Returns the way to cancel."""
 
@@ -129,6 +132,9 @@ class RealHost:
         if error is not None:
             raise error
         return cast(T, result)
+
+    def threads(self) -> list[threading.Thread]:
+        return threading.enumerate()
 
     def repeat(self, step: Callable[[], float | None], after: float) -> Callable[[], None]:
         cancelled = threading.Event()

@@ -29,7 +29,9 @@ def ended(engine: Engine, run: StoredRun) -> None:
             metrics["StartLag"] = (attempt.started - run.asked) / 1000
         keys["traceback"] = attempt.traceback
     keys.update(reason=run.reason, error=run.error)
-    if run.continuing:
+    if run.closing:
+        action, message, level, metrics = "run.closing", "stops its children and undoes its steps", "info", {}
+    elif run.continuing:
         action, message, level = "run.continuing", "continues later", "info"
     elif run.finished:
         action, message, level = "run.finished", run.state.value, _LEVELS.get(run.state, "info")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from tickwork.model.instants import Micros
 from tickwork.model.policies import Retry
+from tickwork.model.raised import Raised
 from tickwork.model.stored import Extensible
 from tickwork.model.waits import Wait
 
@@ -46,6 +47,16 @@ class Ending:
     # For one that continues later: what it waits for, and until when at the latest.
     wait: Wait | None = None
     until: Micros | None = None
+    # It called `continue_later`, so its next call isn't a mere replay.
+    ends_leg: bool = False
+    # What it raised, for its parent.
+    raised: tuple[Raised, ...] = ()
+    # Why only a person can say how the run is to go on from its steps.
+    obstacle: str | None = None
+    # Some of its children haven't ended.
+    leaves_children: bool = False
+    # Its lock is being taken from it, so its children must stop even if it has another attempt.
+    loses_lock: bool = False
 
     @classmethod
     def cut_short(cls, outcome: Outcome, error: str, retry: Retry | None, traceback: str | None = None) -> "Ending":

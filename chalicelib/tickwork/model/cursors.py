@@ -86,6 +86,8 @@ def occurrence_of(run: StoredRun, timing: Timing) -> Micros | None:
 
 def interval_of(run: StoredRun, timing: Timing) -> tuple[Micros, Micros]:
     """From the schedule's previous occurrence to the run's own. A first occurrence looks back as far as the next is."""
+    if run.interval:
+        return run.interval[0], run.interval[1]
     end = occurrence_of(run, timing) or run.scheduled
     # The bounds say which occurrences run, and not where the stretch before the first begins.
     plain = replace(timing.unjittered, start=None, end=None)

@@ -107,6 +107,8 @@ class Watch(Stored):
     messages: tuple[str, ...] = ()
     # The run that uses a "journal" watch's journal, or used it last.
     user: str | None = None
+    # The journal of that run's parent, which may go on from this one for as long as it is kept itself.
+    parent: str | None = None
 
     @property
     def label(self) -> str:
@@ -132,9 +134,9 @@ class Watch(Stored):
         require(self.user != run)
         return replace(self, user=run, due=NEVER)
 
-    def left_by(self, run: str, expiry: Micros) -> "Watch":
+    def left_by(self, run: str, expiry: Micros, parent: str | None = None) -> "Watch":
         require(self.user in (None, run) and self.due != expiry)
-        return replace(self, user=run, due=expiry)
+        return replace(self, user=run, due=expiry, parent=parent)
 
     def set_for(self, due: Micros) -> "Watch":
         return replace(self, due=due, closing=False)

@@ -27,7 +27,7 @@ class StoredLock(Stored):
     until: Micros = 0
     cap: Micros | None = None
     not_before: Micros = 0
-    # The run has called continue_later(): the lock stays its own between invocations, lease or not.
+    # The run has been suspended, or has children or an undo: the lock stays its own, lease or not.
     kept: bool = False
     # An operator has unlocked it. Its run is being stopped, and the lease won't be renewed.
     revoked: bool = note(False)
@@ -97,8 +97,13 @@ class StoredLock(Stored):
         require(self.owner == owner)
         return replace(self, owner=None, until=now, kept=False)
 
-    def kept_between_invocations(self, owner: str | None, now: Micros) -> "StoredLock":
-        return replace(self.released(owner, now), kept=not self.revoked)
+    def kept_between_invocations(self, owner: str | None, now: Micros, unwinds: bool = False) -> "StoredLock":
+        """An unlock leaves it to a run that `unwinds`, until that has stopped its children."""
+        return replace(self.released(owner, now), kept=unwinds or not self.revoked)
+
+    def kept_if_its_holder_dies(self, owner: str | None) -> "StoredLock":
+        require(self.owner == owner and not self.kept)
+        return replace(self, kept=True)
 
     def handed_back(self, owner: str | None, now: Micros) -> "StoredLock":
         """Undoes a grant that went unused, so it doesn't keep others out for `at_least_for`."""
@@ -109,10 +114,13 @@ class StoredLock(Stored):
         require(self.run == run and self.kept and not self.leased(now))
         return self.released(self.owner, now)
 
-    def unlocked(self, token: int, now: Micros) -> "StoredLock":
-        """A run that is executing keeps its place until it is dead. Any other holder loses it at once."""
-        require(self.token == token and self.is_in_use(now) and not self.revoked)
-        if self.run and self.leased(now):
+    def unlocked(self, token: int, now: Micros, unwinds: bool = False) -> "StoredLock":
+        """A run keeps its place until it is dead and, if it `unwinds`, its children are. Others lose it at once.
+
+        A second unlock takes it from a run whose children or undos don't end.
+        """
+        require(self.token == token and self.is_in_use(now) and not (self.revoked and self.leased(now)))
+        if self.run and (self.leased(now) or (unwinds and self.kept and not self.revoked)):
             return replace(self, revoked=True, not_before=0)
         return self.handed_back(self.owner, now)
 

@@ -98,7 +98,8 @@ class Run(Record):
         context: The strings that `on_enqueue` hooks added.
         retry_of: The id of the run that this one retries. `retried_by` is the reverse.
         waiting_for: What holds a queued run up, such as "lock" or "throttle". `Scheduler.waiting` says more.
-        parent: The id of the run whose `call` or `map` made this one.
+        parent: The id of the run whose step made this one, as a child or as an undo.
+        resume_obstacle: Why `retry` needs `from_step` or `fresh` for it, if it does.
     """
 
     id: str
@@ -128,6 +129,7 @@ class Run(Record):
     retried_by: str | None
     waiting_for: WaitKind | None
     parent: str | None
+    resume_obstacle: str | None
 
     @property
     def finished(self) -> bool:
@@ -170,6 +172,7 @@ class Run(Record):
             retried_by=run.retried_by,
             waiting_for=run.waiting_for.kind if run.waiting_for else None,
             parent=run.parentage.parent if run.parentage else None,
+            resume_obstacle=run.obstacle if run.finished else None,
         )
 
 

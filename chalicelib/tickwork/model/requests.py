@@ -5,7 +5,7 @@ from typing import Any
 
 from tickwork.model import names
 from tickwork.model.instants import Micros
-from tickwork.model.runs import Parentage, StoredRun
+from tickwork.model.runs import Parentage, Resume, StoredRun
 
 
 @dataclass(frozen=True)
@@ -72,12 +72,19 @@ def as_child(run: StoredRun, run_id: str, parentage: Parentage) -> StoredRun:
     return replace(run, id=run_id, parentage=parentage)
 
 
-def retry_of(old: StoredRun, now: Micros, *, fresh: bool) -> StoredRun:
+def going_on_from(run: StoredRun, old: StoredRun, from_step: str | None = None) -> StoredRun:
+    """A new run that goes on from a finished one's `meta` and steps."""
+    run = replace(run, retry_of=old.id, meta=old.meta, meta_saves=old.meta_saves, legs=old.legs, interval=old.interval)
+    cut_off = from_step is None and bool(old.attempts) and old.attempts[-1].outcome != "failed"
+    return replace(run, journal=old.journal, resume=Resume(from_step, cut_off)) if old.journal else run
+
+
+def retry_of(old: StoredRun, now: Micros, *, fresh: bool, from_step: str | None = None) -> StoredRun:
     """A new run with a finished one's task, arguments and key. One that didn't succeed goes on from its steps."""
     run = Request(old.task, old.args, old.kwargs, old.queue, key=old.key, key_for=old.key_for).new_run(now)
     run = replace(run, retry_of=old.id, large_arguments=old.large_arguments, context=old.context)
-    if not fresh and old.state != "succeeded":
-        run = replace(run, meta=old.meta, journal=old.journal)
+    if from_step is not None or (not fresh and old.state != "succeeded"):
+        run = going_on_from(run, old, from_step)
     if old.job is None:
         return run
     # It stands for the same occurrence, so the task sees the same scheduled_at.

@@ -4,6 +4,8 @@ queued -> running -> succeeded, failed or cancelled
   ^---------'  (a retry, continue_later, or a claim handed back)
 queued -> skipped, missed, failed or cancelled
 
+A run that has children going or steps to undo is `closing` on its way to any end: it is queued until they are done.
+
 Each change is a method named in the past tense. It returns the changed run, or raises `Refused`.
 """
 
@@ -13,11 +15,12 @@ from typing import Any, Literal
 
 from tickwork.model.attempts import Ending, Outcome, Progress, StoredAttempt
 from tickwork.model.instants import DAY, LEASE, NEVER, SECOND, Micros
-from tickwork.model.large_values import LargeValue
+from tickwork.model.large_values import LargeValue, arguments_text, digest_of
 from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX
 from tickwork.model.policies import Retry
+from tickwork.model.raised import Raised
 from tickwork.model.stored import Extensible, Stored, note, replace, require, since_format_2
-from tickwork.model.values import clip
+from tickwork.model.values import canonical, clip
 from tickwork.model.waits import LineKind, Wait
 
 # All of a run's attempts share this many bytes of traceback and a third as much of error text.
@@ -59,6 +62,7 @@ class Dismissal:
     state: RunState
     reason: str | None = None
     error: str | None = None
+    raised: tuple[Raised, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,29 @@ class Parentage(Extensible):
     position: int
     # The locks that its ancestors keep while they wait for it.
     locks: tuple[str, ...] = ()
+    # The step that made it, and whether it is that step's undo.
+    step: str = ""
+    undoes: bool = False
+
+
+@dataclass(frozen=True)
+class Resume(Extensible):
+    """Marks a run that goes on from a finished one's steps."""
+
+    from_step: str | None = None
+    # That run's last attempt was stopped from outside, or died.
+    cut_off: bool = False
+
+
+@dataclass(frozen=True)
+class Closing(Extensible):
+    """The state that a run takes once its children have stopped and its steps are undone."""
+
+    # If this is QUEUED, the run has lost its lock and has another attempt at `due`, so nothing is undone.
+    state: RunState
+    reason: str | None = None
+    due: Micros | None = None
+    wait: Wait | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +142,21 @@ class StoredRun(Stored):
     parentage: Parentage | None = since_format_2(None)
     # A signal came, or its children ended, during this invocation. If it suspends itself, it is due again at once.
     nudged: bool = since_format_2(False)
+    resume: Resume | None = since_format_2(None)
+    # It has begun a child or a step with an undo. From then on it keeps its lock until it has ended.
+    unwinds: bool = since_format_2(False)
+    closing: Closing | None = since_format_2(None)
+    # It is going on in order to try a step again, so it passes the throttle as an attempt does.
+    retries_step: bool = note(False)
+    # How often it has called `continue_later` and saved its `meta`, since it has had a journal.
+    legs: int = note(0)
+    meta_saves: int = note(0)
+    # For a child, what its last attempt raised.
+    raised: tuple[Raised, ...] = note(())
+    # Why a retry needs `from_step` or `fresh`.
+    obstacle: str | None = note(None)
+    # Its stretch of the schedule, once it has been suspended or has failed: a deploy may change the schedule.
+    interval: tuple[Micros, ...] = note(())
 
     state: RunState = RunState.QUEUED
     reason: str | None = None
@@ -160,6 +202,32 @@ class StoredRun(Stored):
     @property
     def continuing(self) -> bool:
         return self.state is RunState.QUEUED and bool(self.attempts) and self.attempts[-1].outcome is None
+
+    @property
+    def locks_kept(self) -> tuple[str, ...]:
+        """The locks that it and its ancestors keep while it waits for a child."""
+        above = self.parentage.locks if self.parentage else ()
+        return (*above, self.lock) if self.lock else above
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether it has no more use for its children."""
+        return self.finished or self.closing is not None or self.cancelling
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether it is closing on its way to a final state."""
+        return self.closing is not None and self.closing.state is not RunState.QUEUED
+
+    @property
+    def is_undo(self) -> bool:
+        return self.parentage is not None and self.parentage.undoes
+
+    @property
+    def keeps_lock(self) -> bool:
+        """Whether its lock stays its own while it is queued."""
+        is_between_attempts = self.state is RunState.QUEUED and self.unwinds and not self.unlocked
+        return self.continuing or self.closing is not None or is_between_attempts
 
     @property
     def asked(self) -> Micros:
@@ -223,6 +291,16 @@ class StoredRun(Stored):
         """Whether it may ask to start. A run in a line may do so whenever it is woken."""
         return self.state is RunState.QUEUED and ((self.due or 0) <= now or self.stands_in_line)
 
+    def has_arguments_of(self, other: "StoredRun") -> bool:
+        def digest(run: StoredRun) -> str:
+            return (
+                run.large_arguments.digest if run.large_arguments else digest_of(arguments_text(run.args, run.kwargs))
+            )
+
+        if self.large_arguments or other.large_arguments:
+            return digest(self) == digest(other)
+        return canonical([self.args, self.kwargs]) == canonical([other.args, other.kwargs])
+
     def follows(self, other: "StoredRun | None") -> bool:
         return other is not None and other.id == self.after and not other.finished
 
@@ -238,7 +316,7 @@ class StoredRun(Stored):
 
     def stopped_by_unlock(self, retry: Retry | None, traceback: str | None = None) -> Ending:
         error = f"Stopped, because its lock was lost: an operator unlocked {self.lock!r}."
-        return Ending.cut_short("cancelled", error, retry, traceback)
+        return replace(Ending.cut_short("cancelled", error, retry, traceback), loses_lock=True)
 
     # While it is queued.
 
@@ -276,6 +354,8 @@ class StoredRun(Stored):
         """With the arguments, the context and the time of a later call that had its key."""
         require(not self.started)
         run = replace(self._moved(), args=call.args, kwargs=call.kwargs, large_arguments=None, context=call.context)
+        if self.retry_of and not self.has_arguments_of(call):
+            run = replace(run, journal=None, resume=None, meta={}, legs=0, meta_saves=0)
         return replace(run, scheduled=instant, requested=None, due=max(instant, now))
 
     def _still_queued(self) -> "StoredRun":
@@ -304,20 +384,21 @@ class StoredRun(Stored):
         self, admitted: "StoredRun", owner: str, queue: str, lock: str | None, now: Micros, stream: str | None = None
     ) -> "StoredRun":
         """Starts an attempt, or goes on with one. `admitted` is the run as the gates saw it."""
-        require(self.is_as_admitted(admitted))
+        require(self.is_as_admitted(admitted) and self.closing is None)
         attempts = self.attempts if self.continuing else (*self.attempts, StoredAttempt(now))
         run = replace(self._moved().logged_in(stream), progress=self.progress if self.continuing else None)
         run = replace(run, state=RunState.RUNNING, owner=owner, due=now + LEASE, attempts=attempts)
         return replace(run, queue=queue, lock=lock, unlocked=False, resumed=self.continuing, nudged=False)
 
     def dismissed(self, dismissal: Dismissal, now: Micros, *, hooks: bool) -> "StoredRun":
-        require(self.state is RunState.QUEUED)
-        run = replace(self, error=dismissal.error or self.error)
-        return run._concluded(dismissal.state, now, dismissal.reason, hooks=hooks)
+        require(self.state is RunState.QUEUED and not self.is_decided)
+        run = replace(self, error=dismissal.error or self.error, raised=dismissal.raised)
+        return run._ended(dismissal.state, now, dismissal.reason, hooks=hooks)
 
     def dismissed_by_user(self, dismissal: Dismissal, now: Micros) -> "StoredRun":
         """Ended by a program that isn't a worker, which leaves the log line, the hooks and the gates to one."""
-        return replace(self.dismissed(dismissal, now, hooks=True), unreported=True, due=now)
+        run = self.dismissed(dismissal, now, hooks=True)
+        return replace(run, unreported=True, due=now) if run.finished else run
 
     def cancelled(self, now: Micros, reason: str = "cancelled while queued") -> "StoredRun":
         """A queued run ends now. A running one is marked, for its supervisor to stop."""
@@ -327,12 +408,14 @@ class StoredRun(Stored):
         return replace(self, cancelling=True)
 
     def cancelled_before_starting(self, reason: str, now: Micros) -> "StoredRun":
-        require(not self.continuing)
+        require(not self.continuing and self.closing is None)
         return self.dismissed_by_user(Dismissal(RunState.CANCELLED, reason), now)
 
     def marked_as_unlocked(self, now: Micros) -> "StoredRun":
         """One that was waiting to go on with its attempt is woken, to learn that it can't."""
-        require(self.state is RunState.RUNNING or self.continuing)
+        require(self.state is RunState.RUNNING or self.keeps_lock)
+        if self.state is RunState.QUEUED and not self.continuing and self.closing is None:
+            return replace(self, unlocked=True)._closing(Closing(RunState.QUEUED, None, self.due, self.wait), now)
         return replace(self, unlocked=True, due=now if self.continuing else self.due)
 
     def told_of_news(self, now: Micros) -> "StoredRun":
@@ -357,7 +440,19 @@ class StoredRun(Stored):
         require(self.continuing)
         return self._after(ending, retry, now, hooks=hooks)
 
+    def closed_down(self, obstacle: str | None, now: Micros, *, hooks: bool) -> "StoredRun":
+        """Its children have stopped, and its undos have ended."""
+        require(closing := self.closing)
+        assert closing
+        run = replace(self, closing=None, wait=None, obstacle=obstacle or self.obstacle)
+        if closing.state is RunState.QUEUED:
+            return replace(run, unlocked=True).made_to_wait(closing.wait or Wait("retry"), max(closing.due or 0, now))
+        return run._concluded(closing.state, now, closing.reason, hooks=hooks)
+
     # While it is running.
+
+    def with_interval(self, interval: tuple[Micros, ...]) -> "StoredRun":
+        return self if self.interval else replace(self, interval=interval)
 
     def handed_back(self, owner: str, now: Micros) -> "StoredRun":
         """Undoes a first claim whose task never started, so that it uses up no attempt."""
@@ -373,11 +468,14 @@ class StoredRun(Stored):
 
     def meta_saved(self, owner: str | None, meta: dict[str, Any]) -> "StoredRun":
         require(self.owned_by(owner))
-        return replace(self, meta=meta)
+        return self._with_meta(meta)
 
-    def journal_opened(self, owner: str | None) -> "StoredRun":
-        require(self.owned_by(owner) and self.journal is None)
-        return replace(self, journal=self.id)
+    def _with_meta(self, meta: dict[str, Any]) -> "StoredRun":
+        return replace(self, meta=meta, meta_saves=self.meta_saves + (self.journal is not None))
+
+    def journal_opened(self, owner: str | None, unwinds: bool, interval: tuple[Micros, ...]) -> "StoredRun":
+        require(self.owned_by(owner))
+        return replace(self, journal=self.journal or self.id, unwinds=self.unwinds or unwinds, interval=interval)
 
     def executed(
         self,
@@ -435,9 +533,12 @@ class StoredRun(Stored):
         return replace(self, unreported=False, unhooked=False, unlisted=False, due=None)
 
     def _after(self, ending: Ending, retry: Retry | None, now: Micros, *, hooks: bool) -> "StoredRun":
-        run = replace(
-            self, meta=self.meta if ending.meta is None else ending.meta, context=ending.context or self.context
-        )
+        run = self if ending.meta is None else self._with_meta(ending.meta)
+        run = replace(run, context=ending.context or self.context, retries_step=bool(ending.wait and ending.wait.step))
+        if run.journal:
+            run = replace(run, legs=run.legs + ending.ends_leg, obstacle=ending.obstacle)
+        if run.parentage:
+            run = replace(run, raised=ending.raised)
         allowed = retry.attempts if retry else 1
         if ending.outcome is not None:
             room = min(_MAX_TRACEBACK, _TRACEBACK_BUDGET // allowed)
@@ -446,9 +547,11 @@ class StoredRun(Stored):
             closed = replace(run.attempts[-1], finished=now, outcome=ending.outcome, error=error, traceback=traceback)
             run = replace(run, attempts=(*run.attempts[:-1], closed), error=error, result=ending.result)
         if ending.outcome == "succeeded":
+            if ending.leaves_children:
+                return run._closing(Closing(RunState.SUCCEEDED, ending.note), now)
             return run._concluded(RunState.SUCCEEDED, now, ending.note, hooks=hooks)
         if run.cancelling:
-            return run._concluded(RunState.CANCELLED, now, "cancelled while running", hooks=hooks)
+            return run._ended(RunState.CANCELLED, now, "cancelled while running", hooks=hooks)
         queued = replace(run, state=RunState.QUEUED)
         if ending.outcome is None:
             wait = ending.wait or Wait("continuation")
@@ -457,17 +560,37 @@ class StoredRun(Stored):
             return queued.made_to_wait(wait, now if wait.is_for_news else max(ending.until or now, now))
         if retry and ending.retryable and len(run.attempts) < allowed:
             delay = retry.delay(len(run.attempts)) if ending.retry_after is None else ending.retry_after
-            return queued.made_to_wait(Wait("retry", f"{len(run.attempts) + 1} of {allowed}"), now + delay)
-        return run._concluded(RunState.FAILED, now, None, hooks=hooks)
+            wait = Wait("retry", f"{len(run.attempts) + 1} of {allowed}")
+            if ending.loses_lock and run.has_to_unwind:
+                return run._closing(Closing(RunState.QUEUED, None, now + delay, wait), now)
+            return queued.made_to_wait(wait, now + delay)
+        return run._ended(RunState.FAILED, now, None, hooks=hooks)
+
+    @property
+    def has_to_unwind(self) -> bool:
+        # 0.2.0 didn't set `unwinds`.
+        return self.unwinds or (self.wait is not None and self.wait.kind == "children")
+
+    def _ended(self, state: RunState, now: Micros, reason: str | None, *, hooks: bool) -> "StoredRun":
+        """Finished without success, or closing on its way to that."""
+        if not self.has_to_unwind:
+            return self._concluded(state, now, reason, hooks=hooks)
+        run = replace(self._with_attempts_closed(state, now), cancelling=state is RunState.CANCELLED)
+        return run._closing(Closing(state, reason), now)
+
+    def _closing(self, closing: Closing, now: Micros) -> "StoredRun":
+        run = replace(self, state=RunState.QUEUED, closing=closing, unwinds=True)
+        return run._moved().made_to_wait(Wait("stopping"), now)
+
+    def _with_attempts_closed(self, state: RunState, now: Micros) -> "StoredRun":
+        outcome: Outcome = "cancelled" if state is RunState.CANCELLED else "failed"
+        attempts = (each if each.outcome else replace(each, finished=now, outcome=outcome) for each in self.attempts)
+        return replace(self, attempts=tuple(attempts))
 
     def _concluded(self, state: RunState, now: Micros, reason: str | None, *, hooks: bool) -> "StoredRun":
         """The one way to a final state. `hooks` says whether the code has failure hooks to call."""
         unhooked = hooks and state in (RunState.FAILED, RunState.MISSED)
-        outcome: Outcome = "cancelled" if state is RunState.CANCELLED else "failed"
-        attempts = tuple(
-            each if each.outcome else replace(each, finished=now, outcome=outcome) for each in self.attempts
-        )
-        run = replace(self, state=state, reason=reason, finished_at=now, attempts=attempts)
+        run = replace(self._with_attempts_closed(state, now), state=state, reason=reason, finished_at=now, closing=None)
         # The worker that ends it tells its kin and lists its failure at once. The lease is in case it dies first.
         owes_kin = self.journal is not None or self.parentage is not None
         unlisted = state is RunState.FAILED and not self.task.startswith(PROBE_PREFIX)

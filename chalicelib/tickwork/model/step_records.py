@@ -2,26 +2,33 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from tickwork.model.records import Record
-from tickwork.model.steps import StepKind, StepState
+from tickwork.model.steps import StepKind
+
+StepState = Literal["waiting", "succeeded", "failed", "cancelled"]
+UndoState = Literal["undoing", "undone", "failed"]
 
 
 @dataclass(frozen=True)
 class Step(Record):
-    """One step of a run. A function's step is listed once the function has ended.
+    """One step of a run. A function's step is listed once its first try has ended.
 
     Attributes:
         name: The name that the task gave it.
-        kind: The method that made it: "step", "sleep", "call", "map" or "wait_for".
-        state: "waiting", "succeeded" or "failed".
+        kind: The method that made it: "step", "sleep", "call", "map", "gather" or "wait_for".
+        state: "waiting", "succeeded", "failed" or "cancelled".
         started_at: When it began.
         finished_at: When it ended, or None if it hasn't.
         result: What it returned, as JSON values. For a `map`, None if the results are over 64,000 bytes together.
-        error: Why it failed.
-        until: When a sleep ends, or a wait for a signal times out.
-        children: For `call` and `map`, how many of its children are in each state.
+        error: Why its latest try failed, or why its result couldn't be stored.
+        until: When a sleep ends, a wait for a signal times out, or the next try is due.
+        children: For `call`, `map` and `gather`, how many of its children are in each state.
+        tries: How many times its function has been called or its children have been started, by this run.
+        undo: The name of the task that undoes it, if it has one.
+        undo_state: "undoing", "undone" or "failed", once its undo has begun. An undone step counts as not done.
+        undo_run: The id of the run of its undo.
     """
 
     name: str
@@ -33,6 +40,15 @@ class Step(Record):
     error: str | None
     until: datetime | None
     children: dict[str, int]
+    tries: int
+    undo: str | None
+    undo_state: UndoState | None
+    undo_run: str | None
+
+    @property
+    def undone(self) -> bool:
+        """Whether its undo has succeeded."""
+        return self.undo_state == "undone"
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ _CHANGED: dict[type, str] = {tuple: "Use a list.", set: "Use a list.", bytes: "D
 _NUMBERS = (int, float, bool)
 
 dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+# The same text for equal JSON values, whatever the order of their keys.
+canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 
 class NotJson(DefinitionError):

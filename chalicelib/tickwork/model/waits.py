@@ -8,7 +8,9 @@ from tickwork.model.stored import Extensible
 
 # What runs can stand in line for. A run that does so costs nothing until it is at the front.
 LineKind = Literal["turn", "lock", "throttle", "pause", "halt"]
-WaitKind = Literal[LineKind, "deploy", "debounce", "retry", "continuation", "sleep", "children", "signal"]
+WaitKind = Literal[
+    LineKind, "deploy", "debounce", "retry", "continuation", "sleep", "children", "signal", "stopping", "undo"
+]
 
 _ENGLISH: dict[WaitKind, str] = {
     "turn": "waiting for the job's turn",
@@ -23,6 +25,8 @@ _ENGLISH: dict[WaitKind, str] = {
     "sleep": "sleeping in step {name!r}",
     "children": "waiting for the children of step {name!r}",
     "signal": "waiting for signal {name!r}",
+    "stopping": "waiting for its children to stop, and its steps to be undone",
+    "undo": "undoing step {name!r}",
 }
 
 
@@ -33,11 +37,15 @@ class Wait(Extensible):
     name: str = ""
     # The time on the run's ticket, if it stands in a line.
     ticket: Micros | None = None
+    # For a retry: the step that is tried again, unless the whole task is.
+    step: str | None = None
 
     @property
     def is_for_news(self) -> bool:
         """Whether it ends when someone else writes to the run's journal."""
-        return self.kind in ("children", "signal")
+        return self.kind in ("children", "signal", "stopping", "undo")
 
     def in_english(self) -> str:
+        if self.step is not None:
+            return f"waiting for try {self.name} of step {self.step!r}"
         return _ENGLISH[self.kind].format(name=self.name)

@@ -7,15 +7,15 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 from tickwork.errors import DefinitionError, StepFailed
 from tickwork.model import conversion
 from tickwork.model.attempts import Ending
-from tickwork.model.policies import GiveUp, Retry, RetryAfter
+from tickwork.model.policies import Retry, RetryAfter
+from tickwork.model.raised import describe, in_words, judge, leaves, root_cause
 from tickwork.model.values import MAX_RESULT, clip
 from tickwork.process.event_loop import SHARED_LOOP, await_on_shared_loop
-from tickwork.process.execution import Suspension
 
 _MAX_TEXT = 16_000
 _PLUMBING = ("tickwork.process.", "tickwork.engine.worker.", "asyncio.")
@@ -55,11 +55,6 @@ def call(
     return Ending("succeeded", result=stored, note=problem and f"The result is kept only as JSON: {problem}")
 
 
-def is_suspension(error: BaseException) -> bool:
-    """A real error beside a suspension isn't one: it fails the attempt, since otherwise nobody would hear of it."""
-    return all(isinstance(each, Suspension) for each in _leaves(error))
-
-
 def is_failure(error: BaseException) -> bool:
     """For middleware: whether what a task or a step raised is an error to report.
 
@@ -67,10 +62,10 @@ def is_failure(error: BaseException) -> bool:
         error: The exception.
 
     Returns:
-        False for a suspension, a `RetryAfter`, a `TaskStopped` and `sys.exit(0)`, also inside a step or a group.
+        False for a suspension, a `RetryAfter`, a `TaskStopped` and `sys.exit(0)`, also inside a group.
     """
     if isinstance(error, StepFailed) and error.__cause__:
-        return is_failure(error.__cause__)
+        return isinstance(error.__cause__, SystemExit) or is_failure(error.__cause__)
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_failure, error.exceptions))
     if isinstance(error, SystemExit):
@@ -88,48 +83,22 @@ def _end_forked_child(error: BaseException) -> NoReturn:
     os._exit(status if isinstance(status, int) else 1)
 
 
-def _leaves(error: BaseException) -> list[BaseException]:
-    """An exception itself or, if it is a group, all that are inside it."""
-    if isinstance(error, BaseExceptionGroup):
-        return [leaf for member in error.exceptions for leaf in _leaves(member)]
-    return [error]
-
-
-def _causes(error: BaseException) -> list[BaseException]:
-    """What the steps inside a step raised, from the outermost in."""
-    leaves = _leaves(error.__cause__) if isinstance(error, StepFailed) and error.__cause__ else []
-    return [found for leaf in leaves for found in (leaf, *_causes(leaf))]
-
-
 def _ending_of(error: BaseException, retry: Retry | None) -> Ending:
-    if is_suspension(error):
-        return cast(Suspension, _leaves(error)[0]).ending
     if isinstance(error, SystemExit) and not error.code:
         return Ending("succeeded")
-    return _failed(error, retry)
-
-
-def _failed(error: BaseException, retry: Retry | None) -> Ending:
-    failures = [each for each in _leaves(error) if not isinstance(each, Suspension)]
     # From the task's own frame on: those above it are Tickwork's.
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(_PLUMBING):
         frames = frames.tb_next
     described = traceback.TracebackException(type(error), error, frames)
     # A group's own message is only a count, so the errors inside it are named instead.
-    summary = "; ".join(
-        f"{type(each).__name__}: {traceback.TracebackException(type(each), each, None)}".removesuffix(": ")
-        for each in failures[:10]
-    )
-    # A step's failure is retried, or not, as whatever the step raised would be.
-    failures += [cause for each in failures for cause in _causes(each)]
-    delay = max((each.delay for each in failures if isinstance(each, RetryAfter)), default=None)
-    covered = retry is not None and any(retry.covers(type(each)) for each in (error, *failures))
-    given_up = any(isinstance(each, GiveUp) for each in failures)
+    summary = "; ".join(map(in_words, leaves(error)[:10]))
+    verdict = judge(error, retry)
     return Ending(
         "failed",
         error=clip(summary, _MAX_TEXT),
         traceback=clip("".join(described.format()), _MAX_TEXT),
-        retryable=not given_up and (delay is not None or covered),
-        retry_after=None if given_up else delay,
+        retryable=verdict.retryable,
+        retry_after=verdict.delay,
+        raised=describe(root_cause(error)),
     )

@@ -1,5 +1,6 @@
 """The event loop that async tasks share, so that a pool or client made in one run serves the next."""
 
+import sys
 import warnings
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -16,6 +17,12 @@ async def _awaited(awaitable: Awaitable[T]) -> T:
     return await awaitable
 
 
+def running_loop() -> "asyncio.AbstractEventLoop | None":
+    """The one that the calling thread is running. It doesn't import asyncio for a task that has no use for it."""
+    loop: asyncio.AbstractEventLoop | None = getattr(sys.modules.get("asyncio"), "_get_running_loop", lambda: None)()
+    return loop
+
+
 class SharedLoop:
     """An event loop that is made on first use, since importing asyncio takes longer than a run.
 
@@ -29,6 +36,8 @@ class SharedLoop:
         self._loop: asyncio.AbstractEventLoop | None = None
         # The top-level packages that hold the app's own code, as opposed to its libraries'.
         self.app_packages = {"app", "chalicelib"}
+        # The task on it is being cancelled because its run was told to stop.
+        self.is_stopping = False
 
     @property
     def running(self) -> bool:
@@ -56,8 +65,10 @@ class SharedLoop:
         finally:
             # `TaskStopped` is usually raised in the loop's own code. The task's `finally` blocks must still run.
             if task.cancel():
+                self.is_stopping = True
                 with suppress(BaseException):
                     loop.run_until_complete(task)
+                self.is_stopping = False
 
     def has_strays(self) -> bool:
         """Whether the app's own code is still pending. It would go on during another run, outside its lock.

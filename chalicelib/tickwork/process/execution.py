@@ -24,10 +24,6 @@ class TaskStopped(BaseException):
 class Suspension(BaseException):
     """Ends this invocation of a task, which goes on later. `except Exception` lets it through."""
 
-    def __init__(self, ending: Ending) -> None:
-        super().__init__()
-        self.ending = ending
-
 
 @dataclass(frozen=True)
 class Deadline:

@@ -199,6 +199,9 @@ class VirtualHost:
     async def off_loop(self, function: Callable[[], T]) -> T:
         return function()
 
+    def threads(self) -> list[threading.Thread]:
+        return [self._thread, *(list(process.threads) if (process := current_process()) else ())]
+
     def repeat(self, step: Callable[[], float | None], after: float) -> Callable[[], None]:
         cancelled = False
 

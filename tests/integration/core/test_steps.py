@@ -124,22 +124,23 @@ def test_failure_that_the_task_catches_stays_failed(scheduler, begin, work, did,
     _, run = begin(flow, retry=2)
     assert (scheduler.wait(run).state, did, causes) == (
         "succeeded",
-        ["charge", "refund"],
-        [ConnectionError, type(None)],
+        ["charge", "charge", "refund"],
+        [ConnectionError, ConnectionError],
     )
 
 
 @pytest.mark.parametrize(
-    ("error", "attempts", "gap"),
+    ("error", "tries", "gap"),
     [(ConnectionError(), 2, 0), (KeyError(), 1, 0), (GiveUp(), 1, 0), (RetryAfter(70), 2, 70)],
 )
-def test_retrying_looks_at_what_the_step_raised(scheduler, begin, error, attempts, gap):
+def test_retrying_looks_at_what_the_step_raised(scheduler, begin, error, tries, gap):
     def fail():
         raise error
 
     _, run = begin(lambda run: run.step("a", fail), retry=Retry(2, backoff=0, on=(ConnectionError, GiveUp)))
     run = scheduler.wait(run)
-    assert (len(run.attempts), (run.finished_at - run.started_at).total_seconds()) == (attempts, gap)
+    assert (scheduler.steps(run.id)[0].tries, (run.finished_at - run.started_at).total_seconds()) == (tries, gap)
+    assert len(run.attempts) == 1
 
 
 @pytest.mark.parametrize(
@@ -236,23 +237,6 @@ def test_worker_that_lost_its_lease_cannot_store_a_step(scheduler, begin, aws):
     with pytest.raises(Exception, match="ConditionalCheckFailed"):
         boto3.client("dynamodb").put_item(**stale[0])
     assert [step.name for step in scheduler.steps(run)] == ["a"]
-
-
-def test_async_steps_go_side_by_side_and_a_siblings_start_does_not_settle_a_failure(
-    scheduler, start, work, did, broken
-):
-    async def working(what):
-        return work(what)
-
-    @scheduler.task(retry=2)
-    async def flow():
-        run = current_run()
-        broken.update({"a"} if run.attempt == 1 else ())
-        broken.difference_update({"a"} if run.attempt == 2 else ())
-        return await asyncio.gather(*(run.astep(name, working, name) for name in "ab"))
-
-    start()
-    assert (scheduler.wait(flow.enqueue().id).result, did) == (["a", "b"], ["a", "b", "a"])
 
 
 def test_map_gives_results_in_order_and_wakes_its_parent_once(scheduler, begin, child):

@@ -10,10 +10,12 @@ from tickwork.engine import Engine
 from tickwork.engine.chain import CHAIN
 from tickwork.engine.commands.bulk import store_each
 from tickwork.engine.queries.lists import key_and_holder
+from tickwork.engine.steps import resuming
+from tickwork.engine.steps.kin import leave_journal
 from tickwork.errors import BulkError
 from tickwork.model import keys
 from tickwork.model.instants import MINUTE, SECOND, Micros
-from tickwork.model.requests import Request, following
+from tickwork.model.requests import Request, following, going_on_from
 from tickwork.model.runs import StoredRun
 from tickwork.model.stored import Stored
 
@@ -46,11 +48,19 @@ def _store_keyed(engine: Engine, request: Request, key: str, run: StoredRun) -> 
     if holder and request.supersedes and not holder.started:
         # This write and the run's claim are both on condition of the run's version, so exactly one comes first.
         instant = request.instant(now, holder.first_call)
-        return engine.table.save(holder.called_again(run, instant, now)), True
+        called = engine.table.save(holder.called_again(run, instant, now))
+        if holder.journal and not called.journal:
+            leave_journal(engine, holder, now)
+        return called, True
     if holder and not request.supersedes and keys.holds(holder, engine.history, now):
         return holder, False
     if stored := holder and engine.table.run(run.id):
         return stored, False  # This very call stored it, and the key has gone on since.
+    if holder and not keys.has_lapsed(holder, engine.history, now) and resuming.continues(engine, run, holder):
+        if holder.obstacle:
+            return holder, False
+        run = going_on_from(run, holder)
+        others += resuming.takeover(engine, run, holder)
     if holder and request.debounce is not None and (predecessor := _still_going(engine, holder)):
         run = following(run, predecessor)
         others.append(predecessor.succeeded_by(run.id))

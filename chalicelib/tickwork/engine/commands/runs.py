@@ -12,11 +12,11 @@ from tickwork.engine.gates import turn
 from tickwork.engine.queries import lists
 from tickwork.engine.queries.occurrences import is_made_good
 from tickwork.engine.queries.runs import by_instant
+from tickwork.engine.steps import resuming
 from tickwork.errors import StateError
 from tickwork.model import keys
 from tickwork.model.cursors import present_occurrence_of
 from tickwork.model.instants import MINUTE
-from tickwork.model.lines import Watch
 from tickwork.model.mentions import Mention
 from tickwork.model.requests import retry_of
 from tickwork.model.run_filter import OPEN_STATES, RunFilter
@@ -36,14 +36,14 @@ def trigger(engine: Engine, name: str) -> StoredRun:
     return replace(run, args=args, kwargs=kwargs)
 
 
-def retry(engine: Engine, run_id: str, *, fresh: bool) -> StoredRun:
-    run, is_new = _retry(engine, run_id, fresh)
+def retry(engine: Engine, run_id: str, *, fresh: bool, from_step: str | None = None) -> StoredRun:
+    run, is_new = _retry(engine, run_id, fresh, from_step)
     if is_new:
         engine.announce(run)
     return run
 
 
-def _retry(engine: Engine, run_id: str, fresh: bool) -> tuple[StoredRun, bool]:
+def _retry(engine: Engine, run_id: str, fresh: bool, from_step: str | None = None) -> tuple[StoredRun, bool]:
     """The run's retry and True, or else the run that stands in the way of one and False."""
     new = None
     for _ in engine.table.tries():
@@ -53,14 +53,13 @@ def _retry(engine: Engine, run_id: str, fresh: bool) -> tuple[StoredRun, bool]:
         if old.retried_by:
             return lists.stored_run(engine, old.retried_by), new is not None and new.id == old.retried_by
         if (parent := _parent_that_would_retry(engine, old)) is not None:
-            raise StateError(
-                f"Run {old.id} is a child of {parent}, which runs it again when it is retried. Retry that."
-            )
+            step = f", with from_step={old.parentage.step!r} if it went on after that step" if old.parentage else ""
+            raise StateError(f"Run {old.id} is a child of {parent}, which runs it again. Retry that{step}.")
         engine.queues.url(old.queue)
         job = engine.table.job(engine.job_of(old)) if old.job else None
-        new = new or retry_of(old, now, fresh=fresh)
+        new = new or retry_of(old, now, fresh=fresh, from_step=from_step)
         new = job.asked_for(new) if job else new
-        writes: list[Stored] = [new, old.retried_as(new.id)]
+        writes: list[Stored] = [new, *resuming.takeover(engine, new, old)]
         writes += [Mention.of_rerun(new)] if new.is_rerun else []
         if old.key is not None:
             pointer, holder = lists.key_and_holder(engine, old.task, old.key)
@@ -69,14 +68,15 @@ def _retry(engine: Engine, run_id: str, fresh: bool) -> tuple[StoredRun, bool]:
             if old.state is RunState.SUCCEEDED and keys.holds(old, engine.history, now):
                 return old, False
             writes.append(pointer.given_to(new))
-        if new.journal:
-            if _steps_have_expired(engine, old):
-                raise StateError(
-                    f"The steps of run {old.id} have expired with history. Retry it fresh to do them all again."
-                )
-            writes.append(engine.table.stored(Watch(kind="journal", name=new.journal)).passed_to(new.id))
+        if new.journal and resuming.steps_have_expired(engine, old):
+            raise StateError(
+                f"The steps of run {old.id} have expired with history. Retry it fresh to do them all again."
+            )
+        if new.journal and old.obstacle and from_step is None:
+            raise StateError(resuming.refusal(old))
+        signals = [] if from_step is None else resuming.signals_to_forget(engine, old, from_step)
         with suppress(Conflict):
-            new = engine.table.transact(writes)[0]
+            new = engine.table.transact(writes, signals)[0]
             assert new is not None
             turn.line_up(engine, new, job)
             return new, True
@@ -84,16 +84,13 @@ def _retry(engine: Engine, run_id: str, fresh: bool) -> tuple[StoredRun, bool]:
 
 
 def _parent_that_would_retry(engine: Engine, run: StoredRun) -> str | None:
-    """Retrying both a child and its parent would do the child's work twice."""
-    parent = engine.table.run(run.parentage.parent) if run.parentage and run.state is not RunState.SUCCEEDED else None
+    """Retrying both a child and its parent would do the child's work twice. Nothing else retries an undo."""
+    if run.parentage is None or run.is_undo or run.state is RunState.SUCCEEDED:
+        return None
+    parent = engine.table.run(run.parentage.parent)
     while parent and parent.retried_by:
         parent = engine.table.run(parent.retried_by)
     return parent.id if parent and parent.state is not RunState.SUCCEEDED else None
-
-
-def _steps_have_expired(engine: Engine, run: StoredRun) -> bool:
-    # The minute keeps a retry clear of the worker that deletes them.
-    return run.journal is not None and engine.host.now() + MINUTE >= (run.finished_at or 0) + engine.history
 
 
 def _arguments_have_expired(engine: Engine, run: StoredRun) -> bool:
@@ -108,7 +105,7 @@ def retriable(engine: Engine, runs: Iterable[StoredRun]) -> list[StoredRun]:
     def is_wanted(run: StoredRun) -> bool:
         if _parent_that_would_retry(engine, run) or _arguments_have_expired(engine, run):
             return False
-        if run.state is not RunState.SUCCEEDED and _steps_have_expired(engine, run):
+        if run.state is not RunState.SUCCEEDED and (run.obstacle or resuming.steps_have_expired(engine, run)):
             return False
         if run.key is not None:
             holder = lists.key_and_holder(engine, run.task, run.key)[1]
@@ -164,22 +161,27 @@ def cancel(engine: Engine, run_id: str) -> StoredRun:
     run = engine.table.change(lists.stored_run(engine, run_id), StoredRun.cancelled, engine.host.now())
     if run.finished and run.state is not RunState.CANCELLED:
         raise StateError(f"Run {run.id} can't be cancelled: it has already ended as {run.state}.")
-    if run.finished:
+    if run.closing and not run.cancelling:
+        raise StateError(f"Run {run.id} can't be cancelled: it is ending as {run.closing.state}, and {run.reason}.")
+    if run.finished or (run.closing and run.is_due(engine.host.now())):
         engine.announce(run)
     return run
 
 
 def cancellable(engine: Engine, wanted: RunFilter) -> list[StoredRun]:
-    """Queued runs come first, so that none of them starts in the place of a running one that has been stopped."""
+    """Queued runs come first, so that none of them starts in the place of a running one that has been stopped.
+
+    An undo is left to finish, since it is what a cancellation asks for.
+    """
     states = [wanted.state] if wanted.state else OPEN_STATES
     found = {run.id: run for state in states for run in by_instant(engine, replace(wanted, state=state))}
-    return [run for run in found.values() if not run.cancelling]
+    return [run for run in found.values() if not (run.cancelling or run.is_decided or run.is_undo)]
 
 
 def cancel_each(engine: Engine, runs: list[StoredRun], progress: OnProgress) -> list[StoredRun]:
     def store(run: StoredRun) -> tuple[StoredRun, bool]:
         run = engine.table.change(run, StoredRun.cancelled, engine.host.now())
-        return run, run.unreported
+        return run, run.unreported or bool(run.closing and run.is_due(engine.host.now()))
 
     after = store_each(engine, "cancellations", runs, store, progress)
     return [run for run in after if run.state is RunState.CANCELLED or (run.cancelling and not run.finished)]

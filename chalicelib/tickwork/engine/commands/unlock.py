@@ -23,13 +23,16 @@ def unlock(engine: Engine, name: str, token: int | None) -> bool:
     stopping = {place.token for place in taken if place.revoked}
     while stopping and engine.host.now() < now + _PATIENCE:
         engine.host.sleep(0.2)
-        stopping &= {place.token for place in engine.table.lock(name).places if place.leased(engine.host.now())}
+        stopping &= {
+            place.token for place in engine.table.lock(name).places if place.kept or place.leased(engine.host.now())
+        }
     return bool(taken)
 
 
 def _take_from_holder(engine: Engine, place: StoredLock) -> StoredLock | None:
     """The place as it is afterwards, or None if that grant had gone already."""
-    after = engine.table.change(place, StoredLock.unlocked, place.token, engine.host.now())
+    unwinds = bool((holder := engine.table.unfinished(place.run)) and holder.has_to_unwind)
+    after = engine.table.change(place, StoredLock.unlocked, place.token, engine.host.now(), unwinds)
     if after is place or after.token != place.token:
         return None
     if (after.revoked or place.kept) and (run := engine.table.unfinished(place.run)):

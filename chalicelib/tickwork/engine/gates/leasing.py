@@ -7,7 +7,7 @@ Whichever write is later, its author sees the other's, so no release goes unnoti
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tickwork.aws.connection import Conflict
 from tickwork.aws.table import LINE_PAGE
@@ -18,6 +18,7 @@ from tickwork.model.instants import Micros
 from tickwork.model.lines import Line, Ticket
 from tickwork.model.locks import LockView, StoredLock
 from tickwork.model.policies import Lock
+from tickwork.model.runs import StoredRun
 
 # When many places are free, this many waiters are woken, and each that gets a place wakes as many again.
 _WOKEN_AT_ONCE = 3
@@ -63,8 +64,10 @@ def take(engine: Engine, policy: Lock, ticket: Ticket, owner: str, holder: str |
             own = view.vacancy(occupied)
         elif own.is_taken(now):
             return Busy(view, len(ahead))
+        grant = own.granted_to(owner, view.next_token(now), policy, ticket.run, holder, now)
         with suppress(Conflict):
-            return _grant(engine, view, own.granted_to(owner, view.next_token(now), policy, ticket.run, holder, now))
+            # A place that was kept between two attempts stays so, since the run's children or undos still count on it.
+            return _grant(engine, view, replace(grant, kept=True) if own.kept_for(ticket.run, now) else grant)
     raise AssertionError
 
 
@@ -97,7 +100,7 @@ def resume(engine: Engine, policy: Lock, run: str, owner: str) -> StoredLock | N
     """Leases the place that was kept for a run again. None if another worker has. Raises LockLost if there is none."""
     now = engine.host.now()
     place = engine.table.lock(policy.name, policy.limit).place_of(run, now)
-    if place is None or not place.kept_for(run, now):
+    if place is None or not place.kept_for(run, now) or (place.revoked and not place.leased(now)):
         raise LockLost(f"lock {policy.name!r} reached its at_most_for, or was unlocked, between two invocations")
     place = engine.table.change(place, StoredLock.resumed, owner, run, now)
     return place if place.held_by(owner, now) else None
@@ -120,9 +123,15 @@ def release(engine: Engine, lock: StoredLock) -> bool:
     return (after.token, after.until) == (lock.token, now)
 
 
-def keep(engine: Engine, lock: StoredLock) -> None:
+def keep(engine: Engine, lock: StoredLock, *, unwinds: bool = False) -> None:
     """Ends the lease, but keeps the place for the next invocation of its run."""
-    engine.table.change(lock, StoredLock.kept_between_invocations, lock.owner, engine.host.now())
+    engine.table.change(lock, StoredLock.kept_between_invocations, lock.owner, engine.host.now(), unwinds)
+
+
+def keep_through_a_crash(engine: Engine, run: StoredRun) -> None:
+    """For a run that is about to have children or an undo, which outlast its worker."""
+    if place := engine.table.lock(run.lock or "").place_of(run.id, engine.host.now()):
+        engine.table.change(place, StoredLock.kept_if_its_holder_dies, run.owner)
 
 
 def call_next(engine: Engine, name: str, limit: int = 1) -> None:

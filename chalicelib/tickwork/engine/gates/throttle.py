@@ -33,7 +33,9 @@ def look_ahead(candidate: Candidate) -> Verdict:
 
 def _admit(candidate: Candidate, *, take: bool) -> Verdict:
     engine, run = candidate.engine, candidate.run
-    if run.continuing or (policy := candidate.task.throttle_for(*candidate.arguments)) is None:
+    if (run.continuing and not run.retries_step) or (
+        policy := candidate.task.throttle_for(*candidate.arguments)
+    ) is None:
         return Go()
     line = Line("throttle", policy.name)
     ticket = Ticket.of(run, line)
@@ -119,6 +121,16 @@ def _call_batch(
 def _early(slot: Micros, now: Micros) -> Micros:
     """The last instant before a slot that SQS can deliver at. From there, workers take slots in the order they come."""
     return now + max(slot - now, 0) // SECOND * SECOND
+
+
+def slot_without_waiting(engine: Engine, policy: Throttle) -> Micros | None:
+    """For a step's further try: a slot that is near, unless runs are waiting in line for one."""
+    state, calls = _read(engine, policy)
+    now = engine.host.now()
+    with suppress(Conflict):
+        if calls.first is None and state.next_slot(now) <= now + _WAITER_SLEEP:
+            return take_slot(engine.table, state, now, now + _WAITER_SLEEP).latest_slot
+    return None
 
 
 def start_on_time(engine: Engine, policy: Throttle, slot: Micros) -> None:

@@ -1,5 +1,6 @@
 """Which of a job's occurrences have been seen to, whatever jitter, zone rules and holidays their runs had."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from tickwork.engine import Engine
@@ -15,19 +16,36 @@ _PERIODS_SEARCHED = 60
 _LONGEST_MOVE = 14 * DAY
 
 
-def made_good(engine: Engine, job: str, timing: Timing, instants: Sequence[Micros], besides: str = "") -> set[Micros]:
-    """Those of the timing's instants whose occurrence has succeeded or is under way, except in backfill `besides`."""
+def _runs_of(engine: Engine, job: str, timing: Timing, instants: Sequence[Micros]) -> dict[Micros, list[StoredRun]]:
+    """The runs of the occurrence at each of the timing's instants."""
     if not instants:
-        return set()
+        return {}
     offset, first, last = timing.offset, instants[0], instants[-1]
     period = (timing.next_after(last) or last + DAY) - last
     reach = min(_PERIODS_SEARCHED * period, _LONGEST_MOVE if timing.calendar else DAY)
     since = first - offset - (reach if timing.follows_rules else 0)
     until = last + max(timing.jitter or 0, period, reach) + 1
-    runs = engine.listings.runs(job, None, (since, until), None, 100, engine.host.now())
-    good = (run for run in runs if run.state in _GOOD and not (besides and run.id.endswith(f"-{besides}")))
-    done = {present_occurrence_of(run, timing) for run in good if run.job == job}
-    return {instant for instant in instants if instant - offset in done}
+    found: dict[Micros | None, list[StoredRun]] = defaultdict(list)
+    for run in engine.listings.runs(job, None, (since, until), None, 100, engine.host.now()):
+        if run.job == job and (run.state in _GOOD or run.journal):
+            found[present_occurrence_of(run, timing)].append(run)
+    return {instant: found[instant - offset] for instant in instants}
+
+
+def made_good(engine: Engine, job: str, timing: Timing, instants: Sequence[Micros], besides: str = "") -> set[Micros]:
+    """Those of the timing's instants whose occurrence has succeeded or is under way, except in backfill `besides`."""
+
+    def is_good(run: StoredRun) -> bool:
+        return run.state in _GOOD and not (besides and run.id.endswith(f"-{besides}"))
+
+    return {instant for instant, runs in _runs_of(engine, job, timing, instants).items() if any(map(is_good, runs))}
+
+
+def stopped_partway(engine: Engine, job: str, timing: Timing, instant: Micros, besides: str) -> StoredRun | None:
+    """The occurrence's latest run, if that has steps and didn't succeed. Run `besides` doesn't count."""
+    runs = [run for run in _runs_of(engine, job, timing, [instant])[instant] if run.id != besides]
+    latest = max(runs, key=lambda run: (run.retried_by is None, run.asked), default=None)
+    return latest if latest and latest.state not in _GOOD else None
 
 
 def is_made_good(engine: Engine, run: StoredRun) -> bool:

@@ -4,18 +4,20 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import dropwhile, islice
+from typing import cast
 
 from tickwork.chunking import chunks
 from tickwork.engine import Engine
-from tickwork.engine.steps.kin import last_round
 from tickwork.model.instants import Micros, to_datetime
+from tickwork.model.journal import Journal
 from tickwork.model.records import Run
 from tickwork.model.runs import RunState, StoredRun
-from tickwork.model.step_records import Step
-from tickwork.model.steps import LogEntry
+from tickwork.model.step_records import Step, StepState, UndoState
+from tickwork.model.steps import LogEntry, StepKind
 
 # Children start in order, so those that are unfinished behind this many are counted as queued without being read.
 _UNFINISHED_READ = 1000
+_UNDO_STATES: dict[str, UndoState] = {"waiting": "undoing", "succeeded": "undone", "failed": "failed"}
 
 
 def steps(engine: Engine, run: StoredRun) -> list[Step]:
@@ -24,20 +26,28 @@ def steps(engine: Engine, run: StoredRun) -> list[Step]:
     def when(instant: Micros | None) -> datetime | None:
         return None if instant is None else to_datetime(instant, zone)
 
-    return [
-        Step(
-            name=name,
-            kind=entry.kind,
-            state=entry.state,
+    def record(entry: LogEntry) -> Step:
+        undo, is_going = journal.undo_of(entry), entry.state == "waiting" and entry.current_rounds and not entry.until
+        is_timed = entry.kind in ("sleep", "wait_for")
+        return Step(
+            name=entry.key,
+            kind=cast(StepKind, entry.kind),
+            state="cancelled" if entry.abandoned and entry.state == "waiting" else cast(StepState, entry.state),
             started_at=to_datetime(entry.started, zone),
             finished_at=when(entry.finished),
             result=engine.values.result(entry),
-            error=entry.error,
+            error=entry.error if undo is None or undo.state != "failed" else f"Its undo failed. {undo.error}",
             until=when(entry.until),
-            children=_counts(engine, entry) if entry.state == "waiting" and entry.rounds else entry.counts,
+            children=_counts(engine, entry) if is_going else entry.counts,
+            # 0.2.0 didn't count them.
+            tries=max(entry.tries + bool(is_going or entry.trying), entry.state != "cancelled" and not is_timed),
+            undo=entry.undo.task if entry.undo else None,
+            undo_state=_UNDO_STATES[undo.state] if undo else None,
+            undo_run=next(undo.last_children()) if undo and undo.current_rounds else None,
         )
-        for name, entry in (engine.journals.steps(run.journal) if run.journal else {}).items()
-    ]
+
+    journal = engine.journals.read(run.journal) if run.journal else Journal()
+    return list(map(record, journal.steps()))
 
 
 def _counts(engine: Engine, entry: LogEntry) -> dict[str, int]:
@@ -46,16 +56,17 @@ def _counts(engine: Engine, entry: LogEntry) -> dict[str, int]:
         for each in engine.journals.outcomes(entry.journal, entry.group(len(entry.rounds) - 1))
     }
     counts = Counter(state.value for state in ended.values())
-    counts[RunState.SUCCEEDED.value] += entry.rounds[0].count - entry.rounds[-1].count
-    unfinished = (child for position, child in enumerate(last_round(entry)) if position not in ended)
+    total = max(entry.rounds[entry.first_round].count, entry.rounds[-1].count)
+    counts[RunState.SUCCEEDED.value] += total - entry.rounds[-1].count
+    unfinished = (child for position, child in enumerate(entry.last_children()) if position not in ended)
     counts.update(run.state.value for run in engine.listings.runs_by_id(islice(unfinished, _UNFINISHED_READ)).values())
-    counts[RunState.QUEUED.value] += entry.rounds[0].count - counts.total()
+    counts[RunState.QUEUED.value] += total - counts.total()
     return dict(+counts)
 
 
 def children(engine: Engine, parent: StoredRun, after: str | None) -> Iterator[StoredRun]:
     """The latest first, from just after the child `after`. Their ids follow from the journal, so no index is needed."""
-    entries = engine.journals.steps(parent.journal).values() if parent.journal else ()
+    entries = engine.journals.read(parent.journal).entries.values() if parent.journal else ()
     rounds = sorted(
         (
             (each.began, order, entry, number)

@@ -1,50 +1,84 @@
-"""What stored steps and the stand-ins of a direct call have in common."""
+"""What stored steps and the stand-ins of a direct call have in common.
+
+Each kind of step is written once, as a coroutine. The plain forms run it with `blocking`, and it then never yields.
+"""
 
 import inspect
-import json
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from typing import Any, Protocol, runtime_checkable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar, cast
 
-from tickwork.errors import DefinitionError, StepFailed
-from tickwork.model import conversion
+from tickwork.errors import StepFailed
 from tickwork.model.attempts import Ending
-from tickwork.model.conversion.annotations import is_plain, result_annotation
 from tickwork.model.instants import Micros
 from tickwork.model.names import check_label
+from tickwork.model.policies import Retry
+from tickwork.model.raised import misuse
 from tickwork.model.requests import Request
-from tickwork.model.steps import LogEntry
+from tickwork.model.steps import LogEntry, StepKind
 from tickwork.model.tasks import TaskSpec
-from tickwork.model.values import MAX_RESULT, clip, dumps
 
-_MAX_ERROR = 2000
-
-
-@runtime_checkable
-class Callee(Protocol):
-    """A task, perhaps with options, that can be run as a child."""
-
-    def as_requests(self, calls: Iterable[Any]) -> tuple[TaskSpec, list[Request]]: ...
+T = TypeVar("T")
 
 
-def to_stored(name: str, function: Callable[..., Any], value: Any) -> Any:
-    """What a step's function returned, as the JSON value to store."""
-    stored, problem = conversion.kept(value, result_annotation(function), f"the result of step {name!r}", MAX_RESULT)
-    if problem:
-        raise DefinitionError(problem)
-    return stored
+@dataclass(frozen=True)
+class Asked:
+    """A step as the task asks for it."""
+
+    name: str
+    kind: StepKind
+    # It is one of the async forms.
+    awaited: bool = False
+    retry: Retry | None = None
+    undo: TaskSpec | None = None
 
 
-def from_stored(function: Callable[..., Any], stored: Any, scalar: str | None = None) -> Any:
-    """A stored result as the task sees it. It is a copy, so that what the task does to it changes no record."""
-    annotation = conversion.scalar_named(scalar) if scalar else result_annotation(function)
-    return conversion.typed(json.loads(dumps(stored)), annotation, "a step's stored result")
+class FunctionCall(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
 
 
-def failure(entry: LogEntry) -> StepFailed:
-    return StepFailed(f"step {entry.name!r} failed: {entry.error}", entry.name or "")
+class ChildCall(NamedTuple):
+    task: TaskSpec
+    request: Request
+
+
+class Tried(NamedTuple):
+    """What one call of a step's function returned, or raised."""
+
+    value: Any = None
+    error: BaseException | None = None
+
+
+class _Enclosing(NamedTuple):
+    """The step whose function is running, and the names of the steps that this try of it has begun."""
+
+    steps: "Steps"
+    name: str
+    inner: list[str]
+
+
+_ENCLOSING: ContextVar[_Enclosing | None] = ContextVar("tickwork_step", default=None)
+
+
+def blocking(step: Coroutine[Any, Any, T]) -> T:
+    """Runs a step that isn't awaited."""
+    try:
+        step.send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    raise AssertionError("A plain step tried to await.")
+
+
+def failure(entry: LogEntry, cause: BaseException | None) -> StepFailed:
+    error = StepFailed(f"step {entry.name!r} failed: {entry.error}", entry.key)
+    error.__cause__ = cause
+    return error
 
 
 class Steps(ABC):
@@ -57,48 +91,55 @@ class Steps(ABC):
         # Each is given a step's name, and makes a context manager to go around its function.
         self.wrappers: list[Callable[[str], Any]] = []
 
-    def _name(self, name: str) -> None:
-        if check_label(name, "step's name") in self._names:
-            raise DefinitionError(
+    @property
+    def enclosing(self) -> str | None:
+        """The step whose function is asking."""
+        found = _ENCLOSING.get()
+        return found.name if found and found.steps is self else None
+
+    def _check(self, asked: Asked) -> None:
+        if check_label(name := asked.name, "step's name") in self._names:
+            raise misuse(
                 f"step {name!r} is used twice in one call of the task. Put what differs in its name: f'charge-{{id}}'."
             )
+        if asked.kind != "step":
+            self._refuse_inside_step(f"step {name!r}, a {asked.kind},")
         self._names.add(name)
+        if (found := _ENCLOSING.get()) and found.steps is self:
+            found.inner.append(name)
 
-    def step(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if inspect.iscoroutinefunction(function):
-            raise DefinitionError(f"step {name!r} is async. Write: await run.astep(...).")
-        if (entry := self._function_entry(name, function)).state == "waiting":
-            with self._attempting(entry), self._wrapped(name):
-                value = function(*args, **kwargs)
-            entry = self._store_result(entry, function, value)
-        return from_stored(function, entry.result, entry.scalar)
-
-    async def astep(
-        self, name: str, function: Callable[..., Awaitable[Any] | Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        if (entry := self._function_entry(name, function)).state == "waiting":
-            with self._attempting(entry), self._wrapped(name):
-                value = function(*args, **kwargs)
-                value = await value if inspect.isawaitable(value) else value
-            entry = self._store_result(entry, function, value)
-        return from_stored(function, entry.result, entry.scalar)
-
-    def _function_entry(self, name: str, function: object) -> LogEntry:
-        if not callable(function):
-            raise DefinitionError(
-                f"step {name!r} was given {function!r:.80}. Pass the function itself, and then its arguments."
+    def _refuse_inside_step(self, what: str) -> None:
+        if self.enclosing is not None:
+            raise misuse(
+                f"{what} is inside the function of step {self.enclosing!r}, which would then run twice. "
+                "Move it out, or make that function a task and use run.call."
             )
-        if (entry := self._begin(LogEntry(name=name))).state == "failed":
-            raise failure(entry)
-        return entry
 
-    @contextmanager
-    def _attempting(self, entry: LogEntry) -> Iterator[None]:
+    @staticmethod
+    def _check_function(asked: Asked, function: object) -> None:
+        if not callable(function):
+            raise misuse(
+                f"step {asked.name!r} was given {function!r:.80}. Pass the function itself, and then its arguments."
+            )
+        if inspect.iscoroutinefunction(function) and not asked.awaited:
+            raise misuse(f"step {asked.name!r} is async. Write: await run.astep(...).")
+
+    async def _try(self, asked: Asked, call: FunctionCall) -> Tried:
+        """Calls the function once. `sys.exit()` in it is a failure, since the rest of the task wouldn't run."""
+        pid, token = os.getpid(), _ENCLOSING.set(here := _Enclosing(self, asked.name, []))
         try:
-            yield
-        except Exception as error:
-            text = clip(f"{type(error).__name__}: {error}".removesuffix(": "), _MAX_ERROR)
-            raise failure(self._store(entry.failed(text, self._now()))) from error
+            with self._wrapped(asked.name):
+                value = call.function(*call.args, **call.kwargs)
+                return Tried(await value if asked.awaited and inspect.isawaitable(value) else value)
+        except (Exception, SystemExit) as error:
+            if os.getpid() != pid:
+                raise
+            self._names.difference_update(here.inner)  # The next try asks for them again.
+            return Tried(error=error)
+        finally:
+            _ENCLOSING.reset(token)
+            if (outer := _ENCLOSING.get()) and outer.steps is self:
+                outer.inner.extend(here.inner)
 
     @contextmanager
     def _wrapped(self, name: str) -> Iterator[None]:
@@ -112,37 +153,18 @@ class Steps(ABC):
                 stack.__exit__(type(error), error, error.__traceback__)
                 raise
 
-    def _store_result(self, entry: LogEntry, function: Callable[..., Any], value: Any) -> LogEntry:
-        try:
-            stored = to_stored(entry.name or "", function, value)
-        except DefinitionError as error:
-            self._store(entry.failed(f"DefinitionError: {error}", self._now()))
-            raise
-        if (scalar := conversion.scalar_name(value)) and is_plain(result_annotation(function)):
-            entry = replace(entry, scalar=scalar)  # Such as from `uuid4` or `datetime.now`, which have no annotation.
-        return self._store(entry.succeeded(stored, self._now()))
+    @abstractmethod
+    async def function(self, asked: Asked, call: FunctionCall) -> Any: ...
 
     @abstractmethod
-    def _now(self) -> Micros: ...
-
-    @abstractmethod
-    def _begin(self, new: LogEntry) -> LogEntry:
-        """The step's entry: one that has ended if its outcome stands, or else one that is waiting."""
-
-    @abstractmethod
-    def _store(self, entry: LogEntry) -> LogEntry: ...
-
-    @abstractmethod
-    def sleep(self, name: str, until: Callable[[Micros], Micros]) -> None:
+    async def sleep(self, asked: Asked, until: Callable[[Micros], Micros]) -> None:
         """`until` gives the sleep's end from its start."""
 
     @abstractmethod
-    def wait_for(self, name: str, timeout: Micros | None) -> Any: ...
+    async def wait_for(self, asked: Asked, timeout: Micros | None) -> Any: ...
 
     @abstractmethod
-    def children(
-        self, new: LogEntry, task: TaskSpec, requests: list[Request], *, return_failures: bool
-    ) -> list[Any]: ...
+    async def children(self, asked: Asked, calls: Sequence[ChildCall], *, return_failures: bool) -> list[Any]: ...
 
     @abstractmethod
     def continue_later(self, delay: Micros) -> None: ...

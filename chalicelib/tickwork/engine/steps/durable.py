@@ -1,158 +1,350 @@
-"""Steps inside a worker. The task is called from the top each time, and a step whose outcome is stored returns that."""
+"""Steps inside a worker. The task is called from the top each time, and a step whose outcome is stored returns that.
 
+Every kind of step goes through `_step`: it is checked, brought to an outcome unless it has one, and then given to the
+task in its turn.
+"""
+
+import copy
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any, NoReturn
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
-from tickwork.engine import Engine
-from tickwork.engine.steps.base import Steps, failure, from_stored
+from tickwork.engine.steps import kin
+from tickwork.engine.steps.base import Asked, ChildCall, FunctionCall, Steps, Tried, failure
 from tickwork.engine.steps.children import Children
-from tickwork.engine.steps.log import StepLog
-from tickwork.errors import DefinitionError, WaitTimeout
-from tickwork.model.attempts import Ending
-from tickwork.model.instants import Micros, show_span
-from tickwork.model.large_values import LargeValue
-from tickwork.model.requests import Request
-from tickwork.model.runs import StoredRun
-from tickwork.model.steps import MAX_STEPS, LogEntry, Signal
-from tickwork.model.tasks import TaskSpec
+from tickwork.engine.steps.invocation import Invocation, to_the_end
+from tickwork.engine.steps.results import digest_of_call, from_stored, with_result
+from tickwork.engine.steps.sequencer import Pause
+from tickwork.errors import WaitTimeout
+from tickwork.model.instants import MINUTE, SECOND, Micros, show_span
+from tickwork.model.policies import Retry
+from tickwork.model.raised import Verdict, describe, in_words, judge, misuse, rebuild, root_cause
+from tickwork.model.steps import MAX_STEPS, LogEntry, Signal, Undo
+from tickwork.model.stored import replace
+from tickwork.model.values import clip
 from tickwork.model.waits import Wait
-from tickwork.process.execution import Suspension
+
+T = TypeVar("T")
+# Takes a waiting entry to its outcome, which it stages.
+Advance = Callable[[LogEntry], Awaitable[LogEntry]]
+
+_MAX_ERROR = 2000
+# How long a replay waits at most for the task to cancel a step as it did the first time.
+_CANCELLATION_PATIENCE: Micros = 5 * MINUTE
 
 
-def _strand() -> object:
-    """The asyncio task, or else the thread, that is running."""
-    asyncio = sys.modules.get("asyncio")
-    return (asyncio and asyncio._get_running_loop() and asyncio.current_task()) or threading.current_thread()
+def _cancellation() -> Any:
+    """For `except`: asyncio's `CancelledError`, without importing asyncio for a task that doesn't use it."""
+    return getattr(sys.modules.get("asyncio"), "CancelledError", ())
 
 
 class DurableSteps(Steps):
-    def __init__(
-        self, engine: Engine, run: StoredRun, moves_at: Micros | None, meta: Callable[[], dict[str, Any]]
-    ) -> None:
-        """After `moves_at`, the run goes on in a new invocation at its next step. `meta` is saved when it suspends."""
+    def __init__(self, invocation: Invocation) -> None:
         super().__init__()
-        self._engine, self._run, self._moves_at, self._meta = engine, run, moves_at, meta
-        self._log = StepLog(engine, run)
-        # The task sees this same dict, so its children start with whatever it has added.
-        self.context = dict(run.context or {})
-        self._main_strand = _strand()
-        self._suspended_in: object = None
-        # The failures that the task has been given, each with the strand that got it.
-        self._failures: dict[str, object] = {}
-        self._in_flight = 0
-        self._has_stored = False
-
-    def note_main_strand(self) -> None:
-        """Called from inside an async task's own coroutine."""
-        self._main_strand = _strand()
+        self._call = invocation
+        self._engine, self._log, self._sequencer = invocation.engine, invocation.log, invocation.sequencer
+        invocation.steps = self
 
     def _now(self) -> Micros:
         return self._engine.host.now()
 
-    def _begin(self, new: LogEntry) -> LogEntry:
-        if self.suspension:
-            raise Suspension(self.suspension)
-        self._name(name := new.name or "")
-        # A sibling that starts after a step has failed doesn't show that the task has caught the failure.
-        strand = _strand()
-        self._make_final([step for step, got in self._failures.items() if strand in (got, self._main_strand)])
-        entry = self._log.entries.get(name)
-        if entry and entry.kind != new.kind:
-            raise DefinitionError(
-                f"step {name!r} is stored as a {entry.kind}, but is now a {new.kind}. Give it a new name."
+    # What all kinds share.
+
+    async def _step(
+        self, asked: Asked, advance: Advance, read: Callable[[LogEntry], Awaitable[T]], arguments: str | None = None
+    ) -> T:
+        """`read` gives the value of an entry that stands, or raises its error."""
+        call, is_inner = self._call, self.enclosing is not None
+        call.refuse_if_over(asked, is_inner)
+        self._check(asked)
+        stored = self._log.journal.entries.get(asked.name)
+        stored = None if stored and stored.state == "cleared" and not stored.rounds else stored
+        self._check_against(asked, stored, arguments)
+        call.note_step(asked, is_stored=bool(stored and stored.state != "cleared"), is_inner=is_inner)
+        undo = Undo(asked.undo.name, asked.undo.queue) if asked.undo else None
+        new = LogEntry(journal=self._log.name, name=asked.name, kind=asked.kind, started=self._now(), undo=undo)
+        new = replace(new, seen=self._sequencer.seen, inner=is_inner, leg=self._log.run.legs, arguments=arguments)
+        with self._sequencer.step():
+            try:
+                if stored and stored.abandoned:
+                    await self._await_cancellation(asked, stored)
+                if stored is None or not stored.stands():
+                    stored = await advance(self._entry_to_advance(stored, new))
+                    await call.flush(asked)
+                return await self._in_turn(asked, stored, read, is_inner)
+            except _cancellation():
+                if not self._sequencer.is_over and not call.is_stopped():
+                    await self._abandon(asked, new, is_inner)
+                raise
+
+    @staticmethod
+    def _entry_to_advance(stored: LogEntry | None, new: LogEntry) -> LogEntry:
+        if stored is None:
+            return new
+        return replace(stored, undo=new.undo, meta=None) if stored.state == "waiting" else stored.begun_again(new)
+
+    def _check_against(self, asked: Asked, stored: LogEntry | None, arguments: str | None) -> None:
+        name = asked.name
+        if stored is None or stored.state == "cleared":
+            if self._log.journal.count + self._sequencer.active >= MAX_STEPS:
+                raise misuse(
+                    f"step {name!r} is past the limit of {MAX_STEPS:,} steps in a run. Give parts to children."
+                )
+        elif stored.kind != asked.kind:
+            raise misuse(f"step {name!r} is stored as a {stored.kind}, but is now a {asked.kind}. Give it a new name.")
+        elif stored.leg < self._log.run.legs and stored.stands() and stored.arguments not in (None, arguments):
+            raise misuse(
+                f"step {name!r} was done before continue_later(), with other arguments, and would return that result. "
+                "Put what differs in its name: f'import-{page}'."
             )
-        if entry and (entry.stands() or entry.state == "waiting"):
-            return replace(entry, result=self._read(entry.large_result)) if entry.large_result else entry
-        if entry is None and len(self._log.entries) + self._in_flight >= MAX_STEPS:
-            raise DefinitionError(
-                f"step {name!r} is past the limit of {MAX_STEPS:,} steps in a run. Give parts to children."
-            )
-        self.move_if_late()
-        return entry if entry and entry.rounds else replace(new, journal=self._log.journal, started=self._now())
 
-    def _read(self, value: LargeValue) -> Any:
-        return self._engine.persist(lambda: self._engine.values.read(value))
-
-    def _make_final(self, names: list[str]) -> None:
-        for name in names:
-            self._log.append(self._log.entries[name].made_final())
-            self._failures.pop(name, None)
-
-    def move_if_late(self) -> None:
-        """Suspends a run that has used half of its invocation, unless that would cut a step off or gain nothing."""
-        if self._moves_at is not None and self._now() >= self._moves_at and self._has_stored and not self._in_flight:
-            self._suspend(Wait("continuation"), None)
-
-    @contextmanager
-    def _attempting(self, entry: LogEntry) -> Iterator[None]:
-        self._in_flight += 1
+    async def _in_turn(
+        self, asked: Asked, entry: LogEntry, read: Callable[[LogEntry], Awaitable[T]], is_inner: bool
+    ) -> T:
+        """The value is read first, so that no request comes between a step's turn and the task."""
+        position = self._log.journal.positions[asked.name]
         try:
-            with super()._attempting(entry):
-                yield
-        finally:
-            self._in_flight -= 1
+            value = await read(entry)
+        except Exception:
+            await self._call.take_turn(asked, position, is_inner)
+            raise
+        await self._call.take_turn(asked, position, is_inner)
+        return value
 
-    def _store(self, entry: LogEntry) -> LogEntry:
-        entry = self._log.append(entry)
-        self._has_stored = True
-        if entry.state == "failed":
-            self._failures[entry.name or ""] = _strand()
+    async def _await_cancellation(self, asked: Asked, stored: LogEntry) -> NoReturn:
+        lasted = min((stored.finished or 0) - stored.started + 2 * SECOND, _CANCELLATION_PATIENCE)
+        await self._call.pause(asked, Pause(until=self._now() + lasted, pinned=True))
+        self._sequencer.pass_over(self._log.journal.positions[asked.name])
+        error = "the task cancelled it earlier in this run, so it stays cancelled, but didn't do so on this replay"
+        raise failure(replace(stored, error=error), None)
+
+    async def _abandon(self, asked: Asked, new: LogEntry, is_inner: bool) -> None:
+        """Stores that the task has cancelled a step. The cancellation then waits its turn, like an outcome."""
+        journal = self._log.journal
+        entry = journal.entries.get(asked.name)
+        if entry is None or not entry.abandoned:
+            if entry and entry.stands():
+                self._sequencer.pass_over(journal.positions[asked.name])
+            is_begun = entry is not None and (entry.state == "waiting" or entry.stands())
+            entry = entry if entry and is_begun else self._entry_to_advance(entry, new)
+            self._log.prepare(False)
+            self._call.stage_outcome(entry := entry.as_abandoned(self._now()))
+            try:
+                await self._call.flush(asked)
+                if entry.state == "waiting":
+                    await self._call.request(asked, partial(kin.cancel_children, self._engine, entry))
+            except BaseException:
+                self._sequencer.pass_over(journal.positions[asked.name])
+                raise
+        await self._call.take_turn(asked, journal.positions[asked.name], is_inner)
+
+    def _next_try(self, entry: LogEntry, retry: Retry | None, verdict: Verdict) -> Micros | None:
+        """When a step whose latest try has failed is tried again, if it is."""
+        if retry is None or not verdict.retryable or entry.tries >= retry.attempts:
+            return None
+        return self._now() + (retry.delay(entry.tries) if verdict.delay is None else verdict.delay)
+
+    async def _back_off(self, asked: Asked, entry: LogEntry, retry: Retry | None) -> None:
+        """Waits until a further try is due, and the task's halt and throttle allow it."""
+        wait = Wait("retry", f"{entry.tries + 1} of {retry.attempts if retry else 1}", step=asked.name)
+        if self._now() < (entry.until or 0):
+            await self._call.pause(asked, Pause(wait=wait, until=entry.until, involuntary=True))
+        while not await self._call.request(asked, self._call.admit_try):
+            await self._call.pause(asked, Pause(wait=wait, until=self._now() + SECOND, involuntary=True, at_once=True))
+
+    async def _store(self, asked: Asked, entry: LogEntry) -> LogEntry:
+        """For an entry that isn't an outcome."""
+        self._call.stage(entry)
+        await self._call.flush(asked)
         return entry
 
-    def _store_result(self, entry: LogEntry, function: Callable[..., Any], value: Any) -> LogEntry:
-        if self.suspension and self._suspended_in is _strand():
-            raise Suspension(self.suspension)  # The step's own function swallowed it, and so hasn't really finished.
-        return super()._store_result(entry, function, value)
+    # Functions.
 
-    def _suspend(self, wait: Wait, until: Micros | None) -> NoReturn:
-        if self.suspension is None:
-            self._make_final(list(self._failures))
-            self.suspension, self._suspended_in = Ending(None, meta=self._meta(), wait=wait, until=until), _strand()
-        raise Suspension(self.suspension)
+    async def function(self, asked: Asked, call: FunctionCall) -> Any:
+        self._check_function(asked, call.function)
+        raised: list[BaseException] = []
+
+        async def read(entry: LogEntry) -> Any:
+            if entry.state == "failed":
+                raise failure(entry, raised.pop() if raised else rebuild(entry.raised))
+            if entry.error:
+                raise misuse(f"{entry.error} The function has run, and isn't called again.")
+            large = entry.large_result
+            stored = (
+                await self._call.request(asked, partial(self._engine.values.read, large)) if large else entry.result
+            )
+            return from_stored(call.function, stored, entry.scalar)
+
+        return await self._step(asked, partial(self._try_function, asked, call, raised), read, digest_of_call(*call))
+
+    async def _try_function(
+        self, asked: Asked, call: FunctionCall, raised: list[BaseException], entry: LogEntry
+    ) -> LogEntry:
+        retry, own = asked.retry or self._call.retry, self._call.retry
+        # The task's next attempt would repeat a step that was cut off. One that allows fewer tries notes each start.
+        notes_start = retry is not None and own is not None and retry.attempts < own.attempts
+        if entry.trying:
+            entry = replace(entry, tries=entry.tries + 1, trying=False, until=None)
+            if retry is None or entry.tries >= retry.attempts:
+                error = "it was cut off by a crash or a timeout, and has no try left. It may have had its effect"
+                return self._call.stage_outcome(entry.failed(error, self._now()))
+        while True:
+            await self._call.move_if_late(asked)
+            self._log.prepare(asked.undo is not None)
+            if entry.tries:
+                await self._back_off(asked, entry, retry)
+            if notes_start:
+                await self._store(asked, replace(entry, trying=True))
+            tried, cancelled = await self._call_function(asked, call)
+            entry = replace(entry, tries=entry.tries + 1, until=None)
+            if tried.error is None:
+                entry = self._call.stage_outcome(with_result(entry, call.function, tried.value, self._now()))
+            else:
+                cause = root_cause(tried.error)
+                text = clip(in_words(tried.error), _MAX_ERROR)
+                verdict = Verdict(False) if isinstance(tried.error, SystemExit) else judge(tried.error, retry)
+                if (until := self._next_try(entry, retry, verdict)) is None:
+                    raised.append(cause)
+                    entry = self._call.stage_outcome(entry.failed(text, self._now(), describe(cause)))
+                else:
+                    self._call.report_try(entry, text)
+                    entry = await self._store(asked, entry.put_off(text, until))
+            if cancelled:
+                await self._call.flush(asked)
+                raise cancelled
+            if entry.stands():
+                return entry
+            self._call.refuse_if_over(asked, entry.inner)
+
+    async def _call_function(self, asked: Asked, call: FunctionCall) -> tuple[Tried, BaseException | None]:
+        """How the function ended, and the cancellation that came meanwhile, if the function outlasted one.
+
+        An async one has an asyncio task of its own, so that it isn't cut off when its run suspends or ends.
+        """
+        if not asked.awaited:
+            return await self._try(asked, call), None
+        import asyncio
+
+        trying: asyncio.Task[Tried] = asyncio.ensure_future(self._try(asked, call))
+        cancelled = await to_the_end(trying, lambda: self._call.is_stopped() or not self._sequencer.is_over)
+        if not trying.cancelled():
+            return trying.result(), cancelled
+        if cancelled or self._sequencer.is_over:
+            raise cancelled or asyncio.CancelledError
+        return Tried(error=asyncio.CancelledError("something that the function awaited was cancelled")), None
+
+    # Waits.
+
+    async def sleep(self, asked: Asked, until: Callable[[Micros], Micros]) -> None:
+        async def advance(entry: LogEntry) -> LogEntry:
+            self._log.prepare(False)
+            if is_new := entry.until is None:
+                entry = replace(entry, until=until(self._now()))
+            if self._now() < (entry.until or 0) and is_new:
+                await self._store(asked, entry)
+            if self._now() < (entry.until or 0) or not is_new:
+                await self._call.pause(asked, Pause(wait=Wait("sleep", asked.name), until=entry.until))
+            return self._call.stage_outcome(entry.succeeded(None, self._now()))
+
+        async def read(_: LogEntry) -> None:
+            """A sleep has no value."""
+
+        await self._step(asked, advance, read)
+
+    async def wait_for(self, asked: Asked, timeout: Micros | None) -> Any:
+        """Only this log decides between the signal and the timeout, so they can't both win."""
+        wanted, table = Signal(journal=self._log.name, name=asked.name), self._engine.table
+
+        async def advance(entry: LogEntry) -> LogEntry:
+            self._log.prepare(False)
+            signal, is_new = None, not self._log.journal.is_waiting(asked.name)
+            if is_new:
+                entry = replace(entry, until=None if timeout is None else self._now() + timeout)
+                signal = await self._call.request(asked, partial(table.reread, wanted))
+            if signal is None and (not is_new or timeout != 0):
+                entry = await self._store(asked, entry) if is_new else entry
+                pause = Pause(wait=Wait("signal", asked.name), until=entry.until, news=wanted, has_looked=is_new)
+                await self._call.pause(asked, pause)
+                signal = await self._call.request(asked, partial(table.reread, wanted))
+            if signal is None:
+                error = f"No signal {asked.name!r} came in {show_span((entry.until or 0) - entry.started)}."
+                return self._call.stage_outcome(entry.failed(error, self._now()))
+            return self._call.stage_outcome(
+                replace(entry.succeeded(signal.value, self._now()), large_result=signal.large_value)
+            )
+
+        async def read(entry: LogEntry) -> Any:
+            if entry.state == "failed":
+                raise WaitTimeout(entry.error)
+            if large := entry.large_result:
+                return await self._call.request(asked, partial(self._engine.values.read, large))
+            return copy.deepcopy(entry.result)
+
+        return await self._step(asked, advance, read)
 
     def continue_later(self, delay: Micros) -> None:
-        self._suspend(Wait("continuation"), self._now() + delay)
+        self._refuse_inside_step("continue_later()")
+        self._call.continue_later(delay)
 
-    def sleep(self, name: str, until: Callable[[Micros], Micros]) -> None:
-        entry = self._begin(LogEntry(name=name, kind="sleep", until=until(self._now())))
-        if entry.state == "waiting":
-            if self._now() < (entry.until or 0):
-                self._suspend_in(entry, Wait("sleep", name))
-            self._store(entry.succeeded(None, self._now()))
+    # Children.
 
-    def _suspend_in(self, entry: LogEntry, wait: Wait) -> NoReturn:
-        if entry.writer is None:
-            self._store(entry)
-        self._suspend(wait, entry.until)
+    async def children(self, asked: Asked, calls: Sequence[ChildCall], *, return_failures: bool) -> list[Any]:
+        children = Children(self._engine, self._log, LogEntry(), calls, self._call.context)
 
-    def wait_for(self, name: str, timeout: Micros | None) -> Any:
-        """Only this log decides between the signal and the timeout, so they can't both win."""
-        entry = self._begin(
-            LogEntry(name=name, kind="wait_for", until=None if timeout is None else self._now() + timeout)
-        )
-        if entry.state == "waiting":
-            now, wanted = self._now(), Signal(journal=self._log.journal, name=name)
-            if signal := self._engine.persist(lambda: self._engine.table.reread(wanted)):
-                value = self._read(signal.large_value) if signal.large_value else signal.value
-                entry = self._store(entry.succeeded(value, now))
-            elif entry.until is None or now < entry.until:
-                self._suspend_in(entry, Wait("signal", name))
+        async def read(entry: LogEntry) -> list[Any]:
+            if entry.state == "failed":
+                raise failure(entry, rebuild(entry.raised))
+            children.entry = entry
+            is_at_hand = entry.has_results and not entry.large_result and (entry.kind == "call" or children.is_current)
+            return children.results() if is_at_hand else await self._call.request(asked, children.results)
+
+        request = calls[0].request if asked.kind == "call" else None
+        arguments = digest_of_call(None, tuple(request.args), request.kwargs) if request else None
+        return await self._step(asked, partial(self._try_children, asked, children, return_failures), read, arguments)
+
+    async def _try_children(self, asked: Asked, children: Children, return_failures: bool, entry: LogEntry) -> LogEntry:
+        request, run = partial(self._call.request, asked), self._log.run.id
+        retry = asked.retry if return_failures else asked.retry or self._call.retry
+        children.entry = entry
+        self._log.prepare(True)
+        if not children.is_current:
+            await request(children.upgrade)
+        is_going = self._log.journal.is_waiting(asked.name) and bool(entry.current_rounds) and entry.until is None
+        is_inherited = is_going
+        while True:
+            if not is_going and children.entry.until is not None:
+                await self._back_off(asked, children.entry, retry)
+            if is_going or await request(children.begin_round):
+                await self._await_children(asked, children, is_new=not is_going)
+            setback, is_going = await request(partial(children.setback, retry)), False
+            # Children that were cancelled along with the step, or with an earlier run, get another round for nothing.
+            if setback and children.entry.run != run and is_inherited:
+                is_inherited = False
+                continue
+            entry = replace(await request(children.counted), tries=children.entry.tries + 1)
+            until = setback and self._next_try(entry, retry, setback.verdict)
+            if setback and until is not None:
+                self._call.report_try(entry, setback.error)
+                children.entry = await self._store(asked, entry.put_off(setback.error, until))
+            elif setback and not return_failures:
+                entry = entry.failed(setback.error, self._now(), setback.raised)
+                return self._call.stage_outcome(replace(entry, obstacle=setback.obstacle))
             else:
-                entry = self._store(entry.failed(f"No signal {name!r} came in {show_span(timeout or 0)}.", now))
-        if entry.state == "failed":
-            raise WaitTimeout(entry.error)
-        return entry.result
+                return self._call.stage_outcome(entry.succeeded(entry.result, self._now()))
 
-    def children(self, new: LogEntry, task: TaskSpec, requests: list[Request], *, return_failures: bool) -> list[Any]:
-        children = Children(self._engine, self._run, self._begin(new), self._store, self.move_if_late, self.context)
-        if not children.entry.stands():
-            begun = sum(entry.rounds[0].count for entry in self._log.entries.values() if entry.rounds)
-            if not children.bring_to_an_end(task, requests, begun, return_failures=return_failures):
-                self._suspend(Wait("children", new.name or ""), None)
-        if children.entry.state == "failed":
-            raise failure(children.entry)
-        return children.results(lambda stored: from_stored(task.function, stored))
+    async def _await_children(self, asked: Asked, children: Children, *, is_new: bool) -> None:
+        request, count = partial(self._call.request, asked), children.entry.rounds[-1].count
+        if not children.is_current and children.entry.run == self._log.run.id:
+            await request(children.require_same_calls)
+        has_looked = children.entry.created < count or children.entry.run != self._log.run.id
+        if has_looked and await request(children.await_round):
+            return
+        if not is_new and children.entry.created < count:
+            await request(children.require_same_calls)
+        while children.entry.created < count:
+            await request(children.create_some)
+            if children.entry.created < count:
+                await self._call.move_if_late(asked)
+        pause = Pause(wait=Wait("children", asked.name), news=children.entry.join(), has_looked=has_looked)
+        await self._call.pause(asked, pause)

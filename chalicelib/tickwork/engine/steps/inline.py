@@ -2,20 +2,32 @@
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from itertools import count
 from typing import Any
 
-from tickwork.engine.steps.base import Steps, from_stored, to_stored
-from tickwork.errors import StepFailed, WaitTimeout
+from tickwork.engine.steps.base import Asked, ChildCall, FunctionCall, Steps, Tried, failure
+from tickwork.engine.steps.results import from_stored, to_stored, with_result
+from tickwork.errors import WaitTimeout
 from tickwork.model.instants import Micros
+from tickwork.model.raised import in_words, judge, misuse, root_cause
 from tickwork.model.records import Run
-from tickwork.model.requests import Request
 from tickwork.model.runs import Dismissal, RunState
 from tickwork.model.steps import LogEntry
-from tickwork.model.tasks import TaskSpec
 from tickwork.process.event_loop import await_on_shared_loop
+
+
+def _now() -> Micros:
+    return time.time_ns() // 1000
+
+
+def _is_over(asked: Asked, tried: Tried, tries: int) -> bool:
+    """Only a step's own `retry` counts here, and it waits for no backoff."""
+    if tried.error is None or asked.retry is None:
+        return True
+    return tries >= asked.retry.attempts or not judge(tried.error, asked.retry).retryable
 
 
 class InlineSteps(Steps):
@@ -24,50 +36,62 @@ class InlineSteps(Steps):
         super().__init__()
         self._own_run = own_run
 
-    def _now(self) -> Micros:
-        return time.time_ns() // 1000
+    async def function(self, asked: Asked, call: FunctionCall) -> Any:
+        self._check_function(asked, call.function)
+        self._check(asked)
+        tries = count(1)
+        while not _is_over(asked, tried := await self._try(asked, call), next(tries)):
+            pass
+        if tried.error:
+            raise failure(LogEntry(name=asked.name, error=in_words(tried.error)), root_cause(tried.error))
+        if (entry := with_result(LogEntry(name=asked.name), call.function, tried.value, 0)).error:
+            raise misuse(entry.error)
+        return from_stored(call.function, entry.result, entry.scalar)
 
-    def _begin(self, new: LogEntry) -> LogEntry:
-        self._name(new.name or "")
-        return new
-
-    def _store(self, entry: LogEntry) -> LogEntry:
-        return entry
-
-    def sleep(self, name: str, until: Callable[[Micros], Micros]) -> None:
-        self._name(name)
+    async def sleep(self, asked: Asked, until: Callable[[Micros], Micros]) -> None:
+        self._check(asked)
 
     def continue_later(self, delay: Micros) -> None:
-        """It goes on at once."""
+        self._refuse_inside_step("continue_later()")
 
-    def wait_for(self, name: str, timeout: Micros | None) -> Any:
-        self._name(name)
+    async def wait_for(self, asked: Asked, timeout: Micros | None) -> Any:
+        self._check(asked)
         raise WaitTimeout(
-            f"No signal {name!r} can reach a task that is called directly. Run it in a Sandbox to send one."
+            f"No signal {asked.name!r} can reach a task that is called directly. Run it in a Sandbox to send one."
         )
 
-    def children(self, new: LogEntry, task: TaskSpec, requests: list[Request], *, return_failures: bool) -> list[Any]:
-        name = self._begin(new).name or ""
+    async def children(self, asked: Asked, calls: Sequence[ChildCall], *, return_failures: bool) -> list[Any]:
+        self._check(asked)
         results, errors = [], []
-        for request in requests:
-            try:
-                results.append(from_stored(task.function, to_stored(name, task.function, self._call(task, request))))
-            except Exception as error:
-                errors.append(error)
-                failed = Dismissal(RunState.FAILED, error=f"{type(error).__name__}: {error}")
-                results.append(Run.of(request.new_run(self._now()).dismissed(failed, self._now(), hooks=False)))
+        for call in calls:
+            tries = count(1)
+            while not _is_over(asked, tried := self._try_child(asked.name, call), next(tries)):
+                pass
+            if tried.error:
+                errors.append(tried.error)
+                failed = Dismissal(RunState.FAILED, error=in_words(tried.error))
+                results.append(Run.of(call.request.new_run(_now()).dismissed(failed, _now(), hooks=False)))
+            else:
+                results.append(tried.value)
         if errors and not return_failures:
-            raise StepFailed(f"step {name!r} failed: {type(errors[0]).__name__}: {errors[0]}", name) from errors[0]
+            raise failure(LogEntry(name=asked.name, error=in_words(errors[0])), root_cause(errors[0]))
         return results
 
-    def _call(self, task: TaskSpec, request: Request) -> Any:
+    def _try_child(self, name: str, call: ChildCall) -> Tried:
+        function = call.task.function
+        try:
+            return Tried(from_stored(function, to_stored(name, function, self._call(call))))
+        except Exception as error:
+            return Tried(error=root_cause(error))
+
+    def _call(self, child: ChildCall) -> Any:
         def call() -> Any:
             with self._own_run():
-                args, kwargs = task.parameters.typed(request.args, request.kwargs)
-                result = task.function(*args, **kwargs)
+                args, kwargs = child.task.parameters.typed(child.request.args, child.request.kwargs)
+                result = child.task.function(*args, **kwargs)
                 return await_on_shared_loop(result) if inspect.isawaitable(result) else result
 
-        if not inspect.iscoroutinefunction(task.function):
+        if not inspect.iscoroutinefunction(child.task.function):
             return call()
         # The parent may be async too, and then this thread's loop is busy with it.
         with ThreadPoolExecutor(1) as thread:

@@ -1,11 +1,10 @@
 """What a run's end means for its parent, its children and its journal. All of it is safe to repeat."""
 
-from collections.abc import Iterator
 from functools import partial
 
 from tickwork.chunking import chunks
 from tickwork.engine import Engine
-from tickwork.engine.gates.parent import PARENT_CANCELLED
+from tickwork.engine.gates.parent import PARENT_ENDED
 from tickwork.engine.steps.log import fence
 from tickwork.model import names
 from tickwork.model.instants import Micros
@@ -20,10 +19,19 @@ def tell_kin(engine: Engine, run: StoredRun) -> None:
     if run.parentage:
         _tell_parent(engine, ChildOutcome.of(run))
     if run.journal:
-        if run.state is RunState.CANCELLED:
-            _cancel_children(engine, run, run.journal)
-        watch, expiry = Watch(kind="journal", name=run.journal), (run.finished_at or 0) + engine.history
-        engine.table.change(engine.table.stored(watch), Watch.left_by, run.id, expiry)
+        if run.state is RunState.CANCELLED and not run.unwinds:
+            # A run that 0.2.0 began, or a retry of one, may have children that it didn't wait for.
+            for entry in engine.journals.read(run.journal).with_children_going():
+                if entry.run == run.id or entry.rounds[-1].began < run.asked:
+                    cancel_children(engine, entry)
+        leave_journal(engine, run, run.finished_at or 0)
+
+
+def leave_journal(engine: Engine, run: StoredRun, now: Micros) -> None:
+    """It is kept for as long as anything may go on from it: the run's record, its key, or its parent's steps."""
+    parent = run.parentage.journal if run.parentage and run.state is not RunState.SUCCEEDED else None
+    watch, expiry = Watch(kind="journal", name=run.journal or ""), now + max(engine.history, run.key_for or 0)
+    engine.table.change(engine.table.stored(watch), Watch.left_by, run.id, expiry, parent)
 
 
 def fence_off(engine: Engine, run: StoredRun) -> None:
@@ -33,53 +41,67 @@ def fence_off(engine: Engine, run: StoredRun) -> None:
 
 
 def _tell_parent(engine: Engine, outcome: ChildOutcome) -> None:
-    """Wakes the parent if this was the last of its round to end.
+    """Wakes the parent if this was the last of its round to end."""
+    table = engine.table
+    table.create(outcome)
+    if (join := table.reread(Join(journal=outcome.journal, group=outcome.group))) is None:
+        table.delete(outcome)  # The parent ended so long ago that its journal is gone.
+    elif advance_join(engine, join) and (parent := table.run(join.parent)):
+        parent = table.change(parent, StoredRun.told_of_news, engine.host.now())
+        if parent.is_due(engine.host.now()):
+            engine.nudge("run", parent.id, parent.queue)
+
+
+def advance_join(engine: Engine, join: Join) -> bool:
+    """Returns whether all of its children have ended.
 
         each child:  writes its outcome ... reads the join, and moves it over every outcome from its first gap on
 
     Whoever moves it looks at the next gap again, so an outcome that was written meanwhile is seen by one of the two.
     """
-    table, blank = engine.table, Join(journal=outcome.journal, group=outcome.group)
-    table.create(outcome)
-    if (join := table.reread(blank)) is None:
-        table.delete(outcome)  # The parent ended so long ago that its journal is gone.
-        return
     while not join.is_complete:
         ended = join.ended
         for found in engine.journals.outcomes(join.journal, join.group, join.ended, page=2):
             if found.position != ended:
                 break
             ended += 1
-        if ended == join.ended or (join := table.change(join, Join.advanced_to, ended)).version is None:
-            return
-    if parent := table.run(join.parent):
-        parent = table.change(parent, StoredRun.told_of_news, engine.host.now())
-        if parent.is_due(engine.host.now()):
-            engine.nudge("run", parent.id, parent.queue)
+        if ended == join.ended or (join := engine.table.change(join, Join.advanced_to, ended)).version is None:
+            return False
+    return True
 
 
-def last_round(entry: LogEntry) -> Iterator[str]:
-    return (entry.child_id(len(entry.rounds) - 1, position) for position in range(entry.rounds[-1].count))
-
-
-def _cancel_children(engine: Engine, run: StoredRun, journal: str) -> None:
-    """Each of them does the same for its own when it ends."""
-    for entry in engine.journals.steps(journal).values():
-        # A retry of this run may have begun children already, and those are left alone.
-        if entry.state == "waiting" and entry.rounds and (entry.run == run.id or entry.rounds[-1].began < run.asked):
-            for ids in chunks(last_round(entry), 100):
-                children, now = engine.listings.runs_by_id(ids).values(), engine.host.now()
-                change = partial(_cancel, engine, now)
-                engine.announce(*(child for child in engine.host.map(change, children) if child.unreported))
+def cancel_children(engine: Engine, entry: LogEntry) -> None:
+    """Cancels those of the step's last round. Each of them does the same for its own before it ends."""
+    ended = {each.position for each in engine.journals.outcomes(entry.journal, entry.join().group)}
+    unfinished = (each for each in enumerate(entry.last_children()) if each[0] not in ended)
+    for chunk in chunks(unfinished, 100):
+        children, now = engine.listings.runs_by_id(child for _, child in chunk), engine.host.now()
+        cancelled = engine.host.map(partial(_cancel, engine, now), children.values())
+        engine.announce(*(child for child in cancelled if child.unreported or (child.closing and child.is_due(now))))
+        # The step was cut off before it created these, and its join must still come to an end.
+        never = [position for position, child in chunk if child not in children and position >= entry.created]
+        blank = partial(ChildOutcome, journal=entry.journal, group=entry.join().group, state=RunState.CANCELLED)
+        engine.host.map(engine.table.create, [blank(position=position) for position in never])
 
 
 def _cancel(engine: Engine, now: Micros, child: StoredRun) -> StoredRun:
-    return engine.table.change(child, StoredRun.cancelled, now, PARENT_CANCELLED)
+    return engine.table.change(child, StoredRun.cancelled, now, PARENT_ENDED)
+
+
+def journal_needed_until(engine: Engine, journal: str, now: Micros) -> Micros:
+    """Its watch is written when its run ends, and is put off for as long as a retry goes on from it."""
+    if watch := engine.table.reread(Watch(kind="journal", name=journal)):
+        kept_for_parent = journal_needed_until(engine, watch.parent, now) if watch.parent else 0
+        return max(min(watch.due, now + engine.history), kept_for_parent)
+    return now + engine.history if engine.journals.keys(journal, 1) else 0
 
 
 def delete_journal(engine: Engine, watch: Watch) -> None:
     """Deletes a part of a journal whose run has expired, and has another visit go on."""
-    if watch.due > engine.host.now():
+    if watch.due > (now := engine.host.now()):
+        return
+    if watch.parent and (needed_until := journal_needed_until(engine, watch.parent, now)) > now:
+        engine.table.change(watch, Watch.put_off, needed_until)
         return
     keys = engine.journals.keys(watch.name, _DELETED_AT_ONCE)
     engine.host.map(engine.table.delete, keys)

@@ -1,67 +1,135 @@
 """One invocation's hold on its run's log of steps."""
 
 import threading
+from collections.abc import Callable
 from functools import partial
 
 from tickwork.engine import Engine
-from tickwork.errors import LockLost
+from tickwork.engine.gates import leasing
+from tickwork.errors import LockLost, TickworkError
+from tickwork.model.instants import Micros
+from tickwork.model.journal import Journal
 from tickwork.model.runs import StoredRun
 from tickwork.model.steps import LogEntry
+from tickwork.model.stored import replace
 
 
-def fence(engine: Engine, journal: str, number: int, writer: str | None) -> int:
-    """Stops every earlier writer of the log. Returns the fence's own number, which is `number` or the first free."""
-    while engine.table.create(LogEntry().numbered(journal, number, writer)).writer != writer:
+def fence(engine: Engine, journal: str, number: int, writer: str | None) -> LogEntry:
+    """Stops every earlier writer of the log, by taking `number` or the first free one after it."""
+    while (found := engine.table.create(LogEntry().numbered(journal, number, writer))).writer != writer:
         number += 1
-    return number
+    return found
 
 
 class StepLog:
-    """It is read when the first step asks, so a task without steps pays nothing."""
+    """Entries are staged, and then flushed. Those that gather during one write share the next."""
 
-    def __init__(self, engine: Engine, run: StoredRun) -> None:
-        self._engine, self._run = engine, run
-        self.journal = run.journal or run.id
-        self._entries: dict[str, LogEntry] | None = None
+    def __init__(self, engine: Engine, run: StoredRun, interval: Callable[[], tuple[Micros, ...]]) -> None:
+        """`interval` gives the run's stretch of the schedule, which is stored along with its first step."""
+        self._engine, self._interval = engine, interval
+        self.run, self._owner = run, run.owner
+        self.name = run.journal or run.id
+        self.journal = Journal()
+        # Why nothing more can be stored. The steps in `journal` may then be ahead of the table.
+        self.fault: TickworkError | None = None
+        self._is_open = False
         self._next = 0
-        self._lock = threading.RLock()
+        self._staged: list[LogEntry] = []
+        # The entries before this position are in the table.
+        self.stored_through = 0
+        self._staging, self._writing = threading.Lock(), threading.RLock()
 
-    @property
-    def entries(self) -> dict[str, LogEntry]:
-        """The latest entry of each step."""
-        with self._lock:
-            if self._entries is None:
-                self._entries = self._engine.persist(self._open)
-            return self._entries
+    def read(self) -> None:
+        """For a run that has a journal: takes it over, and clears what this attempt is to do again."""
+        self._engine.persist(self._take_over)
+        self._is_open, self.stored_through, run = True, self.journal.length, self.run
+        if not run.resumed:
+            for entry in self.journal.changes_for_resume(run.id, run.resume.from_step) if run.resume else ():
+                self.stage(entry)
+            for entry in self.journal.changes_for_attempt():
+                self.stage(entry)
+            self.flush()
 
-    def _open(self) -> dict[str, LogEntry]:
-        engine, run = self._engine, self._run
-        if run.journal is None:
-            # No worker writes an entry before this has landed, so there is none to read and nobody to stop.
-            self._require_ownership(engine.table.change(run, StoredRun.journal_opened, run.owner))
-            return {}
-        log = list(engine.journals.log(self.journal))
-        self._next = fence(engine, self.journal, len(log), run.owner) + 1
-        if self._next > len(log) + 1:
-            log += engine.journals.log(self.journal, len(log))
-        self._require_ownership(engine.table.run(run.id))
-        return {entry.name: entry for entry in log if entry.name is not None}
+    def _take_over(self) -> None:
+        journals = self._engine.journals
+        known = journals.caught_up(self.name)
+        known.add(own := fence(self._engine, self.name, known.length, self._owner))
+        if known.length <= own.number:
+            known = journals.caught_up(self.name)
+        self._next, self.journal = own.number + 1, Journal(known.entries)
+        self._owned(self._engine.table.run(self.run.id))
 
-    def _require_ownership(self, run: StoredRun | None) -> None:
-        if run is None or not run.owned_by(self._run.owner):
-            raise LockLost(f"Run {self._run.id} is no longer this worker's, so it can't store a step.")
+    def is_ready(self, unwinds: bool) -> bool:
+        return self._is_open and (self.run.unwinds or not unwinds)
+
+    def prepare(self, unwinds: bool) -> None:
+        """Tells the run's record that it has steps and, with `unwinds`, that its end has work to do.
+
+        It blocks even an event loop, once or twice in a run, so that branches which begin together stay in order.
+        """
+        if self.is_ready(unwinds):
+            return
+        engine = self._engine
+        with self._writing:
+            if self.is_ready(unwinds):
+                return
+            if unwinds and self.run.lock:
+                engine.persist(partial(leasing.keep_through_a_crash, engine, self.run))
+            # No worker writes an entry before this has landed, so a new journal has none to read and nobody to stop.
+            terms = self._owner, unwinds, self._interval()
+            self.run = self._owned(
+                engine.persist(lambda: engine.table.change(self.run, StoredRun.journal_opened, *terms))
+            )
+            self._is_open = True
+
+    def save_meta(self, meta: dict[str, object]) -> None:
+        table = self._engine.table
+        with self._writing:
+            self.run = self._owned(
+                self._engine.persist(lambda: table.change(self.run, StoredRun.meta_saved, self._owner, meta))
+            )
+
+    def _owned(self, run: StoredRun | None) -> StoredRun:
+        if run is None or not run.owned_by(self._owner):
+            raise LockLost(f"Run {self.run.id} is no longer this worker's.")
+        return run
+
+    def stage(self, entry: LogEntry, on_staged: Callable[[int], object] | None = None) -> int:
+        """Returns the entry's position. `on_staged` is told of it before any later entry has one."""
+        with self._staging:
+            self._staged.append(entry := replace(entry, journal=self.name))
+            position = self.journal.add(entry)
+            if on_staged:
+                on_staged(position)
+            return position
+
+    def flush(self) -> None:
+        """Stores all that is staged. Raises LockLost if another worker has taken the run over."""
+        with self._writing:
+            if self.fault:
+                raise self.fault
+            with self._staging:
+                entries, self._staged, through = self._staged, [], self.journal.length
+            try:
+                for item in self._engine.persist(lambda: list(self._engine.journals.packed(entries))):
+                    self._write(item)
+            except BaseException as error:
+                self.fault = error if isinstance(error, TickworkError) else LockLost("A step couldn't be stored.")
+                raise
+            self.stored_through = through
 
     def append(self, entry: LogEntry) -> LogEntry:
-        """Stores the entry with one write. Raises LockLost if another worker has taken the run over."""
-        with self._lock:
-            entries, engine = self.entries, self._engine
-            while True:
-                numbered = entry.numbered(self.journal, self._next, self._run.owner)
-                stored = engine.persist(partial(engine.table.create, numbered))
-                if stored.writer != self._run.owner:
-                    # It is a fence, which means nothing if it came from a worker that had lost the run already.
-                    self._require_ownership(engine.persist(lambda: engine.table.run(self._run.id)))
-                self._next += 1
-                if stored.writer == self._run.owner and (stored.name, stored.state) == (entry.name, entry.state):
-                    entries[entry.name or ""] = numbered
-                    return numbered
+        self.stage(entry)
+        self.flush()
+        return entry
+
+    def _write(self, item: LogEntry) -> None:
+        engine, known = self._engine, self._engine.journals.known(self.name)
+        while True:
+            stored = engine.persist(partial(engine.table.create, item.numbered(self.name, self._next, self._owner)))
+            known.add(stored)
+            self._next += 1
+            if (stored.writer, stored.name, stored.kind) == (self._owner, item.name, item.kind):
+                return
+            # It is a fence, which means nothing if it came from a worker that had lost the run already.
+            self._owned(engine.persist(lambda: engine.table.run(self.run.id)))

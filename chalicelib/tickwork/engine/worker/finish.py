@@ -12,15 +12,18 @@ from tickwork.engine import Engine, reports
 from tickwork.engine.gates import leasing
 from tickwork.engine.gates.order import GATES, advance
 from tickwork.engine.steps.kin import fence_off, tell_kin
+from tickwork.engine.steps.unwinding import Unwinding
 from tickwork.engine.worker.hooks import call_hooks
 from tickwork.engine.worker.outcomes import list_failure, note_success
+from tickwork.engine.worker.perform import interval_under
 from tickwork.engine.worker.supervise import Executed
 from tickwork.errors import AwsError
-from tickwork.model.instants import Micros
+from tickwork.model.instants import NEVER, Micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.lines import Ticket
 from tickwork.model.locks import StoredLock
 from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.stored import replace
 
 
 def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None, job: StoredJob | None = None) -> None:
@@ -38,7 +41,7 @@ def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None, jo
             engine.table.delete(ticket)
             if ticket.kind in ("lock", "throttle"):
                 advance(engine, ticket.line)
-    if run.attempts and run.attempts[-1].outcome == "crashed":
+    if run.attempts and run.attempts[-1].outcome == "crashed" and not run.closing:
         with suppress(AwsError):  # The next attempt's worker does the same.
             fence_off(engine, run)
     if run.unreported:
@@ -69,17 +72,26 @@ def _kin_told(engine: Engine, run: StoredRun) -> StoredRun:
 def finish(engine: Engine, executed: Executed, job: StoredJob | None, ends: Micros | None) -> None:
     """Records an execution, if the run is still this worker's."""
     run, ending, lock, owner = executed.run, executed.ending, executed.lock, executed.run.owner
-    if lock and ending.outcome is None:
-        # This comes before the run is queued again, so that the lock is never there for the taking.
-        engine.persist(partial(leasing.keep, engine, lock), ends)
-        lock = None
+    if lock and (ending.outcome != "succeeded" or ending.leaves_children):
+        # The task's process may have noted that the run has children or an undo.
+        unwinds = run.unwinds or engine.persist(lambda: engine.table.run(run.id) or run, ends).unwinds
+        if unwinds and ending.outcome is None and lock.cap is not None:
+            ending = replace(ending, until=min(ending.until or NEVER, lock.cap))  # Its children stop with its hold.
+        if unwinds or ending.outcome is None:
+            # This comes before the run is queued again, so that the lock is never there for the taking.
+            engine.persist(partial(leasing.keep, engine, lock, unwinds=unwinds), ends)
+            lock = None
     now, hooks = engine.host.now(), engine.has_hooks_for(run)
-    recorded = engine.persist(
-        lambda: engine.table.change(
-            run, StoredRun.executed, owner, ending, executed.progress, executed.retry, now, hooks=hooks
-        ),
-        ends,
-    )
+    # A later call of the task must see the same interval, whatever is deployed meanwhile.
+    is_called_again = ending.outcome is None or ending.retryable
+    interval = interval_under(job, run) if job and is_called_again and not run.interval else ()
+
+    def record(found: StoredRun) -> StoredRun:
+        return found.with_interval(interval).executed(
+            owner, ending, executed.progress, executed.retry, now, hooks=hooks
+        )
+
+    recorded = engine.persist(lambda: engine.table.change(run, record), ends)
     if recorded.owner == owner:
         follow_up(engine, recorded, lock, job)
         return
@@ -92,6 +104,19 @@ def finish(engine: Engine, executed: Executed, job: StoredJob | None, ends: Micr
 def finish_unexecuted(engine: Engine, ended: StoredRun) -> None:
     """Records an end that a gate or a recovery decided on. Raises Conflict if the run has changed meanwhile."""
     follow_up(engine, engine.table.save(ended.logged_in(engine.telemetry.stream)))
+
+
+def unwind(engine: Engine, run: StoredRun) -> None:
+    """Takes a run that is closing as far as it can go. Raises Conflict if it has changed meanwhile."""
+    if not run.is_due(engine.host.now()):
+        return
+    unwinding = Unwinding(engine, run)
+    if wait := unwinding.go_on():
+        engine.table.save(run.made_to_wait(wait, NEVER))
+    else:
+        finish_unexecuted(
+            engine, run.closed_down(unwinding.obstacle(), engine.host.now(), hooks=engine.has_hooks_for(run))
+        )
 
 
 def close_out(engine: Engine, run: StoredRun, ends: Micros | None) -> None:

@@ -7,6 +7,7 @@ from itertools import chain
 from tickwork.aws.connection import Conflict
 from tickwork.aws.large_values import WRITING
 from tickwork.engine import Engine
+from tickwork.engine.steps.kin import journal_needed_until
 from tickwork.model.instants import Micros
 from tickwork.model.large_values import LargeValue
 from tickwork.model.lines import Watch
@@ -49,7 +50,4 @@ def _times_for_job(engine: Engine, value: LargeValue, now: Micros) -> Iterable[M
 
 
 def _times_for_journal(engine: Engine, value: LargeValue, now: Micros) -> Iterable[Micros]:
-    """The journal's own watch is written when its run ends, and is put off for as long as a retry goes on from it."""
-    if watch := engine.table.reread(Watch(kind="journal", name=value.holder)):
-        return [min(watch.due, now + engine.history)]
-    return [now + engine.history] if engine.journals.keys(value.holder, 1) else []
+    return [journal_needed_until(engine, value.holder, now)]

@@ -11,7 +11,7 @@ from tickwork.engine.gates.turn import likely_holder
 from tickwork.engine.tick import reconcile
 from tickwork.engine.tick.dispatcher import sweep_lane
 from tickwork.engine.worker.admit import admit, claim
-from tickwork.engine.worker.finish import close_out, finish, finish_unexecuted
+from tickwork.engine.worker.finish import close_out, finish, finish_unexecuted, unwind
 from tickwork.engine.worker.herd import work_for_herd
 from tickwork.engine.worker.settle import Settlement
 from tickwork.engine.worker.supervise import execute
@@ -124,6 +124,8 @@ class Visit:
             visit_watch(engine, item, self.ends)
         elif item.finished:
             close_out(engine, item, self.ends)
+        elif item.closing:
+            unwind(engine, item)
         elif item.lease_lapsed(self.read_at):
             task, hooks = engine.task_of(item), engine.has_hooks_for(item)
             finish_unexecuted(

@@ -10,7 +10,7 @@ from tickwork.model.runs import StoredRun
 
 def list_failure(engine: Engine, run: StoredRun) -> None:
     """It is harmless to repeat."""
-    if run.parentage:
+    if run.parentage and not run.is_undo:
         return  # Its parent either deals with the failure or fails too.
     if run.job is None:
         mention = engine.table.stored(Mention(kind="failed-task", name=run.task))

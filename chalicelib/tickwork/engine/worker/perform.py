@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, timedelta
 from functools import cache, partial
-from typing import Any
 
 from tickwork.aws.codec import decode, encode
 from tickwork.engine import Engine
@@ -16,12 +15,15 @@ from tickwork.engine.gates.throttle import start_on_time
 from tickwork.engine.queries import lists
 from tickwork.engine.queries.records import run_record
 from tickwork.engine.steps.durable import DurableSteps
+from tickwork.engine.steps.invocation import Invocation, Terms
+from tickwork.engine.steps.log import StepLog
 from tickwork.engine.worker.attempt import TaskCall
-from tickwork.errors import DefinitionError, LockLost
+from tickwork.errors import DefinitionError
 from tickwork.model.attempts import Ending, Progress
 from tickwork.model.conversion.annotations import result_annotation
 from tickwork.model.cursors import interval_of
 from tickwork.model.instants import Micros, to_datetime
+from tickwork.model.jobs import StoredJob
 from tickwork.model.names import PROBE_PREFIX
 from tickwork.model.records import zone_named
 from tickwork.model.runs import StoredRun
@@ -76,69 +78,88 @@ def perform(engine: Engine, assignment: Assignment, report: Callable[[Progress],
 
 def _call_task(engine: Engine, assignment: Assignment, task: TaskSpec, report: Callable[[Progress], None]) -> Ending:
     run = assignment.run
-    steps = DurableSteps(engine, run, assignment.moves_at, lambda: current.checked_meta())
-    current = _current_run(engine, assignment, steps, report)
-    if (
-        ready := call(partial(_get_ready, engine, assignment, task, current), [], {}, task.retry)
-    ).outcome != "succeeded":
+
+    @cache
+    def interval() -> tuple[Micros, ...]:
+        if run.job is None or run.interval:
+            return run.interval
+        return interval_under(engine.persist(lambda: engine.table.job(engine.job_of(run))), run)
+
+    terms = Terms(
+        retry=task.retry,
+        package=str(getattr(task.function, "__module__", "")).partition(".")[0],
+        moves_at=assignment.moves_at,
+        stops_at=assignment.stops_at,
+        slot=assignment.slot if run.retries_step else None,
+        throttle=lambda: task.throttle and task.throttle_for(*engine.values.arguments(run)),
+        meta=lambda: current.meta,
+        checked_meta=lambda: current.checked_meta(),
+    )
+    invocation = Invocation(engine, StepLog(engine, run, interval), terms)
+    current = _current_run(engine, assignment, invocation, interval, report)
+    ready = call(partial(_get_ready, engine, assignment, task, invocation, current), [], {}, task.retry)
+    if ready.outcome != "succeeded":
         return ready
     is_probe = run.task.startswith(PROBE_PREFIX)
-    steps.wrappers = [] if is_probe else [partial(each, current) for each in engine.registry.step_wrappers]
+    invocation.steps.wrappers = [] if is_probe else [partial(each, current) for each in engine.registry.step_wrappers]
     with RUN.for_a_run(current):
-        whole = TaskCall(task, current, steps, () if is_probe else engine.registry.middleware)
-        ending = call(whole, [], {}, task.retry, result_annotation(task.function))
-    # Middleware is given a suspension as a return, and a task may have swallowed it. Neither has succeeded.
-    ending = steps.suspension if steps.suspension and ending.outcome == "succeeded" else ending
+        whole = TaskCall(task, current, invocation, () if is_probe else engine.registry.middleware)
+        ending = invocation.ending(call(whole, [], {}, task.retry, result_annotation(task.function)))
     if current.context != (run.context or {}):
         with suppress(DefinitionError):  # The context is advisory, so the run keeps the one that it had.
             return replace(ending, context=checked_context(current.context))
     return ending
 
 
-def _get_ready(engine: Engine, assignment: Assignment, task: TaskSpec, current: CurrentRun) -> None:
-    """Reads the arguments, and then waits for the throttle's slot."""
+def interval_under(job: StoredJob, run: StoredRun) -> tuple[Micros, ...]:
+    """The run's stretch of its job's schedule, or nothing if the job can't say."""
+    with suppress(DefinitionError, OverflowError):
+        return interval_of(run, job.timing) if job.readable and job.timing.schedule else ()
+    return ()
+
+
+def _get_ready(
+    engine: Engine, assignment: Assignment, task: TaskSpec, invocation: Invocation, current: CurrentRun
+) -> None:
+    """Reads the arguments and the steps, and then waits for the throttle's slot, unless that is for a step's try."""
     current.args, current.kwargs = copy.deepcopy(engine.persist(lambda: engine.values.arguments(assignment.run)))
-    if assignment.slot is not None and (throttle := task.throttle_for(current.args, current.kwargs)):
-        start_on_time(engine, throttle, assignment.slot)
+    current.meta = copy.deepcopy(invocation.open())
+    slot = None if assignment.run.retries_step else assignment.slot
+    if slot is not None and (throttle := task.throttle_for(current.args, current.kwargs)):
+        start_on_time(engine, throttle, slot)
 
 
 def _current_run(
-    engine: Engine, assignment: Assignment, steps: DurableSteps, report: Callable[[Progress], None]
+    engine: Engine,
+    assignment: Assignment,
+    invocation: Invocation,
+    interval: Callable[[], tuple[Micros, ...]],
+    report: Callable[[Progress], None],
 ) -> CurrentRun:
-    run, owner, stops_at = assignment.run, assignment.run.owner, assignment.stops_at
+    run, stops_at = assignment.run, assignment.stops_at
     scheduled_at = to_datetime(run.scheduled, zone_named(run.timezone))
 
     def remaining() -> timedelta:
         return timedelta.max if stops_at is None else timedelta(microseconds=max(stops_at - engine.host.now(), 0))
 
-    def save(meta: dict[str, Any]) -> None:
-        nonlocal run
-        run = engine.persist(lambda: engine.table.change(run, StoredRun.meta_saved, owner, meta))
-        if not run.owned_by(owner):
-            raise LockLost(f"Run {run.id} is no longer this worker's.")
-
-    @cache
-    def interval() -> RunInterval | None:
-        if run.job is None:
-            return None
-        timing = engine.persist(lambda: engine.table.job(engine.job_of(run))).timing
-        return RunInterval(*(to_datetime(instant, scheduled_at.tzinfo or UTC) for instant in interval_of(run, timing)))
+    def in_zone() -> RunInterval | None:
+        instants = [to_datetime(instant, scheduled_at.tzinfo or UTC) for instant in interval()]
+        return RunInterval(*instants) if instants else None
 
     return CurrentRun(
         id=run.id,
         job=run.job,
         task=run.task,
-        context=steps.context,
+        context=invocation.context,
         origin=run.origin,
         queue=run.queue,
         resumed=run.resumed,
         scheduled_at=scheduled_at,
         attempt=len(run.attempts),
         lock_token=assignment.lock_token,
-        meta=copy.deepcopy(run.meta),
         _remaining=remaining,
         _report=report,
-        _save=save,
-        _interval=interval,
-        _steps=steps,
+        _save=invocation.save_meta,
+        _interval=in_zone,
+        _steps=DurableSteps(invocation),
     )

@@ -11,7 +11,8 @@ from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.gates import turn
 from tickwork.engine.gates.contract import Candidate
-from tickwork.engine.queries.occurrences import made_good
+from tickwork.engine.queries.occurrences import made_good, stopped_partway
+from tickwork.engine.steps import resuming
 from tickwork.engine.worker.finish import follow_up
 from tickwork.errors import AwsError
 from tickwork.model.control import Halt
@@ -19,7 +20,8 @@ from tickwork.model.instants import Micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.mentions import Mention
 from tickwork.model.names import run_id
-from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.requests import going_on_from
+from tickwork.model.runs import Dismissal, RunState, StoredRun
 from tickwork.model.settling import PassOver, Start, decide
 
 _MAX_STEPS = 25
@@ -148,7 +150,24 @@ class Settlement:
         self.job = job.backfill_advanced([instant for instant in ahead if wanted is None or instant <= wanted])
         if wanted is not None:
             self.engine.table.create(Mention.of_rerun(run := job.backfill_run(wanted, now)))
-            self._offer_turn(self._begin(run, self.job, now))
+            old = stopped_partway(self.engine, job.name, fill.timing, wanted, besides=run.id)
+            if old and resuming.continues(self.engine, run, old):
+                self._go_on_from(old, run, now)
+            else:
+                self._offer_turn(self._begin(run, self.job, now))
+
+    def _go_on_from(self, old: StoredRun, run: StoredRun, now: Micros) -> None:
+        """A backfill's run takes over the steps of the occurrence's failed run, or says why it can't."""
+        engine, run = self.engine, run.created_by(self.owner)
+        if record := engine.table.run(run.id):
+            self._offer_turn(record)
+        elif old.obstacle:
+            skipped = run.dismissed(Dismissal(RunState.SKIPPED, resuming.refusal(old)), now, hooks=False)
+            follow_up(engine, engine.table.save(skipped))
+        else:
+            run = going_on_from(run, old)
+            self.mine = engine.table.transact([run, *resuming.takeover(engine, run, old)])[0]
+            self._offer_turn(run)
 
     def _arrange_next(self, now: Micros) -> None:
         """Sees to it that whatever still waits gets a wake-up when it can move."""

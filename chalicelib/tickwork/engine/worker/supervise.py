@@ -178,7 +178,8 @@ class Supervisor:
         if ended.cause:
             outcome, error = _STOPS[ended.cause]
             error = error.format(timeout=show_span(self.task.timeout or 0))
-            return Ending.cut_short(outcome, error, self.task.retry, traceback)
+            ending = Ending.cut_short(outcome, error, self.task.retry, traceback)
+            return replace(ending, loses_lock=ended.cause == "at_most_for")
         if ended.ending is None or ended.death:
             return Ending.cut_short("crashed", f"Crashed: {ended.death}.", self.task.retry, traceback)
         return ended.ending

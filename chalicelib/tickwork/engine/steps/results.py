@@ -1,0 +1,101 @@
+"""What a step's function was given and what it returned, as they are stored."""
+
+import dataclasses
+import hashlib
+import json
+import reprlib
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from tickwork.errors import DefinitionError
+from tickwork.model import conversion
+from tickwork.model.conversion.annotations import is_model, is_plain, result_annotation
+from tickwork.model.instants import Micros
+from tickwork.model.steps import LogEntry
+from tickwork.model.stored import replace
+from tickwork.model.values import MAX_RESULT, dumps
+
+
+def to_stored(name: str, function: Callable[..., Any], value: Any) -> Any:
+    """What a function returned, as the JSON value to store."""
+    what, annotation = f"the result of step {name!r}", result_annotation(function)
+    stored, problem = conversion.kept(value, annotation, what, MAX_RESULT)
+    if problem:
+        raise DefinitionError(problem)
+    if stored and is_plain(annotation) and (key := _changed_key(value)) is not None:
+        raise DefinitionError(
+            f"{what} has the key {key}, which would come back as a string. "
+            "Annotate the function's result, as in dict[int, float], or use strings."
+        )
+    return stored
+
+
+def _changed_key(value: object) -> str | None:
+    pending = [value]
+    while pending:
+        if isinstance(found := pending.pop(), dict):
+            if odd := [key for key in found if not isinstance(key, str)]:
+                return f"{odd[0]!r:.80}"
+            pending += found.values()
+        elif isinstance(found, list | tuple):
+            pending += found
+    return None
+
+
+def from_stored(function: Callable[..., Any], stored: Any, scalar: str | None = None) -> Any:
+    """A stored result as the task sees it. It is a copy, so that what the task does to it changes no record."""
+    annotation = conversion.scalar_named(scalar) if scalar else result_annotation(function)
+    return conversion.typed(json.loads(dumps(stored)), annotation, "a step's stored result")
+
+
+def with_result(entry: LogEntry, function: Callable[..., Any], value: Any, now: Micros) -> LogEntry:
+    """The function has had its effect, so the step has succeeded even if its result can't be stored."""
+    try:
+        entry = entry.succeeded(to_stored(entry.key, function, value), now)
+    except DefinitionError as error:
+        return replace(entry.succeeded(None, now), error=str(error))
+    if (scalar := conversion.scalar_name(value)) and is_plain(result_annotation(function)):
+        return replace(entry, scalar=scalar)  # Such as from `uuid4` or `datetime.now`, which have no annotation.
+    return entry
+
+
+class _Sketch(reprlib.Repr):
+    """A text for a value that is the same in any process, and that takes bounded time however large the value is."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxstring, self.maxlong = 4, 400, 100
+        self.maxlist = self.maxtuple = self.maxdict = self.maxset = self.maxfrozenset = 12
+
+    def repr_instance(self, value: Any, level: int) -> str:
+        if value is None or isinstance(value, bool | float | range | Enum) or conversion.scalar_name(value):
+            return repr(value)[: self.maxstring]
+        if dataclasses.is_dataclass(value) or is_model(type(value)):
+            return self.repr1(getattr(value, "__dict__", None), level)
+        return self.repr1(tuple(value), level) if isinstance(value, tuple) else type(value).__name__
+
+
+_SKETCH = _Sketch()
+
+
+def digest_of_call(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    """Tells a call from one with other arguments, counting the numbers and strings that a lambda encloses."""
+    if isinstance(function, partial):
+        return digest_of_call(function.func, (*function.args, *args), function.keywords | kwargs)
+    enclosed = []
+    if isinstance(function, FunctionType) and function.__name__ == "<lambda>":
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # It is empty.
+                enclosed.append(cell.cell_contents)
+        enclosed = [each for each in (*enclosed, *(function.__defaults__ or ())) if type(each) in (int, str)]
+    if not (args or kwargs or enclosed):
+        return None
+    try:
+        text = _SKETCH.repr([args, kwargs, enclosed])
+    except Exception:  # A value's own code failed, as a huge integer's printing does.
+        return None
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

@@ -1,0 +1,51 @@
+"""Going on from a finished run's steps, which a retry, a key that is sent again and a backfill all do."""
+
+from tickwork.engine import Engine
+from tickwork.errors import DefinitionError
+from tickwork.model.instants import MINUTE
+from tickwork.model.lines import Watch
+from tickwork.model.names import suggestion
+from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.steps import Signal
+from tickwork.model.stored import Stored
+
+# A transaction has room for this many beside the run's own writes.
+_MOST_SIGNALS = 90
+
+
+def steps_have_expired(engine: Engine, run: StoredRun) -> bool:
+    # The minute keeps a retry clear of the worker that deletes them.
+    kept_until = (run.finished_at or 0) + max(engine.history, run.key_for or 0)
+    return run.journal is not None and engine.host.now() + MINUTE >= kept_until
+
+
+def continues(engine: Engine, new: StoredRun, old: StoredRun) -> bool:
+    """Whether a new run is the same work as one that stopped partway through its steps."""
+    has_steps = old.journal is not None and old.finished and old.state is not RunState.SUCCEEDED
+    return has_steps and old.retried_by is None and old.has_arguments_of(new) and not steps_have_expired(engine, old)
+
+
+def takeover(engine: Engine, new: StoredRun, old: StoredRun) -> list[Stored]:
+    """What is written together with a retry."""
+    watch = [engine.table.stored(Watch(kind="journal", name=new.journal)).passed_to(new.id)] if new.journal else []
+    return [old.retried_as(new.id), *watch]
+
+
+def refusal(old: StoredRun) -> str:
+    return (
+        f"Run {old.id} can't simply go on from its steps: {old.obstacle}. "
+        "Retry it with from_step, to do that step and all later ones again, or fresh, to do them all."
+    )
+
+
+def signals_to_forget(engine: Engine, run: StoredRun, from_step: str) -> list[Stored]:
+    """Those that the steps from this one on have taken. Raises DefinitionError if the run has no such step."""
+    steps = list(engine.journals.read(run.journal).steps()) if run.journal else []
+    known = [step.key for step in steps]
+    if from_step not in known:
+        hint = suggestion(from_step, known) or (f" Its last is {known[-1]!r}." if known else " It has none.")
+        raise DefinitionError(f"Run {run.id} has no step {from_step!r}.{hint}")
+    waits = [step for step in steps[known.index(from_step) :] if step.kind == "wait_for" and step.state != "waiting"]
+    if len(waits) > _MOST_SIGNALS:
+        raise DefinitionError(f"Run {run.id} took over {_MOST_SIGNALS} signals after that step. Retry it fresh.")
+    return [Signal(journal=run.journal or "", name=step.key) for step in waits]

@@ -1,0 +1,140 @@
+"""Closing a run: stopping its children, and then undoing its steps, the last first. It needs none of the task's code.
+
+No worker holds the run meanwhile. Each write to the log is on condition of its number, so of two workers that decide
+on the same log only one goes on. The run's own write is on condition of its version, which any news changes.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from tickwork.aws.connection import Conflict
+from tickwork.engine import Engine
+from tickwork.engine.steps import kin, rounds
+from tickwork.engine.steps.children import create_child, obstacle_among
+from tickwork.engine.steps.hazards import some_steps
+from tickwork.model import names
+from tickwork.model.journal import Journal
+from tickwork.model.requests import Request, as_child
+from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.steps import END, ChildOutcome, Join, LogEntry, Round, undo_name
+from tickwork.model.stored import replace
+from tickwork.model.values import MAX_ARGUMENTS, clip, dumps
+from tickwork.model.waits import Wait
+
+
+class Unwinding:
+    """One worker's visit to a run that is closing. It raises Conflict if another has got further."""
+
+    def __init__(self, engine: Engine, run: StoredRun) -> None:
+        assert run.journal and run.closing
+        self._engine, self._run, self._name, self._closing = engine, run, run.journal, run.closing
+        self._known = engine.journals.caught_up(run.journal)
+        self._next, self._journal = self._known.length, Journal(self._known.entries)
+        # If the run had ended, the log might by now be its retry's.
+        if (again := engine.table.run(run.id)) is None or again.version != run.version:
+            raise Conflict
+
+    def go_on(self) -> Wait | None:
+        """Goes as far as it can. Returns what the run has to wait for, or None once it may end."""
+        mark, token = self._journal.entries.get(END), f"{self._run.id} {len(self._run.attempts)}"
+        if mark is None or mark.run != token:
+            # This stops a worker that was frozen, and a write of a killed task's that is still on its way.
+            self._append(LogEntry(name=END, kind="mark", state="succeeded", run=token))
+        if [entry for entry in self._journal.with_children_going() if not self._stop(entry)]:
+            return Wait("stopping")
+        if self._closing.state not in (RunState.SUCCEEDED, RunState.QUEUED):
+            for step in self._journal.to_undo():
+                if not self._undo(step):
+                    return Wait("undo", step.key)
+        return None
+
+    def obstacle(self) -> str | None:
+        """Why the run can't simply be resumed, as far as closing it has shown."""
+        undos = ((step, self._journal.undo_of(step)) for step in self._journal.to_undo())
+        if failed := [step.key for step, undo in undos if undo and undo.state == "failed" and undo.run == self._run.id]:
+            return f"the undo of {some_steps(failed)} failed"
+        return next(
+            (step.obstacle for step in self._journal.steps() if step.state == "cancelled" and step.obstacle), None
+        )
+
+    def _append(self, entry: LogEntry) -> LogEntry:
+        entry = entry.numbered(self._name, self._next, names.new_token())
+        self._known.add(self._engine.table.save(entry))
+        self._journal.add(entry)
+        self._next += 1
+        return entry
+
+    def _join(self, entry: LogEntry) -> Join:
+        table = self._engine.table
+        return table.change(table.stored(entry.join()), Join.awaited_by, self._run.id, entry.rounds[-1].count)
+
+    def _stop(self, entry: LogEntry) -> bool:
+        """Returns whether the step's children have all ended."""
+        if not (join := self._join(entry)).is_complete:
+            kin.cancel_children(self._engine, entry)
+            if not kin.advance_join(self._engine, self._engine.table.stored(join)):
+                return False
+        outcomes = self._outcomes(entry)
+        entry = entry.stopped(dict(Counter(each.state.value for each in outcomes)), self._engine.host.now())
+        self._append(replace(entry, obstacle=obstacle_among(entry, outcomes)))
+        return True
+
+    def _outcomes(self, entry: LogEntry) -> list[ChildOutcome]:
+        """In the order of the calls."""
+        latest = rounds.latest_outcomes(self._engine, entry, entry.current_rounds)
+        return [latest[key] for key in rounds.order_of(self._engine, entry) or latest if key in latest]
+
+    def _undo(self, step: LogEntry) -> bool:
+        """Returns whether the step's undo has ended, or it needs none."""
+        assert step.undo
+        engine, now = self._engine, self._engine.host.now()
+        if (undo := self._journal.undo_of(step)) and undo.state != "waiting":
+            return True
+        calls = [] if undo and undo.created else list(self._undo_arguments(step))
+        if undo is None:
+            undo = LogEntry(journal=self._name, name=undo_name(step.key), kind="undo", started=now, run=self._run.id)
+            if cleared := self._journal.entries.get(undo.key):
+                undo = cleared.begun_again(undo)
+            if step.state == "succeeded" and step.error:
+                self._append(
+                    undo.failed("The step's result couldn't be stored, so there is none to undo it with.", now)
+                )
+            if not calls:
+                return True
+            made = Round.of([step.undo.task] * len(calls), None, now, engine.table.run_partitions())
+            undo = self._append(undo.with_round(self._run.id, made))
+        join = self._join(undo)
+        if not join.is_complete and not undo.created:
+            for position, (child, value) in enumerate(zip(undo.last_children(), calls, strict=True)):
+                request = Request(step.undo.task, [value], {}, step.undo.queue, context=self._run.context)
+                run = as_child(request.new_run(undo.rounds[-1].began), child, undo.parentage(position, self._run))
+                engine.announce(create_child(engine, run))
+            undo = self._append(undo.with_created(len(calls)))
+        if not join.is_complete:
+            return False
+        ended = engine.journals.outcomes(self._name, join.group)
+        failed = next((each.record for each in ended if each.record and each.state is not RunState.SUCCEEDED), None)
+        error = failed and clip(f"{failed.id} ended as {failed.state}: {failed.error or failed.reason}", 2000)
+        self._append(undo.failed(error, now) if error else undo.succeeded(None, now))
+        return True
+
+    def _undo_arguments(self, step: LogEntry) -> Iterator[Any]:
+        """The step's result. That of a `map` or a `gather` is its successes, in as many lists as it takes."""
+        values = self._engine.values
+        if step.kind == "step":
+            yield from () if step.error else [values.result(step)]
+            return
+        successes = (each for each in self._outcomes(step) if each.state is RunState.SUCCEEDED)
+        results = [values.result(each.record or each) for each in successes]
+        if step.kind == "call":
+            yield from results
+            return
+        part: list[Any] = []
+        size = 0
+        for result in results:
+            if (size := size + (more := len(dumps(result)) + 1)) > MAX_ARGUMENTS - 100 and part:
+                yield part
+                part, size = [], more
+            part.append(result)
+        yield from [part] if part else ()
