@@ -17,6 +17,7 @@ from tickwork.model.attempts import Progress
 from tickwork.model.instants import Micros, read_instant, read_span
 from tickwork.model.names import DEFAULT_QUEUE
 from tickwork.model.policies import Retry
+from tickwork.model.raised import misuse
 from tickwork.model.runs import Origin
 from tickwork.model.step_records import RunInterval
 from tickwork.model.values import MAX_META, clip, dumps, json_size
@@ -77,6 +78,19 @@ class CurrentRun(TakesSteps):
     def suspended(self) -> bool:
         """For middleware: whether `call()` returned because the run is to go on later, rather than with a result."""
         return self._steps.suspension is not None
+
+    @property
+    def idempotency_key(self) -> str:
+        """Inside a step's function: a key for the service that it calls, so that a repeated try has no second effect.
+
+        It is the same for every try, attempt and resume of the step, and another once the step has been undone.
+
+        Raises:
+            DefinitionError: It is asked for outside a step's function.
+        """
+        if (step := self._steps.enclosing) is None:
+            raise misuse("idempotency_key belongs to a step. Ask for it inside the function that run.step is given.")
+        return step.idempotency_key()
 
     @property
     def remaining(self) -> timedelta:

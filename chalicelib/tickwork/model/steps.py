@@ -100,10 +100,14 @@ class LogEntry(JournalItem):
     finished: Micros | None = None
     # When a sleep ends, a wait for a signal times out, or the next try is due.
     until: Micros | None = None
+    # For a timeout whose clock stands still while the run moves.
+    time_left: Micros = 0
     # How many tries have ended, and whether another has begun whose end isn't known.
     tries: int = 0
     trying: bool = False
     undo: Undo | None = None
+    # How often it has been undone, or cleared by a person, and so is to have its effect anew.
+    life: int = 0
 
     # How far into the log the task had been given outcomes when it began this step.
     seen: int | None = None
@@ -201,20 +205,18 @@ class LogEntry(JournalItem):
     def reopened(self, *, forced: bool = False) -> "LogEntry":
         """To be tried afresh. Its children that succeeded stand."""
         if not self.current_rounds:
-            return self.cleared()
+            return replace(self.cleared(), life=self.life)
         entry = replace(self, state="cancelled", abandoned=False, final=False, tries=0, until=None, forced=forced)
         return replace(entry, result=None, large_result=None, has_results=False, meta=None)
 
     def cleared(self) -> "LogEntry":
         """As if it had never begun. It keeps its rounds only so that no later child gets an earlier one's id."""
-        rounds, first = self.rounds, len(self.rounds)
-        return LogEntry(
-            name=self.name, kind=self.kind, state="cleared", rounds=rounds, first_round=first, task=self.task
-        )
+        entry = LogEntry(name=self.name, kind=self.kind, state="cleared", life=self.life + 1)
+        return replace(entry, rounds=self.rounds, first_round=len(self.rounds), task=self.task)
 
     def begun_again(self, new: "LogEntry") -> "LogEntry":
         """The new entry, with the children that this one had."""
-        kept = ("rounds", "first_round", "task", "forced", "calls", "order", "created")
+        kept = ("life", "rounds", "first_round", "task", "forced", "calls", "order", "created")
         return replace(new, **{name: getattr(self, name) for name in kept})
 
     def with_round(self, run: str, made: Round) -> "LogEntry":
@@ -225,6 +227,9 @@ class LogEntry(JournalItem):
     def with_created(self, count: int) -> "LogEntry":
         require(self.state == "waiting" and count <= self.rounds[-1].count)
         return replace(self, created=count)
+
+    def idempotency_key(self) -> str:
+        return hashlib.sha256(f"{self.journal}\n{self.name}\nlife {self.life}".encode()).hexdigest()[:32]
 
     def group(self, round_number: int) -> str:
         """What tells one round's children from all others."""

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import json
 import random
+import sys
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
@@ -85,6 +86,7 @@ class Methods:
         run = self.run
         if name in run.done:
             return run.done[name]
+        run.handled.append(sys.exception())
 
         async def one_try():
             IN_STEP.set(True)
@@ -160,6 +162,8 @@ class Run:
     def __post_init__(self):
         self.state = self.result = self.error = None
         self.meta, self.undos = {}, []
+        # The errors during which a step began, or which rolled one back. No attempt follows such an error.
+        self.handled = []
         # These two matter only when a child, or a step that has steps inside it, is tried again.
         self.done, self.children = {}, {}
 
@@ -189,6 +193,8 @@ class Run:
                     raise  # The main task's comes from a `raise`, which every attempt would reach.
 
     async def another_attempt(self, error):
+        if any(each is error for each in self.handled):
+            return False
         if again := await self.back_off(self.task.retry, self.attempts, error):
             self.attempts += 1
         return again
@@ -253,13 +259,16 @@ class Run:
             while self.flying and self.has_stored:
                 await asyncio.wait(self.flying)
             self.has_stored = False
+            await asyncio.sleep(1e-6)  # Every other branch has come to a wait before the run moves.
             await timing.lag()
         if self.ended:
             await self.world.loop.create_future()
 
     async def begin_wait(self):
+        self.handled.append(sys.exception())
         if IN_STEP.get() or IN_TRANSACTION.get():
             raise DefinitionError("a wait can't be here")
+        self.has_stored = True
         await self.boundary("wait")
 
     async def end_wait(self):
@@ -307,6 +316,7 @@ class NotedTransaction(Transaction):
 
     def __exit__(self, *raised):
         IN_TRANSACTION.reset(self._token)
+        RUN.get().handled += [raised[1]] * bool(self.rows)
         super().__exit__(*raised)
 
 

@@ -59,7 +59,7 @@ class _Enclosing(NamedTuple):
     """The step whose function is running, and the names of the steps that this try of it has begun."""
 
     steps: "Steps"
-    name: str
+    entry: LogEntry
     inner: list[str]
 
 
@@ -92,10 +92,10 @@ class Steps(ABC):
         self.wrappers: list[Callable[[str], Any]] = []
 
     @property
-    def enclosing(self) -> str | None:
+    def enclosing(self) -> LogEntry | None:
         """The step whose function is asking."""
         found = _ENCLOSING.get()
-        return found.name if found and found.steps is self else None
+        return found.entry if found and found.steps is self else None
 
     def _check(self, asked: Asked) -> None:
         if check_label(name := asked.name, "step's name") in self._names:
@@ -111,7 +111,7 @@ class Steps(ABC):
     def _refuse_inside_step(self, what: str) -> None:
         if self.enclosing is not None:
             raise misuse(
-                f"{what} is inside the function of step {self.enclosing!r}, which would then run twice. "
+                f"{what} is inside the function of step {self.enclosing.name!r}, which would then run twice. "
                 "Move it out, or make that function a task and use run.call."
             )
 
@@ -124,9 +124,9 @@ class Steps(ABC):
         if inspect.iscoroutinefunction(function) and not asked.awaited:
             raise misuse(f"step {asked.name!r} is async. Write: await run.astep(...).")
 
-    async def _try(self, asked: Asked, call: FunctionCall) -> Tried:
+    async def _try(self, asked: Asked, entry: LogEntry, call: FunctionCall) -> Tried:
         """Calls the function once. `sys.exit()` in it is a failure, since the rest of the task wouldn't run."""
-        pid, token = os.getpid(), _ENCLOSING.set(here := _Enclosing(self, asked.name, []))
+        pid, token = os.getpid(), _ENCLOSING.set(here := _Enclosing(self, entry, []))
         try:
             with self._wrapped(asked.name):
                 value = call.function(*call.args, **call.kwargs)

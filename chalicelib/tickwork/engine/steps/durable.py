@@ -59,13 +59,12 @@ class DurableSteps(Steps):
         call.refuse_if_over(asked, is_inner)
         self._check(asked)
         stored = self._log.journal.entries.get(asked.name)
-        stored = None if stored and stored.state == "cleared" and not stored.rounds else stored
         self._check_against(asked, stored, arguments)
         call.note_step(asked, is_stored=bool(stored and stored.state != "cleared"), is_inner=is_inner)
         undo = Undo(asked.undo.name, asked.undo.queue) if asked.undo else None
         new = LogEntry(journal=self._log.name, name=asked.name, kind=asked.kind, started=self._now(), undo=undo)
         new = replace(new, seen=self._sequencer.seen, inner=is_inner, leg=self._log.run.legs, arguments=arguments)
-        with self._sequencer.step():
+        with self._sequencer.step(), call.timeouts.step():
             try:
                 if stored and stored.abandoned:
                     await self._await_cancellation(asked, stored)
@@ -196,7 +195,7 @@ class DurableSteps(Steps):
                 await self._back_off(asked, entry, retry)
             if notes_start:
                 await self._store(asked, replace(entry, trying=True))
-            tried, cancelled = await self._call_function(asked, call)
+            tried, cancelled = await self._call_function(asked, entry, call)
             entry = replace(entry, tries=entry.tries + 1, until=None)
             if tried.error is None:
                 entry = self._call.stage_outcome(with_result(entry, call.function, tried.value, self._now()))
@@ -217,16 +216,18 @@ class DurableSteps(Steps):
                 return entry
             self._call.refuse_if_over(asked, entry.inner)
 
-    async def _call_function(self, asked: Asked, call: FunctionCall) -> tuple[Tried, BaseException | None]:
+    async def _call_function(
+        self, asked: Asked, entry: LogEntry, call: FunctionCall
+    ) -> tuple[Tried, BaseException | None]:
         """How the function ended, and the cancellation that came meanwhile, if the function outlasted one.
 
         An async one has an asyncio task of its own, so that it isn't cut off when its run suspends or ends.
         """
         if not asked.awaited:
-            return await self._try(asked, call), None
+            return await self._try(asked, entry, call), None
         import asyncio
 
-        trying: asyncio.Task[Tried] = asyncio.ensure_future(self._try(asked, call))
+        trying: asyncio.Task[Tried] = asyncio.ensure_future(self._try(asked, entry, call))
         cancelled = await to_the_end(trying, lambda: self._call.is_stopped() or not self._sequencer.is_over)
         if not trying.cancelled():
             return trying.result(), cancelled

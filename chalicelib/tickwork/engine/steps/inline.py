@@ -12,6 +12,7 @@ from tickwork.engine.steps.base import Asked, ChildCall, FunctionCall, Steps, Tr
 from tickwork.engine.steps.results import from_stored, to_stored, with_result
 from tickwork.errors import WaitTimeout
 from tickwork.model.instants import Micros
+from tickwork.model.names import new_token
 from tickwork.model.raised import in_words, judge, misuse, root_cause
 from tickwork.model.records import Run
 from tickwork.model.runs import Dismissal, RunState
@@ -39,12 +40,12 @@ class InlineSteps(Steps):
     async def function(self, asked: Asked, call: FunctionCall) -> Any:
         self._check_function(asked, call.function)
         self._check(asked)
-        tries = count(1)
-        while not _is_over(asked, tried := await self._try(asked, call), next(tries)):
+        entry, tries = LogEntry(journal=new_token(), name=asked.name), count(1)
+        while not _is_over(asked, tried := await self._try(asked, entry, call), next(tries)):
             pass
         if tried.error:
             raise failure(LogEntry(name=asked.name, error=in_words(tried.error)), root_cause(tried.error))
-        if (entry := with_result(LogEntry(name=asked.name), call.function, tried.value, 0)).error:
+        if (entry := with_result(entry, call.function, tried.value, 0)).error:
             raise misuse(entry.error)
         return from_stored(call.function, entry.result, entry.scalar)
 

@@ -87,7 +87,7 @@ class Invocation:
         self._flushes: dict[object, asyncio.Future[None]] = {}
 
     @cached_property
-    def _timeouts(self) -> Timeouts:
+    def timeouts(self) -> Timeouts:
         packages = self._branches.packages
         return Timeouts(self.engine.host, self.log, self.sequencer, packages, lambda: self.steps.enclosing is not None)
 
@@ -127,7 +127,7 @@ class Invocation:
     def note_step(self, asked: Asked, *, is_stored: bool, is_inner: bool) -> None:
         self._is_used = True
         if loop := running_loop():
-            self._timeouts.watch(loop)
+            self.timeouts.watch(loop)
         self._branches.note_step(asked.name if asked.kind == "step" else None, is_inner=is_inner)
         self._hazards.note_step(asked.name, is_function=asked.kind == "step", is_stored=is_stored)
 
@@ -202,7 +202,9 @@ class Invocation:
         if blocks := self._branches.enclosing_blocks():
             self._suspender.warn_of_block(blocks[0].words)
             return
-        await self.pause(asked, Pause(wait=Wait("continuation"), involuntary=True, optional=True, at_once=True))
+        if self.timeouts.allow_move(self._terms.stops_at):
+            with self.timeouts.moving():
+                await self.pause(asked, Pause(wait=Wait("continuation"), involuntary=True, optional=True, at_once=True))
 
     def admit_try(self) -> bool:
         """Whether a step may be tried again now, by the task's halt and throttle. It waits for a slot that is near."""
@@ -223,7 +225,9 @@ class Invocation:
     # Suspending.
 
     def _suspend_for(self, pauses: list[Pause]) -> None:
-        self._suspend(*what_for(pauses, self._timeouts.stage_pending(), self.engine.host.now()))
+        # No timeout can interrupt a plain wait, which blocks its event loop.
+        deadlines = self.timeouts.stage_pending() * any(pause.loop for pause in pauses)
+        self._suspend(*what_for(pauses, deadlines, self.engine.host.now()))
 
     def _suspend(self, wait: Wait, until: Micros | None, *, ends_leg: bool = False) -> None:
         if not self.sequencer.is_over:
@@ -265,7 +269,7 @@ class Invocation:
         """Called from an async task's own coroutine."""
         self._branches.begin_on_loop()
         self.sequencer.is_main_inside = True
-        self._timeouts.watch(running_loop())
+        self.timeouts.watch(running_loop())
 
     async def end_on_loop(self) -> None:
         """Lets the steps that are under way end, and then cancels the task's other branches."""
@@ -289,8 +293,8 @@ class Invocation:
 
     def end(self) -> None:
         """Waits for the steps of other threads, and stores what is left."""
-        if "_timeouts" in vars(self):
-            self._timeouts.close()
+        if "timeouts" in vars(self):
+            self.timeouts.close()
         if self._is_used and not self._is_stopped:
             self.sequencer.wait_for_threads()
             self.log.flush()

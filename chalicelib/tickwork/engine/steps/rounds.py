@@ -56,7 +56,7 @@ def unpack(engine: Engine, keys: CallKeys) -> list[str]:
 
 def order_of(engine: Engine, entry: LogEntry) -> list[str]:
     """The keys of all the step's calls, as they were when its last round began."""
-    return unpack(engine, entry.order or entry.rounds[-1].keys or CallKeys())
+    return unpack(engine, entry.order or entry.rounds[-1].keys or CallKeys()) if entry.current_rounds else []
 
 
 def latest_outcomes(engine: Engine, entry: LogEntry, rounds: Iterable[int]) -> dict[str, ChildOutcome]:

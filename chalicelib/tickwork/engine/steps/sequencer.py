@@ -304,7 +304,7 @@ class Sequencer:
             return seconds
         if only is None and (wait := self._wait_for_busy_branches(now, self._moves_at)):
             return min(seconds, wait)
-        self._overseer.when_all_wait([only, *(each for each in self._waits if each is not only)] if only else waits)
+        self._overseer.when_all_wait(waits)
         return 0 if any(pause.released for pause in waits) else seconds
 
     def _give_next_outcome(self, now: Micros) -> float | None:

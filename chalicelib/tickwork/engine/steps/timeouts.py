@@ -5,7 +5,9 @@ A timeout is stored only if it fires while a step is under way, or is pending wh
 
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
@@ -16,6 +18,7 @@ from tickwork.engine.steps.log import StepLog
 from tickwork.engine.steps.sequencer import Pause, Sequencer
 from tickwork.model.instants import NEVER, SECOND, Micros
 from tickwork.model.steps import INTERNAL, LogEntry
+from tickwork.model.stored import replace
 
 if TYPE_CHECKING:
     import asyncio
@@ -26,10 +29,26 @@ _TIMEOUTS = ("asyncio.timeouts", "asyncio.tasks")
 
 @dataclass(eq=False)
 class _Timeout:
-    entry: LogEntry
+    name: str
+    until: Micros
     loop: "asyncio.AbstractEventLoop"
     fire: Callable[[], object]
     handle: Any = None
+    # How many steps are under way inside it, and how many of those wait for the run to move.
+    steps: int = 0
+    moving: int = 0
+    # Its clock stands still from this instant. It would have fired meanwhile if it is `overdue`.
+    held_since: Micros | None = None
+    overdue: bool = False
+    has_expired: bool = False
+
+    @property
+    def is_pending(self) -> bool:
+        return not self.handle.cancelled() and not self.has_expired
+
+
+# The timeouts that the running code is inside. An asyncio task inherits those of the one that made it.
+_AROUND: ContextVar[tuple[_Timeout, ...]] = ContextVar("tickwork_timeouts", default=())
 
 
 class Timeouts:
@@ -40,7 +59,7 @@ class Timeouts:
         self._packages, self._is_in_step = packages, is_in_step
         self._loops: set[asyncio.AbstractEventLoop] = set()
         self._counts: Counter[str] = Counter()
-        self._unstored: list[_Timeout] = []
+        self._all: list[_Timeout] = []
 
     def watch(self, loop: Any) -> None:
         """asyncio has no hook for timers, so the loop's own method is wrapped until `close`."""
@@ -57,21 +76,22 @@ class Timeouts:
         if not is_timeout or (setter := self._setter(sys._getframe(1))) is None:
             return call_at(when, callback, *args, context=context)
         self._counts[setter] += 1
-        name = f"{INTERNAL}timeout {self._log.run.legs} {setter:.100} {self._counts[setter]}"
-        until = self._host.now() + int(min(when - loop.time(), NEVER / SECOND) * SECOND)
-        timeout = _Timeout(LogEntry(name=name, kind="timeout", until=until), loop, partial(callback, *args))
+        name, now = f"{INTERNAL}timeout {self._log.run.legs} {setter:.100} {self._counts[setter]}", self._host.now()
+        timeout = _Timeout(
+            name, now + int(min(when - loop.time(), NEVER / SECOND) * SECOND), loop, partial(callback, *args)
+        )
         stored = self._log.journal.entries.get(name)
-        if stored is None or stored.state == "cleared":
-            timeout.handle = call_at(when, self._pass, timeout)
-            if len(self._unstored) % 100 == 99:
-                self._unstored = [each for each in self._unstored if not each.handle.cancelled()]
-            self._unstored.append(timeout)
-            return timeout.handle
-        timeout.entry, timeout.handle = stored, call_at(when, lambda: None)
-        if stored.state == "waiting":
-            self._expire_at(timeout, stored.until or 0)
-        else:
+        is_new = stored is None or stored.state == "cleared"
+        timeout.handle = call_at(when, partial(self._pass, timeout) if is_new else bool)
+        if stored and stored.state == "waiting":
+            timeout.until = stored.until or now + stored.time_left
+            self._expire_on_time(timeout)
+        elif not is_new:
             self._fire_in_turn(timeout, self._log.journal.positions[name])
+        if len(self._all) % 100 == 99:
+            self._all = [each for each in self._all if each.is_pending]
+        self._all.append(timeout)
+        _AROUND.set((*self._around(), timeout))
         return timeout.handle
 
     def _setter(self, frame: FrameType | None) -> str | None:
@@ -82,27 +102,34 @@ class Timeouts:
             frame = frame.f_back
         return "task"  # `wait_for` is a task's own coroutine.
 
+    @staticmethod
+    def _around() -> list[_Timeout]:
+        return [each for each in _AROUND.get() if each.is_pending]
+
     def _pass(self, timeout: _Timeout) -> None:
         if self._sequencer.active and not self._sequencer.is_over:
-            self._expire_at(timeout, self._host.now())
+            self._expire_on_time(timeout)
         else:
             self._fire(timeout)
 
-    def _expire_at(self, timeout: _Timeout, until: Micros) -> None:
-        self._add(timeout, Pause(until=until), partial(self._expire, timeout))
+    def _expire_on_time(self, timeout: _Timeout) -> None:
+        self._add(timeout, Pause(until=timeout.until), partial(self._expire, timeout))
 
     def _expire(self, timeout: _Timeout) -> None:
-        if not timeout.handle.cancelled() and not self._sequencer.is_over:
-            if timeout in self._unstored:
-                self._unstored.remove(timeout)
-            position = self._log.stage(timeout.entry.succeeded(None, self._host.now()), self._sequencer.expect)
-            self._fire_in_turn(timeout, position)
+        if timeout.held_since is not None:
+            timeout.overdue = True
+        elif self._host.now() < timeout.until:
+            self._expire_on_time(timeout)
+        elif timeout.is_pending and not self._sequencer.is_over:
+            entry = LogEntry(name=timeout.name, kind="timeout").succeeded(None, self._host.now())
+            self._fire_in_turn(timeout, self._log.stage(entry, self._sequencer.expect))
 
     def _fire_in_turn(self, timeout: _Timeout, position: int) -> None:
         def fire() -> None:
             self._sequencer.note_seen(position)
             self._fire(timeout)
 
+        timeout.has_expired = True
         self._add(timeout, Pause(position), fire)
 
     def _add(self, timeout: _Timeout, pause: Pause, on_release: Callable[[], object]) -> None:
@@ -114,9 +141,54 @@ class Timeouts:
             timeout.handle.cancel()
             timeout.fire()
 
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        around = self._around()
+        for timeout in around:
+            timeout.steps += 1
+        try:
+            yield
+        finally:
+            for timeout in around:
+                timeout.steps -= 1
+
+    def allow_move(self, stops_at: Micros | None) -> bool:
+        """False inside a timeout that is running for another step too, and would pass during this invocation."""
+        return not any(each.steps > each.moving + 1 and each.until < (stops_at or NEVER) for each in self._around())
+
+    @contextmanager
+    def moving(self) -> Iterator[None]:
+        """A step's timeout doesn't run while the step waits for the run to move."""
+        around, now = self._around(), self._host.now()
+        for timeout in around:
+            timeout.moving += 1
+            if timeout.moving == timeout.steps and timeout.held_since is None:
+                timeout.held_since = now
+        try:
+            yield
+        finally:
+            for timeout in around:
+                timeout.moving -= 1
+                if timeout.held_since is not None:
+                    timeout.until, timeout.held_since = timeout.until + self._host.now() - timeout.held_since, None
+                    if timeout.overdue and not self._sequencer.is_over:
+                        timeout.overdue = False
+                        self._expire_on_time(timeout)
+
     def stage_pending(self) -> list[Micros]:
-        """For a suspension. Returns the deadlines of those that weren't stored yet."""
-        pending, self._unstored = [each.entry for each in self._unstored if not each.handle.cancelled()], []
-        for entry in pending:
-            self._log.stage(entry)
-        return [entry.until or 0 for entry in pending]
+        """For a suspension. Returns the deadlines."""
+        deadlines = []
+        for timeout in (each for each in self._all if each.is_pending):
+            entry = LogEntry(name=timeout.name, kind="timeout", until=timeout.until)
+            if timeout.held_since is None:
+                deadlines.append(timeout.until)
+            else:
+                entry = replace(entry, until=None, time_left=timeout.until - timeout.held_since)
+            stored = self._log.journal.entries.get(timeout.name)
+            if not stored or (stored.state, stored.until, stored.time_left) != (
+                "waiting",
+                entry.until,
+                entry.time_left,
+            ):
+                self._log.stage(entry)
+        return deadlines

@@ -25,45 +25,6 @@ from tickwork.engine.steps import durable
 from tickwork.testing.timeline import Actor
 
 
-@pytest.fixture
-def did():
-    return []
-
-
-@pytest.fixture
-def broken():
-    """The values that `work` fails on."""
-    return set()
-
-
-@pytest.fixture
-def work(did, broken):
-    def work(what, seconds=0):
-        did.append(what)
-        time.sleep(seconds)
-        if what in broken:
-            raise ConnectionError(f"{what} is broken")
-        return what
-
-    return work
-
-
-@pytest.fixture
-def child(scheduler, work):
-    return scheduler.task(name="child")(work)
-
-
-@pytest.fixture
-def begin(scheduler, start):
-    """Declares a task whose body is given its run, and enqueues it."""
-
-    def begin(body, **options):
-        task = scheduler.task(name="flow", **options)(lambda: body(current_run()))
-        return start(), task.enqueue().id
-
-    return begin
-
-
 def journal_items():
     items = boto3.client("dynamodb").scan(TableName="tickwork")["Items"]
     return [item for item in items if item["pk"]["S"].startswith(("steps#", "watch#"))]
