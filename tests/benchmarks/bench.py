@@ -38,6 +38,7 @@ PARTS = {
     "runs": runs.runs,
     "runs-sweep": runs.sweep,
     "steps": steps.steps,
+    "branches": steps.branches,
     "map": steps.fan_out,
     "flow": flow.flow,
     "hand-off": dispatch.hand_off,

@@ -19,7 +19,7 @@ _BATCH_BYTES = 300_000
 _LOGS_KEPT, _BYTES_KEPT, _ENTRY_BYTES = 100, 16_000_000, 1500
 
 
-def _entries_of(item: LogEntry) -> list[LogEntry]:
+def entries_of(item: LogEntry) -> list[LogEntry]:
     if item.kind != "batch":
         return [item] if item.name is not None else []
     return [replace(from_plain(LogEntry, plain), journal=item.journal) for plain in item.batch]
@@ -35,7 +35,7 @@ class KnownLog:
     def add(self, item: LogEntry) -> None:
         """Takes an item that is known to be stored, if it is the next."""
         if item.number == self.length:
-            self.entries += (entries := _entries_of(item))
+            self.entries += (entries := entries_of(item))
             self.length += 1
             self.size += sum(_ENTRY_BYTES + 4 * len(to_json(entry.result)) for entry in entries)
 
@@ -62,7 +62,7 @@ class Journals:
         return self._read(LogEntry, Key.of(LogEntry(journal=journal, number=start)), "log#~")
 
     def read(self, journal: str) -> Journal:
-        return Journal(entry for item in self._log(journal) for entry in _entries_of(item))
+        return Journal(entry for item in self._log(journal) for entry in entries_of(item))
 
     def caught_up(self, journal: str) -> KnownLog:
         """For a worker: the whole log, of which it reads only what this process hasn't seen. A log only grows."""

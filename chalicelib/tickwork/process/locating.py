@@ -11,6 +11,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
+from tickwork.process.stacks import innermost_frames
+
 MAIN = "__main__"
 # The name under which `multiprocessing` also imports a script, so that its `if __name__` block doesn't run.
 _IMPORTED_MAIN = "__mp_main__"
@@ -48,7 +50,7 @@ def importable(names: Iterable[str]) -> list[str]:
 def guarded_script() -> Script | None:
     """The script, if what it is doing now is inside its `if __name__ == "__main__"`, which an import leaves out."""
     main = sys.modules[MAIN]
-    frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
+    frame: FrameType | None = innermost_frames().get(threading.main_thread().ident or 0)
     while frame and not (frame.f_globals is vars(main) and frame.f_code.co_name == "<module>"):
         frame = frame.f_back
     if frame is None:

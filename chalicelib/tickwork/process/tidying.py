@@ -14,6 +14,7 @@ from concurrent.futures import thread as executors
 
 from tickwork.process.forking import redirect_streams
 from tickwork.process.procfs import open_descriptors, resident_bytes
+from tickwork.process.stacks import innermost_frames
 
 # A thread that has just handed over its result needs a moment to end, or to go back to its queue.
 _THREAD_PATIENCE_SECONDS = 0.25
@@ -129,5 +130,5 @@ def _is_idle_in_executor(thread: threading.Thread) -> bool:
     queue = executors._threads_queues.get(thread)
     if queue is None or not queue.empty():
         return False
-    frame = sys._current_frames().get(thread.ident or 0)
+    frame = innermost_frames().get(thread.ident or 0)
     return frame is not None and frame.f_code is executors._worker.__code__ and "work_item" not in frame.f_locals

@@ -1,7 +1,6 @@
 """Deciding whether the clock may jump: it may not while anything that a task could be waiting for is at work."""
 
 import multiprocessing
-import sys
 import threading
 from collections.abc import Collection
 from enum import Enum
@@ -9,6 +8,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from tickwork.process.stacks import innermost_frames
 from tickwork.testing.stillness import Place, awaits_a_client, is_apps, stack, stand_still, takes_a_lock
 from tickwork.testing.waits import Wait
 
@@ -27,7 +27,7 @@ class Activity(Enum):
 
 def note_resting_daemons() -> None:
     """Takes whatever the daemon threads are doing now, before any task runs, to be their rest."""
-    frames = sys._current_frames()
+    frames = innermost_frames()
     for thread in threading.enumerate():
         if thread.daemon and (frame := frames.get(thread.ident or 0)):
             _resting_places.setdefault(thread, set()).add(_resting_place(frame))
@@ -53,7 +53,7 @@ class Survey:
         self._only_a_sleep_ends = first is not None and first.is_sleep
         self._blocked: dict[threading.Thread, Place] = {}
         self._doubtful: dict[threading.Thread, Place] = {}
-        self._frames = sys._current_frames() if threads or self._machine.patched else {}
+        self._frames = innermost_frames() if threads or self._machine.patched else {}
         self.activity = Activity.BUSY
         if wait.awaits_io or any(map(self._is_at_work, threads)):
             return

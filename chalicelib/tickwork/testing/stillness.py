@@ -2,7 +2,6 @@
 
 import dis
 import os
-import sys
 import sysconfig
 import threading
 from collections.abc import Collection, Iterator
@@ -11,6 +10,7 @@ from itertools import islice
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from tickwork.process.stacks import innermost_frames
 from tickwork.testing.waits import real_sleep
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
@@ -45,7 +45,7 @@ def stack(frame: FrameType | None) -> Iterator[FrameType]:
 
 def top_frame(thread: threading.Thread) -> FrameType | None:
     """The frame that `thread` is running, unless it has yet to start or has ended."""
-    return sys._current_frames().get(thread.ident or 0)
+    return innermost_frames().get(thread.ident or 0)
 
 
 def is_apps(frame: FrameType, app_packages: Collection[str]) -> bool:
@@ -93,7 +93,7 @@ def stand_still(places: dict[threading.Thread, Place]) -> bool:
         real_sleep(_SECONDS_BETWEEN_LOOKS)
         if any(map(_is_ready_to_run, places)):
             return False
-        frames = sys._current_frames()
+        frames = innermost_frames()
         for thread, place in places.items():
             if not (frame := frames.get(thread.ident or 0)) or Place.of(frame) != place:
                 return False

@@ -11,19 +11,31 @@ from tests.benchmarks.rig.processes import processor_time, program, result, wait
 from tests.benchmarks.rig.project import project, workers
 from tests.benchmarks.rig.stack import stack
 from tests.benchmarks.rig.stores import ADDED, aws_at, aws_behind_proxies, unsynced_postgres
+from tests.integration.core.support import Aws
 from tickwork import Scheduler, current_run
 from tickwork.testing import Sandbox
 
 MAP_WORKERS = 4
 
 _DECLARATIONS = """
-import time
+import asyncio, time
 
 @scheduler.task
 def many_steps(count):
     run, began, cpu = current_run(), time.perf_counter(), time.process_time()
     assert [run.step(f"double-{n}", lambda: 2 * n) for n in range(count)] == list(range(0, 2 * count, 2))
     return count / (time.perf_counter() - began), (time.process_time() - cpu) / count
+
+@scheduler.task
+async def async_steps(count, together):
+    async def double(n):
+        return 2 * n
+
+    run, began = current_run(), time.perf_counter()
+    steps = [run.astep(f"double-{n}", double, n) for n in range(count)]
+    results = await asyncio.gather(*steps) if together else [await step for step in steps]
+    assert results == list(range(0, 2 * count, 2))
+    return count / (time.perf_counter() - began)
 
 @scheduler.task
 def fan_out(count):
@@ -99,6 +111,43 @@ def steps(report):
             report.figure("Tickwork over DBOS", ours / theirs, "x", least=target, key=key)
     report.figure("Processor time of a step", 1000 * cpu, "ms")
     _price(report, cpu)
+
+
+def _entries_read(turns):
+    """By a loop of a step and a sleep, on one warm worker."""
+    scheduler, read = Scheduler(), []
+
+    @scheduler.task
+    def loop():
+        for number in range(turns):
+            current_run().step(f"poll-{number}", int)
+            current_run().sleep(f"pause-{number}", 1)
+
+    def counting(operation, request, send):
+        answer = send()
+        read.extend(item for item in answer.get("Items", ()) if item["pk"]["S"].startswith("steps#"))
+        return answer
+
+    with metered(), Aws() as aws, Sandbox(scheduler), aws.intercepting(counting):
+        assert scheduler.wait(loop.enqueue().id).state == "succeeded"
+    return len(read)
+
+
+def branches(report):
+    """Async steps in sequence and side by side, and the entries that a long loop reads"""
+    with project(_DECLARATIONS) as root, stack() as aws, aws_at(ADDED), workers(aws, root, 1):
+
+        def rate(together):
+            return _result_of(aws, aws.scheduler.enqueue("async_steps", [100, together]))
+
+        rate(True)
+        rounds = [(rate(False), rate(True)) for _ in range(2 * report.repeats + 1)]
+    sequential, gathered = map(statistics.median, zip(*rounds, strict=True))
+    report.figure(f"100 async steps in sequence, {1000 * ADDED:g} ms added", sequential, "steps/s")
+    report.figure("Gathered", gathered, "steps/s")
+    report.figure("Gathered over sequential", gathered / sequential, "x", least=5, key="ratio_gathered_steps")
+    for turns in (20, 200):
+        report.figure(f"Entries read by a loop of {turns} steps and sleeps", _entries_read(turns), most=2 * turns)
 
 
 def _map(root, count):

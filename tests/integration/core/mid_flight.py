@@ -69,12 +69,17 @@ def written():
         scheduler.pause("resting", "unpaid")
         box.advance(20)
         scheduler.unhalt()
-        items = boto3.client("dynamodb").scan(TableName="fixture")["Items"]
-        queue = sqs_backends[DEFAULT_ACCOUNT_ID]["us-east-1"].get_queue("fixture_default")
-        messages = sorted({message.body for message in queue._messages})
+        return in_flight()
+
+
+def in_flight():
+    """The open Sandbox's items and messages."""
+    items = boto3.client("dynamodb").scan(TableName="fixture")["Items"]
+    queue = sqs_backends[DEFAULT_ACCOUNT_ID]["us-east-1"].get_queue("fixture_default")
+    messages = sorted({message.body for message in queue._messages})
     for item in items:
         body = json.loads(item["body"]["S"])
-        for attempt in body.get("attempts", ()):
+        for attempt in body.get("record", body).get("attempts", ()):
             attempt.update(
                 {"traceback": "..."} if "traceback" in attempt else {}
             )  # A real one has this machine's paths.

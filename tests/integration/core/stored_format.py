@@ -50,12 +50,12 @@ def application():
 
 @contextmanager
 def _repeatable():
-    tokens, failed = itertools.count(1), calling._failed
+    tokens, failed = itertools.count(1), calling._ending_of
     with (
         patch.object(names, "new_token", lambda: f"{next(tokens):010x}"),
         patch.object(names, "_requests", itertools.count()),
         # A real traceback has this machine's paths.
-        patch.object(calling, "_failed", lambda error, retry: failed(error.with_traceback(None), retry)),
+        patch.object(calling, "_ending_of", lambda error, retry: failed(error.with_traceback(None), retry)),
     ):
         yield
 

@@ -6,7 +6,7 @@ import re
 import boto3
 import pytest
 
-from tests.integration.core import mid_flight, stored_format
+from tests.integration.core import mid_flight, mid_steps, stored_format
 from tests.integration.core.stored_format import FIXTURES
 from tickwork.aws.items import from_item, to_item
 from tickwork.model.instants import DAY
@@ -111,6 +111,29 @@ def test_work_that_an_upgrade_catches_in_the_middle_ends_as_it_would_have(sandbo
     assert (scheduler.get_job("resting").pause_reason, list(scheduler.runs("resting"))) == ("unpaid", [])
     assert len(starts) == len(set(starts))
     assert list(scheduler.locks()) == []
+
+
+def test_runs_that_the_last_release_left_in_their_steps_go_on_and_repeat_none(sandbox):
+    did, stored = [], fixture("mid-steps-2")
+    box = sandbox(scheduler := mid_steps.application(did, upgraded=True), now=mid_steps.ENDS)
+    load(stored)
+    sqs = boto3.client("sqs")
+    for message in stored["messages"]:
+        sqs.send_message(QueueUrl=sqs.get_queue_url(QueueName="fixture_default")["QueueUrl"], MessageBody=message)
+    runs = {case: next(scheduler.runs(f"flow{number}")).id for number, case in enumerate(mid_steps.CASES)}
+    assert [step.tries for step in scheduler.steps(runs["map"])] == [1, 1]
+    scheduler.signal(runs["signal"], "go", "went")
+    scheduler.cancel(runs.pop("cancelled"))
+    runs["failed"] = scheduler.retry(runs["failed"]).id
+    box.advance("10m")
+
+    assert {case: (run := scheduler.get_run(id_)).error or run.result for case, id_ in runs.items()} == {
+        **dict.fromkeys(["sleep", "caught", "mapped", "returned failures", "resumed"], "woke"),
+        **{"signal": "went", "call": "call", "map": True, "reordered": True, "running": "long"},
+        **{"backoff": "backoff invoice", "failed": "failed invoice", "second round": ["round a", "round b", "round c"]},
+    }
+    assert sorted(did) == ["backoff invoice", "call", "failed invoice", "long", "map b", "reordered b"]
+    assert [run.id for run in scheduler.runs() if not run.finished] == list(scheduler.locks()) == []
 
 
 def with_additions(text):

@@ -33,6 +33,8 @@ class Timing:
         # A run that is about to move begins nothing until its steps in flight have ended. This is how often it does.
         self.moves = self.random.choice([1, 1, 0.8, 0.5, 0.2, 0]) if moves and number else 0
         self.holds = {"step"} | {each for each in ("try", "wait", "wake") if self.random.random() < 0.5}
+        # A function starts a few turns of the event loop after its step, so one that is cancelled at once may not.
+        self.hesitation = self.random.choice([0, 0, 0.5, 1]) if number else 0
         # Whether a child stops when the task stops waiting for it, or only when the run ends.
         self.cancels_at_once = number == 0 or self.random.random() < 0.5
 
@@ -261,6 +263,8 @@ class Run:
             self.has_stored = False
             await asyncio.sleep(1e-6)  # Every other branch has come to a wait before the run moves.
             await timing.lag()
+        if kind == "step" and timing.random.random() < timing.hesitation:
+            await asyncio.sleep(1e-6)
         if self.ended:
             await self.world.loop.create_future()
 
@@ -268,7 +272,6 @@ class Run:
         self.handled.append(sys.exception())
         if IN_STEP.get() or IN_TRANSACTION.get():
             raise DefinitionError("a wait can't be here")
-        self.has_stored = True
         await self.boundary("wait")
 
     async def end_wait(self):

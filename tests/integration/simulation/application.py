@@ -170,7 +170,10 @@ class Application:
         self.world.zone_rules.change()
 
     def flow(self):
-        self.accept(self.scheduler.enqueue("flow", [self.flip()]))
+        self.accept(self.scheduler.enqueue(self.random.choice(["flow", "flow", "saga"]), [self.flip()]))
+
+    def saga(self):
+        self.accept(self.scheduler.enqueue("saga", [self.flip()]))
 
     def neglect(self):
         self.world.standings.neglect(self.scheduler)
@@ -185,11 +188,11 @@ class Application:
             self.scheduler.signal(run, "go", 2)
 
     def cancel_flow(self):
-        if run := self.some_flow(("flow", "branch"), finished=False):
+        if run := self.some_flow(("flow", "saga", "branch"), finished=False):
             self.scheduler.cancel(run)
 
     def retry_flow(self):
-        if run := self.some_flow(("flow",), finished=True):
+        if run := self.some_flow(("flow", "saga"), finished=True):
             self.accept(self.scheduler.retry(run))
 
     def cancel_keyed(self):

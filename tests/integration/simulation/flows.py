@@ -1,13 +1,22 @@
-"""Tasks with steps, children and signals, and the promises that are made about them."""
+"""Tasks with steps, undos, children and signals, and the promises that are made about them."""
 
-from collections import Counter
+import asyncio
+from collections import Counter, defaultdict
 from contextlib import suppress
 
-from tests.integration.simulation.cloud import invocation
+from tests.integration.simulation.cloud import NEVER, invocation
 from tickwork import Retry, StepFailed, WaitTimeout, current_run
+from tickwork.aws.journals import entries_of
+from tickwork.model.locks import StoredLock
+from tickwork.model.runs import StoredRun
 from tickwork.model.steps import LogEntry, Signal
 
-OPTIONS = {"flow": {"retry": Retry(attempts=3, backoff=1)}, "branch": {"retry": Retry(attempts=2, backoff=1)}}
+OPTIONS = {
+    "flow": {"retry": Retry(attempts=3, backoff=1)},
+    "saga": {"retry": Retry(attempts=2, backoff=1), "lock": "saga"},
+    "branch": {"retry": Retry(attempts=2, backoff=1)},
+    "undo": {"retry": Retry(attempts=3, backoff=1)},
+}
 
 
 class Flows:
@@ -16,8 +25,12 @@ class Flows:
         self.require = world.promises.require
         # By journal and name: the steps whose result is stored, and the signals that were sent.
         self.stored, self.signals = {}, {}
-        # When each run's cancellation landed.
-        self.cancelled = {}
+        # When each run began to end.
+        self.ending = {}
+        # For each journal, the results that are to be undone, in the order in which they were stored.
+        self.undoable = defaultdict(dict)
+        # The run of each result's undo.
+        self.undos = {}
 
     def declare(self, scheduler):
         def branch(waits, index):
@@ -25,11 +38,15 @@ class Flows:
             run.step("work", self.work, "work")
             return run.wait_for("go") and index if waits else index
 
+        def undo(result):
+            self.entered("undo")
+            self.stumble()
+
         def flow(waits):
             run = self.entered("flow")
-            first = run.step("first", self.work, "first")
+            first = run.options(undo=undo_task).step("first", self.work, "first")
             with suppress(StepFailed):
-                run.step("second", self.work, "second")
+                run.options(retry=1, undo=undo_task).step("second", self.work, "second")
             run.sleep("nap", 2)
             results = run.map("branches", branch_task, [(waits and index == 0, index) for index in range(3)])
             self.require(results == [0, 1, 2], "steps", f"{run.id} got {results} from its children")
@@ -38,56 +55,108 @@ class Flows:
                 value = run.wait_for("go", None if waits else 10)
                 self.require(value == self.signals[self.journal(run), "go"], "steps", f"{run.id} got a later signal")
 
+        async def saga(fails):
+            run = self.entered("saga")
+            steps = [run.options(undo=undo_task).astep(name, self.work, name) for name in "abc"]
+            child = asyncio.ensure_future(run.acall("child", branch_task, False, 0))
+            await asyncio.gather(*steps)
+            if not fails:
+                await child
+            assert not fails
+
         branch_task = scheduler.task(name="branch", **OPTIONS["branch"])(branch)
+        undo_task = scheduler.task(name="undo", **OPTIONS["undo"])(undo)
         scheduler.task(name="flow", **OPTIONS["flow"])(flow)
+        scheduler.task(name="saga", **OPTIONS["saga"])(saga)
 
     def entered(self, task):
         run = current_run()
         self.world.promises.saw_start(run, OPTIONS[task], None)
         run.meta["leg"] = run.meta.get("leg", 0) + 1
         parentage = self.world.promises.runs[run.id].parentage
-        if parentage and parentage.parent in self.cancelled:
-            self.require(
-                invocation().began <= self.cancelled[parentage.parent], "steps", f"{run.id} outlived its parent"
-            )
+        if parentage and task != "undo" and parentage.parent in self.ending:
+            self.require(invocation().began <= self.ending[parentage.parent], "steps", f"{run.id} outlived its parent")
         return run
 
     def journal(self, run):
         return self.world.promises.runs[run.id].journal
 
     def work(self, name):
-        world, run = self.world, current_run()
+        run = current_run()
         self.require((self.journal(run), name) not in self.stored, "repeated", f"step {name} of {run.id} ran again")
-        if not world.calm:
+        self.stumble()
+        return self.world.random.random()
+
+    def stumble(self):
+        if not (world := self.world).calm:
             world.host.sleep(world.random.uniform(0, 2))
             if world.random.random() < 0.08:
                 world.crash_task()
             if world.random.random() < 0.12:
                 raise ValueError("as planned")
-        return world.random.random()
 
     def saw_write(self, old, new):
-        if isinstance(new, Signal):
-            self.require(old is None, "steps", f"a signal to {new.journal} was overwritten")
-            self.signals[new.journal, new.name] = new.value
-        elif isinstance(new, LogEntry):
-            self.require(old is None, "steps", f"entry {new.number} of {new.journal} was overwritten")
-            if new.name is not None:
-                self.require(
-                    (new.journal, new.name) not in self.stored, "repeated", f"{new.name} of {new.journal} ended twice"
-                )
-            if new.state == "succeeded":
-                self.stored[new.journal, new.name] = new.result
-        elif getattr(new, "state", None) == "cancelled" and hasattr(new, "id"):
-            self.cancelled.setdefault(new.id, self.world.timeline.now)
+        match new:
+            case Signal():
+                self.require(old is None, "steps", f"a signal to {new.journal} was overwritten")
+                self.signals[new.journal, new.name] = new.value
+            case LogEntry():
+                self.require(old is None, "steps", f"entry {new.number} of {new.journal} was overwritten")
+                for entry in entries_of(new):
+                    self.saw_entry(entry)
+            case StoredRun():
+                self.saw_run(old, new)
+            case StoredLock(name="saga") if old and old.run and new.run != old.run:
+                unlocked = (old.name, old.token) in self.world.promises.unlocked
+                going = self.children_going(old.run)
+                self.require(unlocked or not going, "overlap", f"the lock of {old.run} went on before {going} ended")
+
+    def saw_entry(self, entry):
+        step, undoable = (entry.journal, entry.name), self.undoable[entry.journal]
+        if entry.is_internal or (entry.abandoned and step in self.stored):
+            return
+        if entry.state == "cleared" and entry.name in undoable:
+            undo = self.world.promises.runs.get(self.undos.get(undoable.pop(entry.name)))
+            self.require(undo and undo.state == "succeeded", "repeated", f"{step} was cleared without being undone")
+            del self.stored[step]
+        # A step that the task had cancelled is written once more when a later attempt takes its result.
+        self.require(self.stored.get(step, entry.result) == entry.result, "repeated", f"{step} ended twice")
+        if entry.state == "succeeded":
+            self.stored[step] = entry.result
+            if entry.undo:
+                undoable[entry.name] = entry.result
+
+    def saw_run(self, old, new):
+        runs = self.world.promises.runs
+        if new.finished or new.is_decided:
+            self.ending.setdefault(new.id, self.world.timeline.now)
+        if new.task == "undo" and old is None and new.parentage:
+            (result,), results = new.args, list(self.undoable[new.parentage.journal].values())
+            self.require(self.undos.setdefault(result, new.id) == new.id, "repeated", f"{result} was undone twice")
+            later = [runs.get(self.undos.get(each)) for each in results[results.index(result) + 1 :]]
+            self.require(all(each and each.finished for each in later), "undo", f"{new.id} came out of order")
+            self.require(runs[new.parentage.parent].closing.state != "succeeded", "undo", f"{new.id} undoes a success")
+        if new.finished and old and not old.finished and new.journal:
+            going = self.children_going(new.id)
+            self.require(not going, "overlap", f"{new.id} ended before {going}")
+            left = [name for name, result in self.undoable[new.journal].items() if result not in self.undos]
+            self.require(new.state == "succeeded" or not left, "undo", f"{new.id} ended without undoing {left}")
+
+    def children_going(self, parent):
+        promises = self.world.promises
+        runs = (run for run in promises.runs.values() if run.parentage and run.parentage.parent == parent)
+        # A child that a frozen worker stored too late is cancelled before it starts.
+        ending = self.ending.get(parent, NEVER)
+        in_time = (run for run in runs if run.is_undo or run.attempts or promises.created[run.id] < ending)
+        return [run.id for run in in_time if not run.finished]
 
     def unsignalled(self):
-        """The runs that would rightly wait for ever. A child of a cancelled run isn't among them."""
+        """The runs that would rightly wait for ever. A child of a run that is ending isn't among them."""
         return [
             run.id
             for run in self.world.promises.runs.values()
             if run.waiting_for and run.waiting_for.kind == "signal" and (run.journal, "go") not in self.signals
-            if not (run.parentage and run.parentage.parent in self.cancelled)
+            if not (run.parentage and run.parentage.parent in self.ending)
         ]
 
     def check_the_end(self):

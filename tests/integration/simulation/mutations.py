@@ -10,12 +10,15 @@ from tests.integration.simulation.weather import CONTENDED, CROWD, FAIR, FROST, 
 from tickwork.aws import slots, table
 from tickwork.aws.items import Item
 from tickwork.engine.commands import runs as run_commands
+from tickwork.engine.gates import leasing
 from tickwork.engine.steps import kin
+from tickwork.engine.steps.unwinding import Unwinding
 from tickwork.engine.tick.dispatcher import ShardSweep
 from tickwork.model import cursors, deadlines, keys, names
 from tickwork.model.control import Halt, Reconciliation
 from tickwork.model.instants import LEASE, SECOND
 from tickwork.model.jobs import StoredJob
+from tickwork.model.journal import Journal
 from tickwork.model.keys import RunKey
 from tickwork.model.lines import Ticket, Watch
 from tickwork.model.locks import LockTokens, LockView, StoredLock
@@ -70,6 +73,11 @@ def written_once(_, owner, operation, key, **options):
         return operation(owner.name, *key, **options)
 
 
+def appended_anywhere(real, unwinding, entry):
+    unwinding._next = unwinding._engine.journals.length(unwinding._name)
+    return real(unwinding, entry)
+
+
 def unowed(run):
     return run if run.unhooked else replace(run, due=None)
 
@@ -85,6 +93,7 @@ KEYS = only(CROWD, "enqueue_keyed", "enqueue_keyed", "cancel_keyed", "retry_keye
 FLOODS = only(CROWD, "flood", minutes=1, busyness=8)
 DEBOUNCES = only(CROWD, "debounce", minutes=2, busyness=8)
 FLOWS = only(STORM, "flow", "flow", "signal", "cancel_flow", "retry_flow", minutes=2, busyness=4)
+SAGAS = only(STORM, "saga", "saga", "cancel_flow", "retry_flow", minutes=2, busyness=6)
 DEPLOYS = only(CROWD, "deploy", death=0.03, minutes=2)
 
 MUTATIONS = {
@@ -185,7 +194,15 @@ MUTATIONS = {
         StoredRun, "told_of_news", then(nudged=False), replace(FLOWS, latency=1, actions=("flow", *["signal"] * 4))
     ),
     "the first signal wins": Mutation(run_commands, "signal", last_signal_wins, FLOWS),
-    "a cancellation reaches the children": Mutation(kin, "_cancel_children", always(None), FLOWS),
+    "a cancellation reaches the children": Mutation(kin, "cancel_children", always(None), FLOWS),
+    "a run ends after its children": Mutation(Journal, "with_children_going", always([]), SAGAS),
+    "a run ends after its undos": Mutation(StoredRun, "has_to_unwind", always(False), SAGAS),
+    "undos go in reverse": Mutation(Journal, "to_undo", lambda real, journal: real(journal)[::-1], SAGAS),
+    "an undo is begun once": Mutation(Unwinding, "_append", appended_anywhere, replace(SAGAS, duplicate=0.5)),
+    "a lock is kept through a crash": Mutation(
+        leasing, "keep_through_a_crash", always(None), replace(SAGAS, death=0.03)
+    ),
+    "a lock is kept for the undos": Mutation(StoredRun, "keeps_lock", lambda _, run: run.continuing, SAGAS),
     "on_stale is called once": Mutation(
         Standing, "hooks_called", lambda _, standing: standing, only(STORM, "neglect", minutes=3, busyness=30)
     ),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tickwork.engine.steps.blocks import Block, blocks_in
 from tickwork.model.instants import MINUTE, SECOND, Micros
 from tickwork.process.event_loop import running_loop
+from tickwork.process.stacks import innermost_frames
 
 if TYPE_CHECKING:
     import asyncio
@@ -87,7 +88,7 @@ class Branches:
         if self.main_task:
             return frames + _own(_awaiting(self.main_task)) * (not _is_running(self.main_task))
         if threading.current_thread() is not self.main_thread:
-            main = _stack(sys._current_frames().get(self.main_thread.ident or 0))
+            main = _stack(innermost_frames().get(self.main_thread.ident or 0))
             return frames + self._users_frames(self.main_thread, main)
         return frames
 
@@ -95,7 +96,7 @@ class Branches:
         """All but the calling one, with their stacks."""
         here = threading.current_thread()
         others = [each for each in self._threads() if each is not here]
-        frames = sys._current_frames() if others else {}
+        frames = innermost_frames() if others else {}
         stacks = {each: _stack(frames.get(each.ident or 0)) for each in others}
         return {each: stack for each, stack in stacks.items() if self._is_ours(each, stack)}
 
@@ -134,7 +135,7 @@ class Branches:
         return _OTHER_PATIENCE if busy or not all(map(_thread_waits, self.other_threads().values())) else 0
 
     def is_at_work(self, thread: threading.Thread) -> bool:
-        return thread.is_alive() and not _thread_waits(_stack(sys._current_frames().get(thread.ident or 0)))
+        return thread.is_alive() and not _thread_waits(_stack(innermost_frames().get(thread.ident or 0)))
 
     def enclosing_blocks(self) -> list[Block]:
         """Those that the caller is inside."""

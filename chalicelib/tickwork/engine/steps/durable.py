@@ -24,6 +24,7 @@ from tickwork.model.steps import MAX_STEPS, LogEntry, Signal, Undo
 from tickwork.model.stored import replace
 from tickwork.model.values import clip
 from tickwork.model.waits import Wait
+from tickwork.process.execution import TaskStopped
 
 T = TypeVar("T")
 # Takes a waiting entry to its outcome, which it stages.
@@ -75,6 +76,9 @@ class DurableSteps(Steps):
             except _cancellation():
                 if not self._sequencer.is_over and not call.is_stopped():
                     await self._abandon(asked, new, is_inner)
+                raise
+            except TaskStopped:
+                call.stop()  # It may have come to a branch, whose error nobody looks at.
                 raise
 
     @staticmethod
@@ -196,7 +200,7 @@ class DurableSteps(Steps):
             if notes_start:
                 await self._store(asked, replace(entry, trying=True))
             tried, cancelled = await self._call_function(asked, entry, call)
-            entry = replace(entry, tries=entry.tries + 1, until=None)
+            entry, self._call.has_progressed = replace(entry, tries=entry.tries + 1, until=None), True
             if tried.error is None:
                 entry = self._call.stage_outcome(with_result(entry, call.function, tried.value, self._now()))
             else:
@@ -346,6 +350,7 @@ class DurableSteps(Steps):
         while children.entry.created < count:
             await request(children.create_some)
             if children.entry.created < count:
+                self._call.has_progressed = True
                 await self._call.move_if_late(asked)
         pause = Pause(wait=Wait("children", asked.name), news=children.entry.join(), has_looked=has_looked)
         await self._call.pause(asked, pause)

@@ -83,7 +83,8 @@ class Invocation:
         self._hazards = Hazards(log.run, self._branches)
         self._slot, self._stored_meta = terms.slot, log.run.meta
         self._is_used = self._is_stopped = False
-        self._stored_before = 0
+        # Whether a function has been tried, or children have been created. A move before that would gain nothing.
+        self.has_progressed = False
         self._flushes: dict[object, asyncio.Future[None]] = {}
 
     @cached_property
@@ -95,7 +96,6 @@ class Invocation:
         """Reads the run's steps, if it has any. Returns its `meta`, which the latest of them may have stored."""
         if self.log.run.journal:
             self.log.read()
-            self._stored_before = self.log.journal.length
             self.sequencer.replay(self.log.journal.outcome_positions())
             if (entry := self.log.journal.with_meta) and entry.meta_saves >= self.log.run.meta_saves:
                 self._stored_meta = entry.meta or {}
@@ -112,6 +112,10 @@ class Invocation:
         is_told = any(isinstance(each, TaskStopped) for each in chain_of(sys.exception()))
         self._is_stopped = self._is_stopped or is_told or bool((loop := SHARED_LOOP.get()) and loop.is_stopping)
         return self._is_stopped
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self.sequencer.end()
 
     def refuse_if_over(self, asked: Asked, is_inner: bool) -> None:
         """A step's function that is under way may finish, with the steps inside it."""
@@ -195,7 +199,7 @@ class Invocation:
 
     async def move_if_late(self, asked: Asked) -> None:
         """Starts no new step in an invocation that is half gone, unless moving would leave a block or gain nothing."""
-        if not self._suspender.is_late() or self.log.journal.length == self._stored_before or self.steps.enclosing:
+        if not self._suspender.is_late() or not self.has_progressed or self.steps.enclosing:
             return
         if not asked.awaited and running_loop() and self.sequencer.active > 1:
             return  # It is keeping other steps from ending.
