@@ -84,3 +84,30 @@ def bill():
 
 @scheduler.task(throttle=Throttle("mail", 1, per="1h"))
 def send_mail(): ...
+
+
+@scheduler.task
+def refund(charge):
+    current_run().wait_for("bank")
+
+
+@scheduler.task
+def order(switch):
+    """Its step "ship" fails until the test has made that file."""
+    run = current_run()
+    run.step("list", lambda: [MARKUP * 20] * 100)
+    run.options(undo=refund).step("charge", lambda: MARKUP)
+    try:
+        run.options(retry=Retry(2, backoff=0.1)).step("ship", lambda: Path(switch).read_text())
+    finally:
+        run.step("tidy", list)
+
+
+@scheduler.task
+def deliver():
+    current_run().options(retry=Retry(3, backoff="1h")).step("drive", lambda: 1 / 0)
+
+
+@scheduler.task
+def close_books():
+    current_run().wait_for("approval")

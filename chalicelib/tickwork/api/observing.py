@@ -34,7 +34,7 @@ class Observing(Declarations):
     """Methods that only read. Each raises `NotDeployed` if the stack isn't there, and `AwsError` if AWS fails."""
 
     def status(self) -> Status:
-        """Returns the stack's health: the jobs that are failing or stale, its last tick, what is overdue and so on."""
+        """Returns the stack's health: the jobs that are failing, stale or held up, its last tick, and so on."""
         return health.status(self._engine())
 
     def diagnose(self, name: str) -> list[str]:

@@ -11,6 +11,7 @@ from tickwork.engine.commands import enqueuing, runs
 from tickwork.engine.queries import flow, lists, steps
 from tickwork.engine.queries import runs as finding
 from tickwork.errors import DefinitionError
+from tickwork.model.action_records import RetriedRuns
 from tickwork.model.flow_records import Waiting
 from tickwork.model.instants import read_span
 from tickwork.model.names import check_label
@@ -177,7 +178,7 @@ class ManagingRuns(Declarations):
 
         Raises:
             RunNotFound: No run has that id.
-            StateError: It has ended in another way.
+            StateError: It has ended in another way, or is closing on its way to that.
         """
         return self._run_record(runs.cancel(self._engine(), run_id))
 
@@ -216,11 +217,12 @@ class ManagingRuns(Declarations):
         parent: str | None = None,
         dry_run: bool = False,
         progress: Callable[[int], object] | None = None,
-    ) -> list[Run]:
+    ) -> RetriedRuns:
         """Retries each run that the filters match, oldest first. Repeating it retries nothing twice.
 
-        It leaves out a run that has a retry, one whose key has gone to another run, an occurrence that a backfill has
-        made good, and a run that has a `resume_obstacle`.
+        It leaves out a run that has a retry, one whose key has gone to another run, and an occurrence that a backfill
+        has made good. It passes over a run that has a `resume_obstacle`, or whose steps or arguments have expired, and
+        logs one warning that names them.
 
         Args:
             name: A job, or a task for its enqueued runs.
@@ -234,7 +236,7 @@ class ManagingRuns(Declarations):
             progress: It is called now and then with the number retried so far.
 
         Returns:
-            The new runs.
+            A list of the new runs. Its `passed_over` has the `run` id and the `reason` of each that was passed over.
 
         Raises:
             DefinitionError: A filter is refused.
@@ -242,8 +244,9 @@ class ManagingRuns(Declarations):
         """
         wanted = RunFilter.read(name, self._task_filter(task), state or "", since, until, key, parent, FINAL_STATES)
         engine = self._engine()
-        matching = runs.retriable(engine, finding.by_instant(engine, wanted))
-        return [self._run_record(run) for run in (matching if dry_run else runs.retry_each(engine, matching, progress))]
+        matching, passed_over = runs.retriable(engine, finding.by_instant(engine, wanted))
+        found = matching if dry_run else runs.retry_each(engine, matching, progress)
+        return RetriedRuns(map(self._run_record, found), passed_over)
 
     def cancel_many(
         self,

@@ -14,7 +14,7 @@ from tickwork.cli.project import find_project, project_option
 from tickwork.cli.text import printable, printable_lines, styled
 from tickwork.durations import parse_duration
 
-_OUTCOMES = {"run.finished": None, "run.retrying": "retrying", "run.continuing": "continuing"}
+_OUTCOMES = {"run.finished": None, "run.retrying": "retrying", "run.continuing": "continuing", "run.closing": "closing"}
 _STYLES = {"error": "ERROR", "warning": "WARNING", "retrying": "WARNING", "ready": "bold", "reloaded": "bold"}
 _QUIET = ("tick", "run.started")
 _INDENT = " " * 21
@@ -62,6 +62,8 @@ def _show_entry(entry: dict[str, Any]) -> None:
     action, level, name = entry["action"], str(entry["level"]).lower(), entry.get("job") or entry.get("task")
     if action in _OUTCOMES:
         say(_OUTCOMES[action] or entry["state"], _outcome(name, entry))
+    elif action == "step.retrying":
+        say("retrying", f"{name!s:<16}  step {entry['step']!r}  try {entry['tries']}  {printable(entry['error'])}")
     elif action == "task.output":
         text = "\n".join(str(entry[key]) for key in ("message", "exception") if entry.get(key))
         if text:
@@ -78,6 +80,8 @@ def _outcome(name: object, entry: dict[str, Any]) -> str:
         parts.append(f"took {milliseconds:.0f} ms" if milliseconds < 1000 else f"took {milliseconds / 1000:.1f} s")
     if entry.get("attempt", 0) > 1:
         parts.append(f"attempt {entry['attempt']}")
-    if cause := entry.get("error") or entry.get("reason"):
+    error, reason = entry.get("error"), entry.get("reason")
+    # The error of a run that goes on is that of an earlier attempt.
+    if cause := reason if entry["action"] == "run.continuing" else error or reason:
         parts += [printable(cause), f"(tickwork run {entry['run_id']})"]
     return "  ".join(parts)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
@@ -24,13 +26,14 @@ from tickwork.cli.output import (
     yes_option,
 )
 from tickwork.cli.project import open_scheduler, stage_option
-from tickwork.cli.text import count
-from tickwork.cli.waiting import await_all, progress_bar, report_run, show_ending, wait_options
-from tickwork.errors import StateError
-from tickwork.model.action_records import Retried
+from tickwork.cli.text import count, in_options
+from tickwork.cli.waiting import await_all, progress_bar, report_run, show_ending, tell_of_passed_over, wait_options
+from tickwork.errors import DefinitionError, StateError
+from tickwork.model.action_records import PassedOver, Retried, RetriedRuns
 from tickwork.model.records import Run
 from tickwork.model.run_filter import FINAL_STATES, OPEN_STATES
 from tickwork.model.runs import RunState
+from tickwork.model.step_records import done_again
 
 if TYPE_CHECKING:
     from tickwork.scheduler import Scheduler
@@ -77,7 +80,7 @@ def _each(runs: list[Run], act: Callable[[str], Run]) -> list[Run]:
     for run in runs:
         try:
             done.append(act(run.id))
-        except StateError as error:
+        except (StateError, DefinitionError) as error:
             if len(runs) == 1:
                 raise
             remark(str(error))
@@ -89,14 +92,49 @@ def _fail_if_any_refused(ids: list[str], runs: list[Run], done: str) -> None:
         fail(f"{len(ids) - len(runs):,} of {count(len(ids), 'run')} couldn't be {done}.")
 
 
-def _retry_each(scheduler: Scheduler, runs: list[Run], fresh: bool, yes: bool) -> list[Run]:
+@contextmanager
+def _without_warning_of_passed_over() -> Iterator[None]:
+    """The verb names those runs itself, with its own options."""
+
+    def is_about_something_else(record: logging.LogRecord) -> bool:
+        return not hasattr(record, "passed_over")
+
+    (log := logging.getLogger("tickwork_engine")).addFilter(is_about_something_else)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_about_something_else)
+
+
+def _preview_retries(scheduler: Scheduler, runs: list[Run], fresh: bool, from_step: str | None) -> RetriedRuns:
+    """What would come of retrying runs that were chosen by their ids."""
+    runs = [run for run in runs if run.finished and not run.retried_by]
+    if fresh:
+        return RetriedRuns(runs)
+    if from_step is None:
+        stuck = [PassedOver(run.id, why) for run in runs if (why := views.obstacle_text(run))]
+        return RetriedRuns((run for run in runs if not views.obstacle_text(run)), stuck)
+    by_id = {run.id: run for run in runs}
+
+    def name_steps(run_id: str) -> Run:
+        again = done_again(run_id, scheduler.steps(run_id), from_step)
+        remark(f"{run_id} would do these steps again: {', '.join(repr(step.name) for step in again)}.")
+        return by_id[run_id]
+
+    return RetriedRuns(_each(runs, name_steps))
+
+
+def _retry_each(scheduler: Scheduler, runs: list[Run], fresh: bool, from_step: str | None, yes: bool) -> list[Run]:
     repeats = [run for run in runs if run.state is RunState.SUCCEEDED and not run.retried_by]
     if repeats and at_a_terminal() and not yes:
         confirm(f"{repeats[0].id if len(repeats) == 1 else count(len(repeats), 'run')} succeeded. Do the work again?")
     before = {run.id: run for run in runs}
 
     def retry_one(run_id: str) -> Run:
-        result = Retried.between(before[run_id], scheduler.retry(run_id, fresh))
+        try:
+            result = Retried.between(before[run_id], scheduler.retry(run_id, fresh, from_step=from_step))
+        except StateError as error:
+            raise StateError(in_options(str(error))) from error
         if not result.started:
             remark(result.message)
         return result.run
@@ -108,6 +146,7 @@ def _retry_each(scheduler: Scheduler, runs: list[Run], fresh: bool, yes: bool) -
 @_chosen
 @filter_options(FINAL_STATES)
 @click.option("--fresh", is_flag=True, help="Start from nothing, rather than from the run's meta and steps.")
+@click.option("--from-step", metavar="NAME", help="Keep the steps before this one, and do the rest again.")
 @_dry_run
 @yes_option
 @wait_options
@@ -116,6 +155,7 @@ def _retry_each(scheduler: Scheduler, runs: list[Run], fresh: bool, yes: bool) -
 def retry(
     given: tuple[str, ...],
     fresh: bool,
+    from_step: str | None,
     dry_run: bool,
     yes: bool,
     wait: bool,
@@ -126,21 +166,31 @@ def retry(
 ) -> None:
     """Run finished runs again, and print the new ids. Repeating the command retries nothing twice.
 
-    Filters choose failed runs unless given --state, and leave out what has been made good.
+    Filters choose failed runs unless given --state, and leave out what has been made good. A run that can't simply
+    go on from its steps is passed over, and named.
 
     \b
         tickwork retry report@20270314T030000Z --wait
+        tickwork retry bill@20270314T030000Z --from-step charge
         tickwork retry --task export --since 12h --dry-run
     """
     ids, scheduler = _ids(given, filters, dry_run), open_scheduler(stage)
-    if fresh and not ids:
-        raise click.UsageError("--fresh takes the ids of runs, and no filters.")
-    retry_many = partial(scheduler.retry_many, **read_filters(scheduler, filters))
-    chosen = [names.find_run(scheduler, each) for each in ids] or retry_many(dry_run=True)
+    if fresh and from_step is not None:
+        raise click.UsageError("--fresh and --from-step are both given. Keep one.")
+    if (fresh or from_step is not None) and not ids:
+        raise click.UsageError(f"{'--fresh' if fresh else '--from-step'} takes the ids of runs, and no filters.")
+    retry_many = _without_warning_of_passed_over()(partial(scheduler.retry_many, **read_filters(scheduler, filters)))
+    chosen = RetriedRuns(names.find_run(scheduler, each) for each in ids) if ids else retry_many(dry_run=True)
+    if dry_run and ids:
+        chosen = _preview_retries(scheduler, chosen, fresh, from_step)
+    tell_of_passed_over(chosen.passed_over)
     if dry_run:
-        _preview([run for run in chosen if run.finished and not run.retried_by], "retried", as_json)
+        _preview(chosen, "retried", as_json)
         return
-    runs = _retry_each(scheduler, chosen, fresh, yes) if ids else _act_on_all(chosen, retry_many, "retry", yes)
+    if ids:
+        runs = _retry_each(scheduler, chosen, fresh, from_step, yes)
+    else:
+        runs = _act_on_all(chosen, retry_many, "retry", yes) if chosen or not chosen.passed_over else []
     if len(ids) == 1:
         report_run(scheduler, runs[0], wait, timeout, as_json)
         return
@@ -153,6 +203,8 @@ def retry(
     if runs and (wait or timeout is not None):
         await_all(scheduler, runs, timeout, RunState.SUCCEEDED)
     _fail_if_any_refused(ids, runs, "retried")
+    if chosen.passed_over:
+        fail(f"Passed over {count(len(chosen.passed_over), 'run')} that can't simply go on.")
 
 
 @click.command()
@@ -174,6 +226,8 @@ def cancel(
     **filters: str | None,
 ) -> None:
     """Cancel runs, with their children. A queued one ends at once, and a running one is stopped within seconds.
+
+    One with children or undos ends only once those have stopped, and these have run.
 
     \b
         tickwork cancel report@20270314T030000Z --wait
@@ -197,7 +251,8 @@ def cancel(
     elif as_json:
         print_json_list(runs)
     for run in () if as_json else runs:
-        print_line(f"Cancelled {run.id}." if run.finished else f"Stopping {run.id}.")
+        closing = " It ends once its children have stopped and its steps are undone." * views.is_closing(run)
+        print_line(f"Cancelled {run.id}." if run.finished else f"Stopping {run.id}.{closing}")
     if runs and waits:
         await_all(scheduler, runs, timeout, RunState.CANCELLED)
     _fail_if_any_refused(ids, runs, "cancelled")

@@ -44,6 +44,8 @@ class Row(NamedTuple):
     # Each goes on a line of its own.
     note: str | None = None
     second_note: str | None = None
+    # A last line with an id in it, which is never cut.
+    reference: str | None = None
 
 
 def _screen_width() -> int:
@@ -139,6 +141,8 @@ def print_table(titles: Sequence[str], rows: Iterable[Row], *, elastic: int | No
             lines.append(_row_text(row, widths, None))
             for note in filter(None, (row.note, row.second_note)):
                 lines.append(styled(_cut(f"  {printable_lines(note)[0]}", screen), "dim"))
+            if row.reference:
+                lines.append(styled(f"  {printable(row.reference)}", "dim"))
         click.echo("\n".join(lines))
         heading = []
     return not heading

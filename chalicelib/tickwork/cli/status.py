@@ -9,14 +9,14 @@ from tickwork.cli.output import Cell, Row, fail, json_option, print_field, print
 from tickwork.cli.project import open_scheduler, stage_option
 from tickwork.cli.text import count, relative, when
 from tickwork.durations import format_duration
-from tickwork.model.status_records import FailedTask, Overdue, QueueDepth, Status, TroubledJob
+from tickwork.model.status_records import FailedTask, HeldUpJob, Overdue, QueueDepth, Status, TroubledJob
 
 
 @click.command()
 @json_option
 @stage_option
 def status(as_json: bool, stage: str | None) -> None:
-    """Show what is failing or stale, the last tick, what is overdue, and the queues. Exits with 1 when unhealthy.
+    """Show what is failing, stale, held up or overdue, the last tick and the queues. Exits with 1 when unhealthy.
 
     It reads the table and the queues itself, so it works when the dispatcher doesn't.
     """
@@ -57,6 +57,8 @@ def _print_status(found: Status) -> None:
 def _print_troubles(found: Status) -> None:
     if print_table(("JOB", "IS", "SINCE"), map(_troubled_row, found.troubled_jobs)):
         print_line("")
+    if print_table(("HELD UP", "OCCURRENCES", "SINCE"), map(_held_up_row, found.held_up_jobs)):
+        print_line("")
     if print_table(("TASK", "FAILED RUNS", "LATEST"), map(_failed_task_row, found.failed_tasks)):
         print_line("")
 
@@ -69,6 +71,11 @@ def _troubled_row(job: TroubledJob) -> Row:
     ]
     why = job.failure.error if job.failure else f"no success for over {format_duration(job.stale_after or timedelta())}"
     return Row(job.name, (Cell(", ".join(states), states[0]), Cell(when(job.since))), why)
+
+
+def _held_up_row(job: HeldUpJob) -> Row:
+    cells = Cell(job.occurrences, "unhealthy" if job.stuck_run else "WARNING"), Cell(when(job.since))
+    return Row(job.name, cells, job.reason, reference=f"run: {job.run}")
 
 
 def _failed_task_row(task: FailedTask) -> Row:

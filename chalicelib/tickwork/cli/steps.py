@@ -10,20 +10,36 @@ from tickwork.cli.output import Cell, Row, json_option, print_json_list, print_l
 from tickwork.cli.parameters import read_loosely
 from tickwork.cli.project import open_scheduler, stage_option
 from tickwork.cli.text import as_json_text, full_time, relative, took
-from tickwork.cli.views import state_cell
+from tickwork.cli.views import NOTHING, is_closing, state_cell
 from tickwork.model.action_records import Signalled
 from tickwork.model.records import Run
 from tickwork.model.step_records import Step
 
 _AXIS = 20
+_LONGEST_VALUE = 200
 
 
-def _note(step: Step) -> str | None:
-    if step.error:
-        return step.error
-    if step.state == "waiting" and step.until:
-        return f"{'wakes' if step.kind == 'sleep' else 'times out'} {relative(step.until)}"
-    return None if step.result is None else f"returned {as_json_text(step.result):.200}"
+def _state(step: Step) -> Cell:
+    return Cell("undo failed", "failed") if step.undo_state == "failed" else state_cell(step.undo_state or step.state)
+
+
+def _outlook(step: Step, run: Run) -> str | None:
+    """When a step that waits will go on. It never will in a run that is ending."""
+    if step.state != "waiting" or step.until is None or run.finished or is_closing(run):
+        return None
+    event = {"sleep": "wakes", "wait_for": "times out"}.get(step.kind, f"try {step.tries + 1} is due")
+    return f"{event} {relative(step.until)}"
+
+
+def _note(step: Step, run: Run) -> str | None:
+    return ", after ".join(filter(None, (_outlook(step, run), step.error))) or None
+
+
+def _value(step: Step) -> str | None:
+    if step.result is None:
+        return None
+    text = as_json_text(step.result)
+    return f"returned {text[:_LONGEST_VALUE]}{'…' * (len(text) > _LONGEST_VALUE)}"
 
 
 def print_steps(run: Run, steps: Sequence[Step]) -> None:
@@ -36,11 +52,13 @@ def print_steps(run: Run, steps: Sequence[Step]) -> None:
         ended = step.finished_at or last
         start, end = (int((moment.timestamp() - first) / length * _AXIS) for moment in (step.started_at, ended))
         bar = ("." * min(start, _AXIS - 1) + "#" * max(end - start, 1)).ljust(_AXIS, ".")
-        cells = Cell(step.kind), state_cell(step.state), Cell(took(step.started_at, ended)), Cell(bar, step.state)
+        tries = Cell(f"{step.tries:,}") if step.tries else NOTHING
+        cells = Cell(step.kind), _state(step), tries, Cell(took(step.started_at, ended)), Cell(bar, step.state)
         counts = ", ".join(f"{number:,} {state}" for state, number in step.children.items())
-        return Row(step.name, cells, _note(step), counts and f"children: {counts}")
+        notes = _note(step, run), "; ".join(filter(None, (counts and f"children: {counts}", _value(step))))
+        return Row(step.name, cells, *notes, step.undo_run and f"undo: {step.undo_run}")
 
-    print_table(("STEP", "KIND", "STATE", "TOOK", "WHEN"), map(row, steps))
+    print_table(("STEP", "KIND", "STATE", "TRIES", "TOOK", "WHEN"), map(row, steps))
     print_line(f"From {full_time(steps[0].started_at)}.", "dim")
     if any(step.children for step in steps):
         print_line(f"Its children: tickwork runs --parent {run.id}", "dim")
@@ -51,7 +69,7 @@ def print_steps(run: Run, steps: Sequence[Step]) -> None:
 @json_option
 @stage_option
 def steps(run_id: str, as_json: bool, stage: str | None) -> None:
-    """Show a run's steps on a time axis, with their children's counts by state.
+    """Show a run's steps on a time axis, with their tries, values, undos and children's counts by state.
 
     The name of a job or a task stands for its latest run.
     """

@@ -15,7 +15,8 @@ _COLOURS = {
     "green": ("succeeded", "active", "healthy"),
     "red": ("failed", "timed_out", "crashed", "set_aside", "unhealthy", "overdue", "failing", "ERROR", "CRITICAL"),
     "yellow": ("missed", "skipped", "cancelled", "cancelling", "paused", "reserved", "unlocking", "stale", "WARNING"),
-    "cyan": ("running", "queued", "held", "waiting"),
+    "cyan": ("running", "queued", "held", "waiting", "closing", "undoing"),
+    "magenta": ("undone",),
 }
 # Each unit is used from this many seconds on.
 _UNITS = ((730 * 86400, 365 * 86400, "years"), (2 * 86400, 86400, "days"), (5400, 3600, "h"), (90, 60, "min"))
@@ -52,6 +53,12 @@ def styled(text: str, style: str | None) -> str:
 def count(number: int, noun: str) -> str:
     """Such as "1 job" or "1,200 jobs"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def in_options(advice: str) -> str:
+    """The engine's advice about a retry, with the command line's options in place of Python's parameters."""
+    advice = advice.replace("with from_step=", "with --from-step ").replace("with from_step,", "with --from-step NAME,")
+    return advice.replace(", or fresh, to", ", or --fresh, to").replace("Retry it fresh", "Retry it with --fresh")
 
 
 def as_json_text(value: object) -> str:

@@ -9,6 +9,7 @@ from tickwork.durations import format_duration
 from tickwork.model.attempts import Progress
 from tickwork.model.flow_records import Waiting
 from tickwork.model.records import Attempt, Job, Run
+from tickwork.model.runs import RunState
 from tickwork.model.status_records import TroubledJob
 from tickwork.model.task_records import TaskSettings
 from tickwork.schedules.outlook import outlook
@@ -23,8 +24,18 @@ def state_cell(state: str) -> Cell:
 
 
 def run_state(run: Run) -> str:
-    """Returns the run's state, or "cancelling" while it is being stopped."""
-    return "cancelling" if run.cancelling else run.state.value
+    """Returns the run's state, or else "cancelling" or "closing" while it is on its way to an end."""
+    return "cancelling" if run.cancelling else "closing" if is_closing(run) else run.state.value
+
+
+def is_closing(run: Run) -> bool:
+    """Returns whether the run is queued only until its children have stopped and its steps are undone."""
+    return run.waiting_for in ("stopping", "undo")
+
+
+def obstacle_text(run: Run) -> str | None:
+    """Why a plain retry of the run is refused, if it still needs one."""
+    return None if run.retried_by or run.state is RunState.SUCCEEDED else run.resume_obstacle
 
 
 def progress_text(progress: Progress) -> str:
@@ -126,6 +137,8 @@ def print_run(run: Run, waiting: Waiting | None = None) -> None:
     print_field("State", *state_cell(run_state(run))[:2])
     print_field("Reason", waiting.reason if waiting else run.reason)
     print_field("Error", run.error, "failed")
+    if obstacle := obstacle_text(run):
+        print_field("Obstacle", f"{obstacle}. A retry needs --from-step NAME or --fresh.", "WARNING")
     print_field("Job", run.job)
     print_field("Task", _call(run))
     print_field("Origin", f"{run.origin}, on queue {run.queue}")
@@ -150,12 +163,13 @@ def print_run(run: Run, waiting: Waiting | None = None) -> None:
     print_field("Result", None if run.result is None else _clipped(as_json_text(run.result)))
     if len(run.attempts) > 1 or any(attempt.error for attempt in run.attempts):
         print_line("")
-        print_table(("ATTEMPT", "STARTED", "TOOK", "OUTCOME"), map(_attempt_row, run.attempts))
+        print_table(("ATTEMPT", "STARTED", "TOOK", "OUTCOME"), (_attempt_row(each, run) for each in run.attempts))
     if failed := [attempt for attempt in run.attempts if attempt.traceback]:
         print_heading(f"Traceback of attempt {failed[-1].number}")
         print_block(failed[-1].traceback or "")
 
 
-def _attempt_row(attempt: Attempt) -> Row:
+def _attempt_row(attempt: Attempt, run: Run) -> Row:
     started, length = Cell(full_time(attempt.started_at)), Cell(took(attempt.started_at, attempt.finished_at))
-    return Row(str(attempt.number), (started, length, state_cell(attempt.outcome or "running")), attempt.error)
+    outcome = attempt.outcome or ("suspended" if run.state is RunState.QUEUED else "running")
+    return Row(str(attempt.number), (started, length, state_cell(outcome)), attempt.error)

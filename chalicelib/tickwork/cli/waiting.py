@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
@@ -14,8 +14,9 @@ import click
 from tickwork.cli.output import fail, print_json, print_line, remark
 from tickwork.cli.project import Verb
 from tickwork.cli.text import count, printable, when
-from tickwork.cli.views import print_run, progress_text, run_cause, run_state
+from tickwork.cli.views import is_closing, print_run, progress_text, run_cause, run_state
 from tickwork.durations import format_duration, parse_duration
+from tickwork.model.action_records import PassedOver
 from tickwork.model.records import Backfill, Run
 from tickwork.model.runs import RunState
 
@@ -81,6 +82,8 @@ def _time_out(what: str, timeout: timedelta | None) -> click.ClickException:
 def _doing(run: Run) -> str:
     if run.state is RunState.RUNNING and run.progress and not run.cancelling:
         return progress_text(run.progress)
+    if is_closing(run):
+        return f"{run_state(run)}: {run.reason}"
     attempt = f", attempt {len(run.attempts)}" if run.state is RunState.RUNNING and len(run.attempts) > 1 else ""
     return run.reason or f"{run_state(run)}{attempt}"
 
@@ -91,7 +94,7 @@ def _watch(scheduler: Scheduler, run: Run, timeout: timedelta | None) -> Run:
         for _ in scheduler.polls(timeout):
             if (run := scheduler.get_run(run.id)).finished:
                 break
-            if run.state is RunState.RUNNING:
+            if run.state is RunState.RUNNING or is_closing(run):
                 waiting = None
             elif datetime.now(UTC) >= asked + _WAIT_REFRESH:
                 waiting, asked = scheduler.waiting(run.id), datetime.now(UTC)
@@ -145,6 +148,14 @@ def await_all(scheduler: Scheduler, runs: list[Run], timeout: timedelta | None, 
     (remark if outcomes[hoped] == len(runs) else fail)(summary)
 
 
+def tell_of_passed_over(passed_over: Sequence[PassedOver]) -> None:
+    """Names each run and its reason on standard error, and then the way on."""
+    for each in passed_over:
+        remark(each.message)
+    if passed_over:
+        remark("`tickwork steps ID` shows what a run did. Retry it by its id, with --from-step NAME or --fresh.")
+
+
 def await_backfill(scheduler: Scheduler, fill: Backfill, timeout: timedelta | None) -> None:
     """Fails unless every occurrence has succeeded by the end."""
     with _leaving_alone("The backfill"), progress_bar() as report:
@@ -164,13 +175,17 @@ def await_backfill(scheduler: Scheduler, fill: Backfill, timeout: timedelta | No
 
 def _judge_backfill(scheduler: Scheduler, fill: Backfill) -> None:
     outcomes: Counter[str] = Counter()
-    own, earlier = set(), set()
+    own, earlier, passed_over = set(), set(), []
     for run in scheduler.runs(fill.job, since=fill.start, until=fill.end):
         if fill.includes(run):
-            outcomes[run.state.value] += 1
+            is_passed_over = run.state is RunState.SKIPPED and run.resume_obstacle is not None
+            outcomes["passed over" if is_passed_over else run.state.value] += 1
+            if is_passed_over:
+                passed_over.append(PassedOver(run.id, run.resume_obstacle or ""))
             own.add(run.scheduled_at.timestamp())
         elif not fill.rerun and (run.state is RunState.SUCCEEDED or not run.finished):
             earlier.add(run.scheduled_at.timestamp())
+    tell_of_passed_over(passed_over[::-1])
     left_out = min(len(earlier - own), fill.total - len(own))
     outcomes.update({"needed no run": left_out, "never started": fill.total - len(own) - left_out})
     summary = f"The backfill has ended: {', '.join(f'{n:,} {what}' for what, n in outcomes.items() if n)}."

@@ -1,5 +1,6 @@
 """The frozen records that tell users what an action will do, or has done."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -35,6 +36,37 @@ class Retried(Record):
         else:
             return cls(before.id, given, True, f"Retrying {before.id} as {given.id}.")
         return cls(before.id, given, False, f"Nothing was started for {before.id}: {why}.")
+
+
+@dataclass(frozen=True)
+class PassedOver(Record):
+    """A run that a bulk retry leaves for a person to decide on.
+
+    Attributes:
+        run: Its id.
+        reason: Why it can't simply be retried.
+    """
+
+    run: str
+    reason: str
+
+    @property
+    def message(self) -> str:
+        """The same as a sentence."""
+        return f"Passed over {self.run}: {self.reason}."
+
+
+class RetriedRuns(list[Run]):
+    """The runs that `Scheduler.retry_many` started, or would retry.
+
+    Attributes:
+        passed_over: The runs that matched and still need a retry, but can't simply go on. Each has its `run` id and
+            its `reason`.
+    """
+
+    def __init__(self, runs: Iterable[Run] = (), passed_over: Iterable[PassedOver] = ()) -> None:
+        super().__init__(runs)
+        self.passed_over = tuple(passed_over)
 
 
 @dataclass(frozen=True)

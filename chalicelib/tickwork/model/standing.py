@@ -1,4 +1,4 @@
-"""How a job is doing: whether it is failing, and whether it is stale.
+"""How a job is doing: whether it is failing, whether it is stale, and whether a suspended run holds it up.
 
 A job's standing is a note on its item. It is written when something goes wrong and when that is made good, so a
 healthy job's runs never write it.
@@ -10,6 +10,7 @@ from tickwork.model.instants import Micros
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.stored import Extensible
 from tickwork.model.values import clip
+from tickwork.model.waits import Wait
 
 # The run has the whole error. This much keeps a failing job's item small.
 _ERROR_BYTES = 300
@@ -34,9 +35,38 @@ class StoredFailure(Extensible):
         return run.state is RunState.SUCCEEDED and run.occurrence >= self.occurrence
 
 
+def suspension_of(run: StoredRun, now: Micros) -> Wait | None:
+    """What a run waits for among its steps, or while it closes. None once it is due to go on."""
+    wait = run.waiting_for
+    is_suspended = wait and (wait.is_for_news or wait.kind == "sleep" or (wait.kind == "retry" and wait.step))
+    return wait if is_suspended and not run.is_due(now) else None
+
+
+@dataclass(frozen=True)
+class HoldUp(Extensible):
+    """An occurrence came due while the run with the job's turn was suspended."""
+
+    run: str
+    # The kind and the name of that run's wait. Its next wait has cost the job nothing yet.
+    wait: str
+    # The first occurrence that it held up, and whether that waits rather than being skipped.
+    since: Micros
+    waits: bool
+
+    @classmethod
+    def behind(cls, run: StoredRun, occurrence: Micros, waits: bool, now: Micros) -> "HoldUp | None":
+        wait = suspension_of(run, now)
+        return cls(run.id, f"{wait.kind} {wait.step or wait.name}", occurrence, waits) if wait else None
+
+    def is_about(self, run: StoredRun, now: Micros) -> bool:
+        """Whether the run is still in the same wait."""
+        return self == self.behind(run, self.since, self.waits, now)
+
+
 @dataclass(frozen=True)
 class Standing(Extensible):
     failure: StoredFailure | None = None
+    hold_up: HoldUp | None = None
     # For a job with `stale_after`: a success, or the time from which it has been watched. There may be a later success.
     fresh_at: Micros | None = None
     # A worker has found no success for `stale_after` since `fresh_at`.
@@ -46,7 +76,13 @@ class Standing(Extensible):
 
     @property
     def is_troubled(self) -> bool:
-        return self.failure is not None or self.stale
+        return self.failure is not None or self.stale or self.hold_up is not None
+
+    def held_up_by(self, hold_up: HoldUp | None) -> "Standing":
+        return replace(self, hold_up=hold_up)
+
+    def _without(self, ended: StoredRun) -> "Standing":
+        return self.held_up_by(None) if self.hold_up and self.hold_up.run == ended.id else self
 
     def after_failure(self, run: StoredRun, latest_success: StoredRun | None) -> "Standing":
         """`latest_success` is the job's latest occurrence to have succeeded, if it is late enough to matter."""
@@ -56,11 +92,12 @@ class Standing(Extensible):
         failure = StoredFailure(run.id, run.occurrence, summary_of(run), ended, known.since if known else ended)
         is_overtaken = known and (known.occurrence, known.at) > (failure.occurrence, failure.at)
         if is_overtaken or (latest_success and failure.is_made_good_by(latest_success)):
-            return replace(self, failure=known)
-        return replace(self, failure=failure)
+            return replace(self._without(run), failure=known)
+        return replace(self._without(run), failure=failure)
 
     def after_success(self, run: StoredRun) -> "Standing":
         standing = replace(self, failure=None) if self.failure and self.failure.is_made_good_by(run) else self
+        standing = standing._without(run)
         # A success is looked for among the latest instants, where a backfill's or a retry's may not be.
         if self.stale or self.hooked or (self.fresh_at is not None and run.is_rerun):
             return standing.freshened(run.finished_at or 0)

@@ -1,10 +1,12 @@
 """The frozen records that tell users how a stack is doing."""
 
+import shlex
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
 from tickwork.model.records import Failure, Job, Record
+from tickwork.model.waits import WaitKind
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,43 @@ class TroubledJob(Record):
 
 
 @dataclass(frozen=True)
+class HeldUpJob(Record):
+    """A job whose occurrences are being skipped, or are waiting, behind a run that isn't executing.
+
+    Attributes:
+        occurrences: "skipped" or "waiting". `since` is the first that this has happened to.
+        run: The id of the run that has the job's turn.
+        waiting_for: What that run waits for, as on `Run`. `reason` says it in words.
+        until: When it goes on at the latest, if it has such a time.
+        stuck_run: The id of that run, or of a descendant, whose wait won't end by itself within a day. If there is
+            one, the stage is unhealthy.
+        signal: The name of the signal that `stuck_run` waits for, if it waits for one.
+    """
+
+    name: str
+    task: str
+    occurrences: Literal["skipped", "waiting"]
+    since: datetime
+    run: str
+    waiting_for: WaitKind
+    reason: str
+    until: datetime | None
+    stuck_run: str | None
+    signal: str | None
+
+    @property
+    def message(self) -> str:
+        """The same in sentences, with the cure if it needs one."""
+        fate = "being skipped" if self.occurrences == "skipped" else "waiting"
+        said = f"The occurrences of job {self.name!r} are {fate} behind run {self.run}, which is {self.reason}."
+        if self.stuck_run is None:
+            return said
+        run = shlex.quote(self.stuck_run)
+        send = f"`tickwork signal {run} {shlex.quote(self.signal)}` lets it go on, or " if self.signal else ""
+        return f"{said} {send}`tickwork cancel {run}` ends it."
+
+
+@dataclass(frozen=True)
 class FailedTask(Record):
     """A task with enqueued runs that have failed in the last day, and haven't been retried.
 
@@ -93,6 +132,8 @@ class Status(Record):
         troubled_jobs: Up to 500 that are failing or stale, each once, those that have been so longest first.
         failed_tasks: Up to 50 whose enqueued runs have failed in the last day.
         last_halt: The latest halt of everything, for a day after it has ended.
+        held_up_jobs: Those whose occurrences are skipped or wait behind a run that isn't executing, the longest held
+            up first. One with a `stuck_run` is among the `problems`, and any other among the `notices`.
     """
 
     healthy: bool
@@ -112,3 +153,4 @@ class Status(Record):
     troubled_jobs: tuple[TroubledJob, ...] = ()
     failed_tasks: tuple[FailedTask, ...] = ()
     last_halt: PastHalt | None = None
+    held_up_jobs: tuple[HeldUpJob, ...] = ()

@@ -1,9 +1,12 @@
 """The frozen records that tell users of a run's steps and its stretch of the schedule."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from tickwork.errors import DefinitionError
+from tickwork.model.names import suggestion
 from tickwork.model.records import Record
 from tickwork.model.steps import StepKind
 
@@ -29,6 +32,7 @@ class Step(Record):
         undo: The name of the task that undoes it, if it has one.
         undo_state: "undoing", "undone" or "failed", once its undo has begun. An undone step counts as not done.
         undo_run: The id of the run of its undo.
+        undone: Whether its undo has succeeded.
     """
 
     name: str
@@ -44,11 +48,20 @@ class Step(Record):
     undo: str | None
     undo_state: UndoState | None
     undo_run: str | None
+    # A field, and not a property, so that `to_dict` and the OpenAPI document have it.
+    undone: bool = field(init=False)
 
-    @property
-    def undone(self) -> bool:
-        """Whether its undo has succeeded."""
-        return self.undo_state == "undone"
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "undone", self.undo_state == "undone")
+
+
+def done_again(run: str, steps: Sequence[Step], from_step: str) -> list[Step]:
+    """What a retry from that step repeats: the step, all later ones, and any earlier one that was undone."""
+    names = [step.name for step in steps]
+    if from_step not in names:
+        raise DefinitionError(f"Run {run} has no step {from_step!r:.150}.{suggestion(from_step, names)}")
+    first = names.index(from_step)
+    return [step for position, step in enumerate(steps) if position >= first or step.undone]
 
 
 @dataclass(frozen=True)

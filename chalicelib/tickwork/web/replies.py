@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from tickwork.errors import ScheduleError
+from tickwork.model.action_records import PassedOver
 from tickwork.model.attempts import Progress
 from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
 from tickwork.model.records import Job, Record, Run
@@ -106,8 +107,18 @@ class BulkOutcome(Record):
     states: dict[str, int]
     # The first 10,000.
     ids: tuple[str, ...]
-    # A sentence for each of the request's ids that was left as it was.
+    # A sentence for each of the request's ids that was left as it was, and for each of the `obstacles`.
     passed_over: tuple[str, ...]
+    # The first 500 of the runs that a filter matched but that can't simply be retried, and how many there are.
+    obstacles: tuple[PassedOver, ...] = ()
+    obstacle_count: int = 0
+
+
+@dataclass(frozen=True)
+class RetryPlan(Record):
+    """The names of the steps that a retry from one of them would do again, in order."""
+
+    steps: tuple[str, ...]
 
 
 @dataclass(frozen=True)

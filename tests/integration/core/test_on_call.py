@@ -310,3 +310,153 @@ def test_run_whose_instant_has_been_moved_is_still_listed_once(scheduler, start,
     scheduler.enqueue("export", key="a", delay="1h", replace=True)
     box.advance(10)
     assert [run.id for run in scheduler.runs(order="activity")] == [postponed.id]
+
+
+@pytest.fixture
+def waits(scheduler):
+    """What the task `close` does, in order. A test changes it as a deploy would."""
+    steps = []
+
+    @scheduler.task
+    def ask():
+        return current_run().wait_for("reply")
+
+    @scheduler.task
+    def work():
+        current_run().sleep("work", "30m")
+
+    @scheduler.task
+    def close():
+        run = current_run()
+        for step in steps:
+            {
+                "signal": lambda: run.wait_for("approval"),
+                "second signal": lambda: run.wait_for("audit"),
+                "timed signal": lambda: run.wait_for("approval", timeout="1h"),
+                "nap": lambda: run.sleep("nap", "1h"),
+                "long sleep": lambda: run.sleep("nap", "30d"),
+                "working child": lambda: run.call("child", work),
+                "stuck child": lambda: run.call("child", ask),
+                "busy": lambda: time.sleep(400),
+            }[step]()
+
+    return steps
+
+
+HOLDER = "books@20270301T000500Z"
+
+
+@pytest.mark.parametrize(("overlap", "fate"), [("skip", "skipped"), ("wait", "waiting")])
+@pytest.mark.parametrize("cure", ["signal", "cancel"])
+def test_wait_that_a_deploy_removed_makes_the_stage_unhealthy_until_it_is_cured(
+    scheduler, start, waits, aws, overlap, fate, cure
+):
+    box = start()
+    waits.append("signal")
+    scheduler.add_job("books", "close", "*/5 * * * *", overlap=overlap)
+    box.advance("6m")
+    waits.clear()
+    assert scheduler.status().healthy
+
+    box.advance("10m")
+    status = scheduler.status()
+    ((job,), (problem,)) = status.held_up_jobs, status.problems
+    assert (job.name, job.occurrences, job.since, job.run) == ("books", fate, at("2027-03-01T00:10"), HOLDER)
+    assert f"`tickwork signal {HOLDER} approval` lets it go on, or `tickwork cancel {HOLDER}`" in problem
+    assert not status.troubled_jobs
+
+    scheduler.signal(HOLDER, "approval") if cure == "signal" else scheduler.cancel(HOLDER)
+    assert scheduler.status().held_up_jobs == ()
+    box.advance("5s")
+    assert scheduler.status().problems == ()
+    box.advance("5m")
+    assert aws.item("mention#troubled-job books", "mention") is None
+    assert scheduler.get_job("books").last_run.state == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("wait", "healthy"),
+    [("nap", True), ("timed signal", True), ("working child", True), ("long sleep", False), ("stuck child", False)],
+)
+def test_hold_up_is_only_a_notice_if_it_ends_by_itself_soon(scheduler, start, waits, wait, healthy):
+    box = start()
+    waits.append(wait)
+    scheduler.add_job("books", "close", "*/5 * * * *")
+    box.advance("11m")
+    status = scheduler.status()
+    (job,) = status.held_up_jobs
+    assert status.healthy is healthy
+    assert job.message in (status.notices if healthy else status.problems)
+    if wait == "stuck child":
+        assert (job.stuck_run, job.signal) == (next(scheduler.runs("ask")).id, "reply")
+
+
+@pytest.mark.parametrize("overlap", ["skip", "wait"])
+def test_run_that_suspends_only_after_the_next_occurrence_is_found_too(scheduler, start, waits, overlap):
+    box = start()
+    waits += ["busy", "signal"]
+    scheduler.add_job("books", "close", "*/5 * * * *", overlap=overlap)
+    box.advance("10m")
+    assert scheduler.status().held_up_jobs == ()
+    box.advance("6m")
+    assert not scheduler.status().healthy
+
+
+def test_next_wait_holds_nothing_up_until_it_has_cost_an_occurrence(scheduler, start, waits):
+    box = start()
+    waits += ["signal", "second signal"]
+    scheduler.add_job("books", "close", "*/5 * * * *")
+    box.advance("11m")
+    scheduler.signal(HOLDER, "mistyped")
+    box.advance("10s")
+    assert [job.signal for job in scheduler.status().held_up_jobs] == ["approval"]
+    scheduler.signal(HOLDER, "approval")
+    box.advance("10s")
+    assert scheduler.status().held_up_jobs == ()
+    box.advance("5m")
+    assert [job.signal for job in scheduler.status().held_up_jobs] == ["audit"]
+    scheduler.pause("books")
+    assert scheduler.status().healthy
+
+
+@pytest.mark.parametrize("overlap", ["skip", "wait"])
+def test_hold_up_is_written_once_however_long_it_lasts(scheduler, start, waits, aws, overlap):
+    box = start()
+    waits.append("signal")
+    scheduler.add_job("books", "close", "*/5 * * * *", overlap=overlap)
+    box.advance("11m")
+    assert (mention := aws.item("mention#troubled-job books", "mention"))
+    box.advance("20m")
+    assert aws.item("mention#troubled-job books", "mention") == mention
+
+
+def test_job_that_allows_overlap_is_never_held_up(scheduler, start, waits):
+    box = start()
+    waits.append("signal")
+    scheduler.add_job("books", "close", "*/5 * * * *", overlap="allow")
+    box.advance("16m")
+    assert scheduler.status().held_up_jobs == ()
+
+
+def test_bulk_retry_names_the_runs_that_it_passes_over_and_warns_once(scheduler, start, caplog):
+    @scheduler.task
+    def bill(tidies):
+        try:
+            current_run().step("charge", lambda: 1 / 0)
+        finally:
+            if tidies:
+                current_run().step("tidy", list)
+
+    box = start()
+    stuck, plain = bill.enqueue(True), bill.enqueue(False)
+    box.advance("10s")
+    passed_over = [(stuck.id, scheduler.get_run(stuck.id).resume_obstacle)]
+    for dry_run in (True, False):
+        caplog.clear()
+        runs = scheduler.retry_many("bill", dry_run=dry_run)
+        assert isinstance(runs, list)
+        assert [run.retry_of or run.id for run in runs] == [plain.id]
+        assert [(each.run, each.reason) for each in runs.passed_over] == passed_over
+        assert [stuck.id in each.message for each in caplog.records if each.name == "tickwork_engine"] == [True]
+    scheduler.retry(stuck.id, from_step="charge")
+    assert scheduler.retry_many("bill", dry_run=True).passed_over == ()

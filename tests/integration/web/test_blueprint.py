@@ -13,7 +13,7 @@ from chalice.test import Client
 from openapi_spec_validator import validate
 
 from tests.integration.web.support import DOCS, LOG_GROUP, aws_calls, new_app, new_scheduler
-from tickwork import DefinitionError
+from tickwork import DefinitionError, current_run
 from tickwork.web import blueprint
 from tickwork.web.routes import ROUTES
 
@@ -89,14 +89,18 @@ def test_documented_policy_allows_what_every_route_calls(api, box):
         "list_outcomes": "?job=mine",
         "plan_backfill": "?start=2027-03-01&end=2027-03-03",
         "find_run": "?key=k",
+        "plan_retry": "?from_step=list",
     }
+    stepped = box.scheduler.task(name="stepped")(lambda: current_run().step("list", list)).enqueue()
     box.scheduler.enqueue("slow")
     box.scheduler.add_job("mine", "echo", "@hourly")
     run = box.scheduler.enqueue("echo", delay="1h")
     box.advance(1)
     with aws_calls() as calls:
         for route in sorted(ROUTES, key=lambda route: route.name == "remove_job"):
-            path = route.path.format(name="mine", run_id=run.id, task="echo")
+            path = route.path.format(
+                name="mine", run_id=(stepped if route.name == "plan_retry" else run).id, task="echo"
+            )
             api(f"{route.method} {path}{queries.get(route.name, '')}", bodies.get(route.name))
     # IAM knows these by the actions that they are made of.
     parts = {"SendMessageBatch": "SendMessage", "TransactWriteItems": "PutItem"}

@@ -59,3 +59,41 @@ def test_steps_are_paged_and_a_signal_carries_any_value(api, box):
     sent = [api(f"POST {address}/signal", {"name": "approval", "value": value})["first"] for value in ([2**70], 0)]
     box.advance(5)
     assert (sent, api(f"GET {address}")["result"]) == ([True, False], [2**70])
+
+
+def test_run_with_an_obstacle_is_passed_over_in_bulk_and_retried_from_a_step(api, box):
+    @box.scheduler.task
+    def bill():
+        run = current_run()
+        run.step("list", list)
+        run.options(undo=refund).step("charge", int)
+        try:
+            run.step("invoice", lambda: 1 / 0)
+        finally:
+            run.step("tidy", list)
+
+    refund = box.scheduler.task(name="refund")(lambda charge: None)
+    first, second = (api("POST /runs", {"task": "bill"})["id"] for _ in range(2))
+    box.advance(10)
+    assert [step["undone"] for step in api(f"GET /runs/{first}/steps")["steps"]] == [False, True, False, False]
+    for dry_run in (True, False):
+        outcome = api("POST /runs/retry", {"task": "bill", "dry_run": dry_run})
+        assert (outcome["count"], outcome["obstacle_count"], len(outcome["passed_over"])) == (0, 2, 2)
+        assert {each["run"] for each in outcome["obstacles"]} == {first, second}
+
+    assert api(f"GET /runs/{first}/retry?from_step=invoice")["steps"] == ["charge", "invoice", "tidy"]
+    api(f"GET /runs/{first}/retry?from_step=nothing", status=400)
+    api(f"POST /runs/{first}/retry", status=409)
+    api(f"POST /runs/{first}/retry", {"from_step": "invoice", "fresh": True}, status=400)
+    api("POST /runs/retry", {"task": "bill", "from_step": "invoice"}, status=400)
+    assert api(f"POST /runs/{first}/retry", {"from_step": "invoice"})["started"]
+    assert "has no step" in api("POST /runs/retry", {"ids": [second], "from_step": "nothing"})["passed_over"][0]
+    assert api("POST /runs/retry", {"ids": [second], "from_step": "invoice"})["count"] == 1
+
+
+def test_status_lists_a_held_up_job(api, box):
+    box.scheduler.task(name="close")(lambda: current_run().wait_for("approval"))
+    box.scheduler.add_job("books", "close", "* * * * *")
+    box.advance("2m")
+    status = api("GET /status")
+    assert (status["healthy"], [job["signal"] for job in status["held_up_jobs"]]) == (False, ["approval"])

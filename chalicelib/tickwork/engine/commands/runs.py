@@ -1,5 +1,6 @@
 """Triggering, retrying, signalling and cancelling runs."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +16,7 @@ from tickwork.engine.queries.runs import by_instant
 from tickwork.engine.steps import resuming
 from tickwork.errors import StateError
 from tickwork.model import keys
+from tickwork.model.action_records import PassedOver
 from tickwork.model.cursors import present_occurrence_of
 from tickwork.model.instants import MINUTE
 from tickwork.model.mentions import Mention
@@ -23,6 +25,10 @@ from tickwork.model.run_filter import OPEN_STATES, RunFilter
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.steps import Signal
 from tickwork.model.stored import Stored
+
+_NAMED_IN_WARNING = 10
+
+_log = logging.getLogger("tickwork_engine")
 
 
 def trigger(engine: Engine, name: str) -> StoredRun:
@@ -74,6 +80,9 @@ def _retry(engine: Engine, run_id: str, fresh: bool, from_step: str | None = Non
             )
         if new.journal and old.obstacle and from_step is None:
             raise StateError(resuming.refusal(old))
+        if old.obstacle and old.state is RunState.SKIPPED and not (old.journal or fresh):
+            # Its retry would start from nothing, and so repeat the steps that the backfill took care not to.
+            raise StateError(f"Run {old.id} was passed over by a backfill. {old.reason}")
         signals = [] if from_step is None else resuming.signals_to_forget(engine, old, from_step)
         with suppress(Conflict):
             new = engine.table.transact(writes, signals)[0]
@@ -99,13 +108,22 @@ def _arguments_have_expired(engine: Engine, run: StoredRun) -> bool:
     return run.large_arguments is not None and engine.host.now() + MINUTE >= kept_until
 
 
-def retriable(engine: Engine, runs: Iterable[StoredRun]) -> list[StoredRun]:
-    """Those of the runs that a bulk retry would retry, oldest first. Work that was made good already is left out."""
+def _why_passed_over(engine: Engine, run: StoredRun) -> str | None:
+    if _arguments_have_expired(engine, run):
+        return "its arguments have expired with history"
+    if run.state is RunState.SUCCEEDED:
+        return None
+    return "its steps have expired with history" if resuming.steps_have_expired(engine, run) else run.obstacle
+
+
+def retriable(engine: Engine, runs: Iterable[StoredRun]) -> tuple[list[StoredRun], list[PassedOver]]:
+    """Those of the runs that a bulk retry would retry, oldest first, and those that it passes over with a warning.
+
+    Work that was made good already is in neither list.
+    """
 
     def is_wanted(run: StoredRun) -> bool:
-        if _parent_that_would_retry(engine, run) or _arguments_have_expired(engine, run):
-            return False
-        if run.state is not RunState.SUCCEEDED and (run.obstacle or resuming.steps_have_expired(engine, run)):
+        if _parent_that_would_retry(engine, run):
             return False
         if run.key is not None:
             holder = lists.key_and_holder(engine, run.task, run.key)[1]
@@ -124,7 +142,20 @@ def retriable(engine: Engine, runs: Iterable[StoredRun]) -> list[StoredRun]:
         timing = timing_of(engine.job_of(run))
         return run.job, present_occurrence_of(run, timing) if timing.usable else run.occurrence
 
-    return list({work_of(run): run for run in wanted[::-1]}.values())
+    judged = [(run, _why_passed_over(engine, run)) for run in {work_of(run): run for run in wanted[::-1]}.values()]
+    if passed_over := [PassedOver(run.id, why) for run, why in judged if why]:
+        _warn_of(passed_over)
+    return [run for run, why in judged if not why], passed_over
+
+
+def _warn_of(passed_over: list[PassedOver]) -> None:
+    named, others = passed_over[:_NAMED_IN_WARNING], len(passed_over) - _NAMED_IN_WARNING
+    _log.warning(
+        "%s%s Retry each by itself, with from_step or fresh.",
+        " ".join(each.message for each in named),
+        f" The result's passed_over has {others:,} more." if others > 0 else "",
+        extra={"passed_over": len(passed_over)},
+    )
 
 
 def retry_each(engine: Engine, runs: list[StoredRun], progress: OnProgress) -> list[StoredRun]:

@@ -56,9 +56,10 @@ def waiting(engine: Engine, run: StoredRun) -> Waiting | None:
     if halt.stops_everything:
         return Waiting("halt", None, "waiting, because everything is halted", None, None)
     # A run learns of a halt or a pause when it is next woken, which may be long after.
-    if halt.stops(run.task):
+    # Neither holds up one that is closing, which passes no gates.
+    if halt.stops(run.task) and not run.closing:
         wait = wait if wait and wait.kind == "halt" else Wait("halt", run.task)
-    elif run.job and (job := engine.table.job(engine.job_of(run))).holds(run):
+    elif run.job and not run.closing and (job := engine.table.job(engine.job_of(run))).holds(run):
         wait = wait if wait and wait.kind == "pause" else Wait("pause", job.name)
     if wait is None:
         if due <= now:

@@ -17,13 +17,14 @@ from tickwork.model.lines import Watch
 from tickwork.model.mentions import LATELY
 from tickwork.model.names import DEAD_LETTERS, PROBE_PREFIX
 from tickwork.model.runs import RunState, StoredRun
-from tickwork.model.status_records import Overdue, PastHalt, QueueDepth, Status
+from tickwork.model.status_records import HeldUpJob, Overdue, PastHalt, QueueDepth, Status
 from tickwork.model.waits import LineKind
 from tickwork.model.wakeups import OVERDUE_AFTER, TICK_HORIZON, Entry
 
 # A lost wake-up is made up for within a tick or two. Later than this, something is wrong.
 _STUCK_AFTER: Micros = 2 * MINUTE
 _SHOWN = 50
+_HOLD_UPS_TOLD = 5
 
 
 def _overdue(engine: Engine, now: Micros) -> list[Overdue]:
@@ -86,6 +87,11 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:5]) + (" and more" if len(names) > 5 else "")
 
 
+def _about_hold_ups(jobs: list[HeldUpJob]) -> list[str]:
+    others = [job.name for job in jobs[_HOLD_UPS_TOLD:]]
+    return [job.message for job in jobs[:_HOLD_UPS_TOLD]] + [f"Held up likewise: {_some(others)}."] * bool(others)
+
+
 def _last_halt(engine: Engine, control: Control, now: Micros) -> PastHalt | None:
     if len(control.halt.last) != 2 or control.halt.stops_everything or now > control.halt.last[1] + LATELY:
         return None
@@ -128,7 +134,8 @@ def status(engine: Engine) -> Status:
         problems.append(f"Declared, but a run-time job has the name: {_some(list(control.reconciliation.blocked))}.")
     if dead.waiting:
         problems.append(f"The dead-letter queue holds {dead.waiting:,} message{'s' * (dead.waiting > 1)}.")
-    troubled = troubles.troubled_jobs(engine)
+    troubled, held_up = troubles.troubled_jobs(engine)
+    problems += _about_hold_ups([job for job in held_up if job.stuck_run])
     if stale := [job.name for job in troubled if job.stale_since]:
         problems.append(f"Stale: {_some(stale)}.")
     return Status(
@@ -148,5 +155,6 @@ def status(engine: Engine) -> Status:
         troubled_jobs=tuple(troubled),
         failed_tasks=tuple(troubles.failed_tasks(engine)),
         last_halt=_last_halt(engine, control, now),
-        notices=tuple(_notices(engine, control)),
+        notices=(*_about_hold_ups([job for job in held_up if not job.stuck_run]), *_notices(engine, control)),
+        held_up_jobs=tuple(held_up),
     )

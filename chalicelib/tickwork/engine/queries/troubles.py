@@ -1,16 +1,16 @@
-"""The jobs that are failing or stale, and the tasks that failed lately. The work grows only with their number."""
+"""The jobs that are failing, stale or held up, and the tasks that failed lately. The work grows only with those."""
 
 from collections.abc import Iterator
 from itertools import chain, islice
 
 from tickwork.engine import Engine
-from tickwork.engine.queries import lists
+from tickwork.engine.queries import hold_ups, lists
 from tickwork.model.instants import to_datetime
 from tickwork.model.jobs import StoredJob
 from tickwork.model.mentions import LATELY, MAX_FAILURES
 from tickwork.model.records import Job
 from tickwork.model.standing import summary_of
-from tickwork.model.status_records import FailedTask, TroubledJob
+from tickwork.model.status_records import FailedTask, HeldUpJob, TroubledJob
 
 MAX_JOBS, MAX_TASKS = 500, 50
 
@@ -29,12 +29,20 @@ def jobs(
     return lists.at_most((job for job in records if (failing and job.failing) or (stale and job.stale)), limit)
 
 
-def troubled_jobs(engine: Engine) -> list[TroubledJob]:
-    """Those that have been in trouble longest come first, so that one that fails often buries none."""
+def troubled_jobs(engine: Engine) -> tuple[list[TroubledJob], list[HeldUpJob]]:
+    """Those that are failing or stale, and those that are held up.
+
+    Those that have been in trouble longest come first, so that one that fails often buries none.
+    """
     found = list(islice(chain.from_iterable(_mentioned(engine, "", None, MAX_JOBS)), MAX_JOBS))
     runs = engine.listings.runs_by_id(run for job in found for run in job.runs_unknown_to_standing)
     records = (TroubledJob.of(Job.of(lists.up_to_date(engine, job, runs), None)) for job in found)
-    return sorted(filter(None, records), key=lambda job: (job.paused, job.since.timestamp(), job.name))
+    noted = [job for job in found if job.standing.hold_up]
+    held_up = engine.host.map(lambda job: hold_ups.held_up(engine, job, runs.get(job.turn)), noted)
+    return (
+        sorted(filter(None, records), key=lambda job: (job.paused, job.since.timestamp(), job.name)),
+        sorted(filter(None, held_up), key=lambda job: (job.since.timestamp(), job.name)),
+    )
 
 
 def failed_tasks(engine: Engine) -> list[FailedTask]:

@@ -5,10 +5,11 @@ A worker that dies in between leaves records that the next one finds and goes on
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
+from tickwork.engine.commands.standing import change_standing
 from tickwork.engine.gates import turn
 from tickwork.engine.gates.contract import Candidate
 from tickwork.engine.queries.occurrences import made_good, stopped_partway
@@ -23,6 +24,7 @@ from tickwork.model.names import run_id
 from tickwork.model.requests import going_on_from
 from tickwork.model.runs import Dismissal, RunState, StoredRun
 from tickwork.model.settling import PassOver, Start, decide
+from tickwork.model.standing import HoldUp
 
 _MAX_STEPS = 25
 _BACKFILL_LOOKAHEAD = 20
@@ -76,6 +78,7 @@ class Settlement:
             # It is stored before any record is, so that a worker with yet other rules knows where to look for one.
             read = self.engine.table.save(corrected.marked_if_spent(now))
         self.job, self.holder = turn.hand_over(self.engine, read, self.mine, self.seen)
+        self._note_hold_up(read, now)
         for _ in range(_MAX_STEPS):
             before = self.job
             self._settle_cursor(now)
@@ -89,6 +92,34 @@ class Settlement:
             self.engine.announce(self.job)
         if self.job.has_more(now):
             self._arrange_next(now)
+
+    def _note_hold_up(self, read: StoredJob, now: Micros) -> None:
+        """Lists the job for `status` while a suspended run is in its way. Raises Conflict once it has changed the job.
+
+        It comes before the cursor moves, so that a worker that dies leaves no skipped occurrence unnoted.
+        """
+        if (hold_up := self._hold_up(now)) == read.standing.hold_up or read.removed or read.fault:
+            return
+        with suppress(AwsError):  # The next visit does the same.
+            change_standing(self.engine, read, lambda job: replace(job, standing=job.standing.held_up_by(hold_up)))
+            raise Conflict
+
+    def _hold_up(self, now: Micros) -> HoldUp | None:
+        job, holder, known = self.job, self.holder, self.job.standing.hold_up
+        if holder is None or job.cursor is None:
+            return None
+        if known and known.run != holder.id:
+            known = None
+        if not job.occurrence_is_due(now):
+            return known
+        verdict = self._decide(now)
+        if isinstance(verdict, Start):
+            return None
+        if isinstance(verdict, PassOver) and job.definition.overlap == "allow":
+            return known
+        waits = verdict is None
+        is_same = known and known.waits == waits and (waits or known.is_about(holder, now))
+        return known if is_same else HoldUp.behind(holder, job.cursor, waits, now)
 
     def _decide(self, now: Micros) -> Start | PassOver | None:
         task = self.engine.registry.task_of(self.job.definition.task, self.job.name)
@@ -162,6 +193,7 @@ class Settlement:
         if record := engine.table.run(run.id):
             self._offer_turn(record)
         elif old.obstacle:
+            run = replace(run, obstacle=f"in run {old.id} of the same occurrence, {old.obstacle}")
             skipped = run.dismissed(Dismissal(RunState.SKIPPED, resuming.refusal(old)), now, hooks=False)
             follow_up(engine, engine.table.save(skipped))
         else:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 from tickwork.errors import DefinitionError, RunNotFound, StateError
@@ -13,7 +14,7 @@ from tickwork.web.replies import BulkOutcome
 from tickwork.web.routes.table import MAX_PAGE, RunFilters, checked_filters, route, within
 
 # So many ids fit in a Lambda's response, however long they are.
-MAX_LISTED = 10_000
+MAX_LISTED, MAX_OBSTACLES = 10_000, 500
 
 
 def _outcome(runs: Sequence[Run], passed_over: Sequence[str] = ()) -> BulkOutcome:
@@ -28,7 +29,7 @@ def _each(ids: list[str], act: Callable[[str], Run]) -> BulkOutcome:
     for run_id in dict.fromkeys(map(str, ids)):
         try:
             runs.append(act(run_id))
-        except (RunNotFound, StateError) as error:
+        except (RunNotFound, StateError, DefinitionError) as error:
             passed_over.append(str(error))
     return _outcome(runs, passed_over)
 
@@ -43,22 +44,34 @@ def _check(api: Api, ids: list[str] | None, dry_run: bool, filters: RunFilters) 
 
 @route("POST", "/runs/retry")
 def retry_runs(
-    api: Api, ids: list[str] | None = None, fresh: bool = False, dry_run: bool = False, **filters: Unpack[RunFilters]
+    api: Api,
+    ids: list[str] | None = None,
+    fresh: bool = False,
+    from_step: str | None = None,
+    dry_run: bool = False,
+    **filters: Unpack[RunFilters],
 ) -> BulkOutcome:
     """Retry several runs, or each failed run that the filters match. Repeating it retries nothing twice."""
 
     def retry(run_id: str) -> Run:
-        retried = Retried.between(api.scheduler.get_run(run_id), api.scheduler.retry(run_id, fresh))
+        retried = Retried.between(
+            api.scheduler.get_run(run_id), api.scheduler.retry(run_id, fresh, from_step=from_step)
+        )
         if not retried.started:
             raise StateError(retried.message)
         return retried.run
 
     chosen = _check(api, ids, dry_run, filters)
+    if fresh and from_step is not None:
+        raise DefinitionError("fresh and from_step are both given. Keep one.")
     if ids is not None:
         return _each(ids, retry)
-    if fresh:
-        raise DefinitionError("fresh takes ids, and no filters.")
-    return _outcome(api.scheduler.retry_many(**chosen, dry_run=dry_run))
+    if fresh or from_step is not None:
+        raise DefinitionError(f"{'fresh' if fresh else 'from_step'} takes ids, and no filters.")
+    runs = api.scheduler.retry_many(**chosen, dry_run=dry_run)
+    listed = runs.passed_over[:MAX_OBSTACLES]
+    outcome = _outcome(runs, [each.message for each in listed])
+    return replace(outcome, obstacles=listed, obstacle_count=len(runs.passed_over))
 
 
 @route("POST", "/runs/cancel")

@@ -10,8 +10,10 @@ from tickwork.model.action_records import Retried, Signalled
 from tickwork.model.logs import LogPage
 from tickwork.model.records import Run
 from tickwork.model.run_filter import RunOrder
+from tickwork.model.step_records import done_again
 from tickwork.web.calls import Api
 from tickwork.web.replies import (
+    RetryPlan,
     RetryRun,
     RunPage,
     RunProgress,
@@ -84,7 +86,7 @@ def get_waiting(api: Api, run_id: str) -> RunWaiting:
 
 @route("GET", "/runs/{run_id}/steps")
 def list_steps(api: Api, run_id: str, after: str | None = None, limit: int = PAGE) -> StepPage:
-    """A run's steps in order, with their children's counts by state."""
+    """A run's steps in order, with their tries, values, undos and children's counts by state."""
     steps = api.scheduler.steps(run_id)
     start = next((position + 1 for position, step in enumerate(steps) if step.name == after), 0)
     if after and not start:
@@ -107,12 +109,18 @@ def get_logs(api: Api, run_id: str, after: str | None = None) -> LogPage:
 
 @route("POST", "/runs/{run_id}/cancel")
 def cancel_run(api: Api, run_id: str) -> Run:
-    """Cancel a queued run at once, or a running one within seconds."""
+    """Cancel a queued run at once, or a running one within seconds. One with children or undos closes first."""
     return api.scheduler.cancel(run_id)
 
 
+@route("GET", "/runs/{run_id}/retry")
+def plan_retry(api: Api, run_id: str, from_step: str) -> RetryPlan:
+    """The steps that a retry from this one would do again. It starts nothing."""
+    return RetryPlan(tuple(step.name for step in done_again(run_id, api.scheduler.steps(run_id), from_step)))
+
+
 @route("POST", "/runs/{run_id}/retry", HTTPStatus.ACCEPTED)
-def retry_run(api: Api, run_id: str, fresh: bool = False) -> RetryRun:
+def retry_run(api: Api, run_id: str, fresh: bool = False, from_step: str | None = None) -> RetryRun:
     """Make a new run with a finished run's task, arguments and key, unless another run stands in the way."""
-    retried = Retried.between(api.scheduler.get_run(run_id), api.scheduler.retry(run_id, fresh))
+    retried = Retried.between(api.scheduler.get_run(run_id), api.scheduler.retry(run_id, fresh, from_step=from_step))
     return RetryRun(**vars(retried.run), started=retried.started, message=retried.message)

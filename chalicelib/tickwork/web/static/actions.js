@@ -3,8 +3,10 @@
 import { get, parseJson, path, Refusal, send } from "./api.js";
 import { action, ask, checkbox, field } from "./asking.js";
 import { h } from "./dom.js";
-import { count, moment, span } from "./format.js";
-import { runAddress, runLink } from "./parts.js";
+import { count, moment, number, span } from "./format.js";
+import { isClosing, obstacleOf, runAddress, runLink } from "./parts.js";
+
+const MOST_STEPS_NAMED = 200;
 
 function openRun(run) {
   location.hash = runAddress(run.id);
@@ -52,12 +54,20 @@ export function removeButton({ name }) {
   return action("Remove", name, () => ask({ question: `Remove ${name}?`, detail, verb: "Remove", act }));
 }
 
+async function sendRetry(run, options) {
+  const given = await send(path`runs/${run.id}/retry`, options);
+  return given.started ? openRun(given) : [given.message, " ", given.id !== run.id && runLink(given.id, "See it")];
+}
+
 /** A run that succeeded is repeated only after a question, and so is one that has something to go on from. */
 export function retryButton(run, hasSteps) {
-  const retry = async ({ fresh }) => {
-    const given = await send(path`runs/${run.id}/retry`, { fresh: Boolean(fresh) });
-    return given.started ? openRun(given) : [given.message, " ", given.id !== run.id && runLink(given.id, "See it")];
-  };
+  const retry = ({ fresh }) => sendRetry(run, { fresh: Boolean(fresh) });
+  if (obstacleOf(run)) {
+    const detail = "The new run keeps no steps and no meta. A step that succeeded and wasn't undone is done twice.";
+    const fresh = () => retry({ fresh: true });
+    const act = () => ask({ question: "Retry from nothing?", detail, verb: "Retry fresh", act: fresh });
+    return action("Retry fresh", null, act, { key: "fresh" });
+  }
   if (run.state === "succeeded") {
     const detail = [
       "It succeeded, so its work would be done a second time.",
@@ -77,27 +87,65 @@ export function retryButton(run, hasSteps) {
   return action("Retry", null, act, { class: "primary", key: "retry" });
 }
 
+/** The server names the steps, because the page may show only some of them. */
+export function retryFromButton(run, { name, state, children, undo_state }) {
+  async function question() {
+    const { steps } = await get(path`runs/${run.id}/retry`, { from_step: name });
+    const named = steps.slice(0, MOST_STEPS_NAMED).map((step) => h("li", step));
+    const isPartial = state !== "succeeded" || Object.keys(children).length > 1;
+    const hasKey = run.state === "succeeded" && run.key !== null;
+    const these = steps.length > 1 ? `these ${number(steps.length)}` : "this one";
+    return ask({
+      question: `Retry from ${name}?`,
+      detail: [
+        hasKey && `Nothing will start while its key, “${run.key}”, still holds.`,
+        children.succeeded && isPartial && !undo_state && `The children of ${name} that succeeded aren't run again.`,
+        steps[0] !== name && "An earlier step that was undone counts as not done.",
+        `The new run keeps the other steps, and does ${these} again:`,
+      ],
+      verb: "Retry from here",
+      fields: h(
+        "ul.names",
+        { tabindex: 0, "aria-label": "Steps that are done again" },
+        named,
+        steps.length > named.length && h("li.quiet", `and ${number(steps.length - named.length)} more`),
+      ),
+      act: () => sendRetry(run, { from_step: name }),
+    });
+  }
+  return action("Retry from here", `(${name})`, question, { key: "from" });
+}
+
 /** It stays where it is when the run ends, so that a click meant for it can't land on another button. */
-export function cancelButton({ id, state, finished_at, cancelling, parent, job }, hasChildren) {
+export function cancelButton(run, hasChildren, hasUndos) {
+  const { id, state, finished_at, cancelling, parent, job, attempts } = run;
+  const queued = attempts.length ? "It won't go on." : "It won't start.";
+  async function cancel() {
+    const after = await send(path`runs/${id}/cancel`);
+    if (isClosing(after)) return "It ends once its children have stopped and its steps are undone.";
+    return after.cancelling ? "It will stop within seconds." : "Cancelled.";
+  }
   const act = () =>
     ask({
       question: "Cancel this run?",
       detail: [
         state === "running"
           ? "Its task is stopped where it is, within seconds, and isn't tried again."
-          : "It won't start. If it has started by now, its task is stopped where it is.",
+          : `${queued} If it is running by now, its task is stopped where it is.`,
         hasChildren && "Its unfinished children are cancelled too.",
+        hasUndos && "Its steps that have an undo are undone, the last first.",
         parent && "Its parent's step fails.",
         job && `Later occurrences of ${job} still run.`,
       ],
       verb: "Cancel the run",
-      act: async () =>
-        (await send(path`runs/${id}/cancel`)).cancelling ? "It will stop within seconds." : "Cancelled.",
+      act: cancel,
     });
-  return action("Cancel", null, act, { key: "cancel", disabled: Boolean(finished_at || cancelling) });
+  // The end of a run that is undoing its steps has been decided.
+  const disabled = Boolean(finished_at || cancelling) || run.waiting_for === "undo";
+  return action("Cancel", null, act, { key: "cancel", disabled });
 }
 
-export function signalButton({ id }, awaited) {
+export function signalButton({ id }, awaited, label = "Send signal", subject = null) {
   async function act({ name, value }) {
     let parsed;
     try {
@@ -118,7 +166,7 @@ export function signalButton({ id }, awaited) {
       ],
       act,
     });
-  return action("Send signal", null, question, { key: "signal", class: awaited && "primary" });
+  return action(label, subject, question, { key: "signal", class: awaited && !subject && "primary" });
 }
 
 /** A button that asks first, and then passes on the API's own message. */

@@ -17,7 +17,7 @@ function say(message, bad = false) {
 
 /**
  * Asks, and then calls `act(values, closed)`, where `closed` is a signal. Resolves to what that returns, or to null if
- * the user backs out. A refusal is shown in the dialog, which keeps what was typed.
+ * the user backs out. A refusal is shown in the dialog, which keeps what was typed. Without a `verb` it only tells.
  */
 export function ask({ question, detail, verb, fields, oninput, act }) {
   const dialog = document.querySelector("dialog");
@@ -59,7 +59,7 @@ export function ask({ question, detail, verb, fields, oninput, act }) {
     h(
       "div.actions",
       button("Go back", () => dialog.close()),
-      confirm,
+      verb && confirm,
     ),
   );
   dialog.replaceChildren(form);

@@ -1,5 +1,6 @@
 // What is wrong now, which the first page leads with.
 
+import { signalButton } from "./actions.js";
 import { retryAllButton } from "./bulk.js";
 import { h, show } from "./dom.js";
 import { number, span } from "./format.js";
@@ -30,18 +31,19 @@ export function attention() {
 
   function render() {
     const { troubled_jobs: jobs, failed_tasks: tasks } = shown;
+    const held = folded(shown.held_up_jobs, heldUpJob, "held-up jobs");
     const caption = h(
       "div.caption",
       h("h2", "Needs attention"),
       jobs.length >= MOST_IN_STATUS && h("a", { href: "#/?failing=true" }, "List every failing job"),
       h("a", { href: runsAddress({ state: "failed" }) }, "All failed runs"),
     );
-    show(card, caption, folded(jobs, troubledJob, "jobs"), folded(tasks, failedTask, "tasks"));
+    show(card, caption, folded(jobs, troubledJob, "jobs"), held, folded(tasks, failedTask, "tasks"));
   }
 
   return (status) => {
     if (shown !== (shown = status)) render();
-    return status.troubled_jobs.length + status.failed_tasks.length > 0 && card;
+    return status.troubled_jobs.length + status.held_up_jobs.length + status.failed_tasks.length > 0 && card;
   };
 }
 
@@ -58,6 +60,24 @@ function troubledJob({ name, task, paused, since, failure, stale_after, stale_si
     ),
     h("div.since", "since ", when(since), failure && failure.at !== since && h("small", "last ", when(failure.at))),
     h("div.actions", failure && retryAllButton({ name }, "Retry", name)),
+  );
+}
+
+function heldUpJob({ name, task, occurrences, since, run, reason, stuck_run, signal }) {
+  const fate = occurrences === "skipped" ? "Its occurrences are being skipped" : "Its occurrences are waiting";
+  const cure = signal ? "Signal or cancel the run" : "Cancel the run";
+  return h(
+    "li",
+    { key: name },
+    h("div", h("strong", jobLink(name)), task !== name && h("small", task)),
+    h("div.badges", badge("held_up")),
+    h(
+      "div",
+      h("span", `${fate} behind `, runLink(run), `, which is ${reason}.`),
+      stuck_run && h("small", runLink(stuck_run, cure), " to end this."),
+    ),
+    h("div.since", "since ", when(since)),
+    h("div.actions", signal && signalButton({ id: stuck_run }, signal, "Signal", name)),
   );
 }
 

@@ -4,7 +4,7 @@ import { send } from "./api.js";
 import { action, ask } from "./asking.js";
 import { h, show } from "./dom.js";
 import { count, number } from "./format.js";
-import { progressBar } from "./parts.js";
+import { progressBar, runLink } from "./parts.js";
 
 const BATCH = 25;
 const AT_ONCE = 4;
@@ -29,7 +29,8 @@ const CANCEL = {
   detail: ({ states }) => [
     states.queued && "A queued run won't start.",
     states.running && "A running one is stopped where it is, and isn't tried again.",
-    "Their unfinished children are cancelled too. Jobs go on with their next occurrences.",
+    "Their unfinished children are cancelled too, and steps that have an undo are undone.",
+    "Jobs go on with their next occurrences.",
   ],
 };
 
@@ -41,9 +42,27 @@ function bulkButton(kind, filters, label, subject) {
   const given = Object.fromEntries(Object.entries(filters).filter(([, value]) => value));
   const act = async () => {
     const found = await send(kind.address, { ...given, dry_run: true });
-    return found.count ? askToAct(kind, found) : kind.nothing;
+    if (found.count) return askToAct(kind, found);
+    if (!found.obstacle_count) return kind.nothing;
+    return ask({ question: "Nothing can simply be retried", fields: passedOver(found) });
   };
   return action(label, subject, act, { key: kind.verb });
+}
+
+/** The runs that only a person can retry, each with its reason and a link to its page. */
+function passedOver({ obstacles, obstacle_count: total }) {
+  const onclick = ({ target }) => void (target.closest("a") && target.closest("dialog").close());
+  return (
+    total > 0 && [
+      h("p", h("strong", `${count(total, "run")} passed over. `), "Open each, to retry it from a step or fresh."),
+      h(
+        "ul.names",
+        { onclick, "aria-label": "Passed over" },
+        obstacles.map(({ run, reason }) => h("li", runLink(run), h("small", reason))),
+        total > obstacles.length && h("li.quiet", `and ${number(total - obstacles.length)} more`),
+      ),
+    ]
+  );
 }
 
 function askToAct(kind, found) {
@@ -76,7 +95,8 @@ function askToAct(kind, found) {
     if (refused) throw refused.reason;
     const same = finished > changed ? ` ${number(finished - changed)} needed nothing by then.` : "";
     const rest = found.count > finished ? ` ${number(found.count - finished)} are left.` : "";
-    return `${kind.done} ${count(changed, "run")}.${same}${rest}`;
+    const others = found.obstacle_count ? ` Passed over ${count(found.obstacle_count, "run")}.` : "";
+    return `${kind.done} ${count(changed, "run")}.${same}${rest}${others}`;
   }
 
   const which = Object.entries(found.states).map(([state, some]) => count(some, `${state} run`));
@@ -87,7 +107,7 @@ function askToAct(kind, found) {
       total < found.count && `This does the first ${number(total)}. Do it again for the rest.`,
     ],
     verb: `${kind.verb} ${count(total, "run")}`,
-    fields: progress,
+    fields: [passedOver(found), progress],
     act,
   });
 }

@@ -70,6 +70,7 @@ function summary(status, verdict) {
       "span.figures",
       alert(status.troubled_jobs.filter((job) => job.failure).length, "job", "failing"),
       alert(status.troubled_jobs.filter((job) => job.stale_since).length, "job", "stale"),
+      alert(status.held_up_jobs.length, "job", "held up"),
       alert(status.failed_tasks.length, "task", "failed lately"),
       figure("Last tick", status.last_tick ? when(status.last_tick) : "never"),
       figure("Waiting", messages("waiting")),

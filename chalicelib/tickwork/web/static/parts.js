@@ -12,6 +12,12 @@ export const runLink = (id, text = id) => h("a", { href: runAddress(id) }, text)
 
 export const badge = (state) => h("span.badge", { "data-state": state }, words(state));
 
+/** Whether a run is queued only until its children have stopped and its steps are undone. */
+export const isClosing = (run) => run.waiting_for === "stopping" || run.waiting_for === "undo";
+
+/** Why a plain retry of a run is refused, if it still needs one. */
+export const obstacleOf = (run) => !run.retried_by && run.state !== "succeeded" && run.resume_obstacle;
+
 export const button = (label, onclick, attributes = {}) =>
   h("button", { type: "button", onclick, ...attributes }, label);
 

@@ -16,7 +16,9 @@ import {
   dated,
   facts,
   heading,
+  isClosing,
   jobLink,
+  obstacleOf,
   progressBar,
   runLink,
   runsAddress,
@@ -36,18 +38,18 @@ export function runPage(page, id) {
     return [
       run.job && (run.state === "missed" || run.state === "skipped") && backfillButton(run.job, stretch(run)),
       run.finished_at && !run.retried_by && retryButton(run, steps.any()),
-      !run.finished_at && steps.any() && signalButton(run, awaited),
-      seenUnfinished && cancelButton(run, steps.hasChildren()),
+      !run.finished_at && !isClosing(run) && steps.any() && signalButton(run, awaited),
+      seenUnfinished && cancelButton(run, steps.hasChildren(), steps.hasUndos()),
     ];
   }
 
   function render() {
     const moving = run.state === "running";
     // While it waits for its next attempt, what the last one reported says nothing of what is left.
-    const progress = run.waiting_for !== "retry" && run.progress;
+    const progress = !awaitsAttempt(run) && run.progress;
     page.show(
       heading(run.job ?? run.task, badge(runState(run)), h("div.actions", buttons())),
-      verdict(run, waiting),
+      verdict(run, waiting, steps.any()),
       progress && card("Progress", progressBar(progress, "Progress", moving)),
       card("Details", details(run, steps.hasChildren())),
       steps.card(),
@@ -90,13 +92,21 @@ function stretch({ scheduled_at, through }) {
   return { start: scheduled_at, end: new Date(last + SECOND).toISOString() };
 }
 
-function verdict(run, waiting) {
+/** A step's backoff is a "retry" too, but leaves the attempt open. */
+const awaitsAttempt = (run) => run.waiting_for === "retry" && Boolean(run.attempts.at(-1)?.outcome);
+
+function verdict(run, waiting, hasSteps) {
   const failed = run.state === "failed";
   const reason = waiting?.reason ?? run.reason;
   const said = [
     failed && run.error,
     reason && reason[0].toUpperCase() + reason.slice(1),
-    waiting?.kind === "retry" && `The last attempt ended with ${run.error}`,
+    (awaitsAttempt(run) || isClosing(run)) && run.error && `The last attempt ended with ${run.error}`,
+    hasSteps &&
+      obstacleOf(run) && [
+        h("strong", "It can't simply be retried: "),
+        `${run.resume_obstacle}. Choose “Retry from here” on a step, or “Retry fresh” to do them all again.`,
+      ],
     run.retried_by && ["It has been retried. ", runLink(run.retried_by, "See the retry")],
   ].filter(Boolean);
   return (

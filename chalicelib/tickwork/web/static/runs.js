@@ -6,7 +6,19 @@ import { h } from "./dom.js";
 import { timeWorked } from "./durations.js";
 import { count, duration, moment, until } from "./format.js";
 import { SECOND } from "./live.js";
-import { badge, empty, heading, pager, progressBar, runLink, runsAddress, table, when } from "./parts.js";
+import {
+  badge,
+  empty,
+  heading,
+  isClosing,
+  obstacleOf,
+  pager,
+  progressBar,
+  runLink,
+  runsAddress,
+  table,
+  when,
+} from "./parts.js";
 
 const PAGE = 25;
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled", "skipped", "missed"];
@@ -124,7 +136,10 @@ function stateLinks(filters) {
 
 const isLater = (run) => run.state === "queued" && !run.attempts.length && until(run.scheduled_at) > 0;
 
-export const runState = (run) => (run.cancelling ? "cancelling" : isLater(run) ? "scheduled" : run.state);
+export function runState(run) {
+  if (run.cancelling) return "cancelling";
+  return isClosing(run) ? "closing" : isLater(run) ? "scheduled" : run.state;
+}
 
 export function runTable(runs, { named = true } = {}) {
   const due = (run) => moment(run.scheduled_at);
@@ -153,6 +168,7 @@ function details(run) {
     before && h("small.clipped", `after ${before}`),
     run.due_at && until(run.due_at) > 0 && h("small", run.attempts.length ? "goes on " : "starts ", when(run.due_at)),
     run.finished_at && run.attempts.length > 1 && h("small", count(run.attempts.length, "attempt")),
+    obstacleOf(run) && h("small.clipped", `It can't simply be retried: ${run.resume_obstacle}`),
     run.retried_by && h("small", runLink(run.retried_by, "Retried")),
   ];
 }

@@ -1,13 +1,17 @@
 // A run's steps on a time axis, with their children.
 
+import { retryFromButton } from "./actions.js";
 import { get, path } from "./api.js";
 import { h } from "./dom.js";
 import { count, duration, json, moment, now, number } from "./format.js";
 import { SECOND } from "./live.js";
-import { badge, block, button, card, runsAddress, when } from "./parts.js";
+import { badge, block, button, card, isClosing, runLink, runsAddress, when } from "./parts.js";
 
 const PAGE = 100;
-const KINDS = { step: "step", sleep: "sleep", call: "child", map: "children", wait_for: "signal" };
+const KINDS = { step: "step", sleep: "sleep", call: "child", map: "children", gather: "children", wait_for: "signal" };
+const EVENTS = { sleep: "wakes ", wait_for: "times out " };
+const UNDOS = { undoing: "Being undone by ", undone: "Undone by ", failed: "Not undone by " };
+const PREVIEW = 80;
 
 /** Reads the steps while the run goes on, and calls `changed` each time. `update` is to be told of the run. */
 export function followSteps(page, run, changed) {
@@ -36,6 +40,7 @@ export function followSteps(page, run, changed) {
   return {
     any: () => found.total > 0,
     hasChildren: () => found.steps.some((step) => Object.keys(step.children).length),
+    hasUndos: () => found.steps.some((step) => step.undo),
     card: () => found.total > 0 && card("Steps", chart(run, found), paging()),
     update(latest) {
       const moved = latest.state !== run.state || latest.reason !== run.reason;
@@ -57,16 +62,25 @@ function chart(run, { steps, total }) {
       width: `max(${(took / length) * 100}%, 3px)`,
     };
     const when = `${duration(took)}, from ${moment(step.started_at)}`;
+    const tries = step.tries > 0 && `${number(step.tries)} ${step.tries === 1 ? "try" : "tries"}`;
+    const state = step.undo_state === "failed" ? "undo_failed" : (step.undo_state ?? step.state);
     return h(
       "div.lane.step",
       { key: step.name },
-      h("div", h("strong", step.name), " ", badge(step.state), h("small", `${KINDS[step.kind]}, ${duration(took)}`)),
+      h(
+        "div",
+        h("strong", step.name),
+        " ",
+        badge(state),
+        h("small", [KINDS[step.kind], tries, duration(took)].filter(Boolean).join(", ")),
+        run.finished_at && !run.retried_by && retryFromButton(run, step),
+      ),
       h(
         "div",
         h(
           "div.track",
           { role: "img", "aria-label": when, title: when },
-          h("span", { "data-state": step.state, style }),
+          h("span", { "data-state": state, style }),
         ),
         about(run, step),
       ),
@@ -76,7 +90,7 @@ function chart(run, { steps, total }) {
   return [h("div.lane", h("div.quiet", count(total, "step")), axis), rows];
 }
 
-function about(run, { name, kind, state, until, error, result, children }) {
+function about(run, { name, kind, state, until, error, result, children, tries, undo, undo_state, undo_run }) {
   const counts = Object.entries(children).map(([state, some]) =>
     h(
       "a.badge",
@@ -84,11 +98,22 @@ function about(run, { name, kind, state, until, error, result, children }) {
       `${number(some)} ${state}`,
     ),
   );
-  const waits = state === "waiting" && until && !run.finished_at;
+  const waits = state === "waiting" && until && !run.finished_at && !isClosing(run);
   return [
     counts.length > 0 && h("p.badges", counts),
-    waits && h("small", kind === "sleep" ? "wakes " : "times out ", when(until)),
+    waits && h("small", EVENTS[kind] ?? `try ${number(tries + 1)} is due `, when(until)),
     error && h("small.error", error),
-    result !== null && h("details", h("summary", "Returned"), block(json(result), `What ${name} returned`)),
+    result !== null && returned(name, result),
+    undo_run && h("small", { key: "undo" }, UNDOS[undo_state], runLink(undo_run, undo)),
   ];
+}
+
+/** A short value is shown whole. A long one shows its start, and unfolds. */
+function returned(name, result) {
+  const text = json(result);
+  // Only the indentation has line breaks: those in a string are escaped.
+  const line = text.slice(0, 20 * PREVIEW).replace(/\n */g, " ");
+  if (line.length <= PREVIEW && text.length <= 20 * PREVIEW) return h("small", "Returned ", h("code", line));
+  const summary = h("summary", "Returned ", h("code", `${line.slice(0, PREVIEW).toWellFormed()}…`));
+  return h("details", summary, block(text, `What ${name} returned`));
 }
