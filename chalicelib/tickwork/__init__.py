@@ -30,14 +30,14 @@ if TYPE_CHECKING:
     from tickwork.engine.current_run import CurrentRun, current_run
     from tickwork.engine.steps.calls import Call
     from tickwork.engine.steps.taking import StepOptions
-    from tickwork.model.action_records import BackfillPlan
+    from tickwork.model.action_records import BackfillPlan, PassedOver, RetriedRuns
     from tickwork.model.attempts import Progress
     from tickwork.model.flow_records import LockInfo, ThrottleInfo, Waiting
     from tickwork.model.options import TaskOptions
     from tickwork.model.policies import GiveUp, Lock, Retry, RetryAfter, Throttle
     from tickwork.model.records import Attempt, Backfill, Change, Failure, Job, Run
     from tickwork.model.runs import RunState
-    from tickwork.model.status_records import FailedTask, Status, TroubledJob
+    from tickwork.model.status_records import FailedTask, HeldUpJob, Status, TroubledJob
     from tickwork.model.step_records import RunInterval, Step
     from tickwork.process.calling import is_failure
     from tickwork.process.execution import TaskStopped
@@ -56,8 +56,8 @@ _HOMES = {
     "model.policies": ("GiveUp", "Lock", "Retry", "RetryAfter", "Throttle"),
     "model.flow_records": ("LockInfo", "ThrottleInfo", "Waiting"),
     "model.records": ("Attempt", "Backfill", "Change", "Failure", "Job", "Run"),
-    "model.status_records": ("FailedTask", "Status", "TroubledJob"),
-    "model.action_records": ("BackfillPlan",),
+    "model.status_records": ("FailedTask", "HeldUpJob", "Status", "TroubledJob"),
+    "model.action_records": ("BackfillPlan", "PassedOver", "RetriedRuns"),
     "model.step_records": ("RunInterval", "Step"),
     "model.attempts": ("Progress",),
     "model.runs": ("RunState",),
@@ -82,6 +82,7 @@ __all__ = [
     "Failure",
     "GiveUp",
     "HeldLock",
+    "HeldUpJob",
     "Job",
     "JobNotFound",
     "Lock",
@@ -90,7 +91,9 @@ __all__ = [
     "LockLost",
     "NewerFormat",
     "NotDeployed",
+    "PassedOver",
     "Progress",
+    "RetriedRuns",
     "Retry",
     "RetryAfter",
     "Run",

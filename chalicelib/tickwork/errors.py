@@ -44,7 +44,15 @@ class RunFailed(TickworkError):
 
 
 class WaitTimeout(TickworkError, TimeoutError):
-    """The run hadn't finished, or the signal hadn't come, when the time to wait ran out."""
+    """The run hadn't finished, or the signal hadn't come, when the time to wait ran out.
+
+    Attributes:
+        step: The name of the `wait_for` step, if it was one.
+    """
+
+    def __init__(self, message: str = "", step: str | None = None) -> None:
+        super().__init__(message)
+        self.step = step
 
 
 class LockBusy(TickworkError):

@@ -37,13 +37,14 @@ def _runs():
         "paused": queued.lined_up("pause", "a", None, NOW),
         "awaiting retry": after(Ending("failed", retryable=True), retry=Retry(2)),
         "suspended": after(Ending(None, wait=Wait("signal", "go"))),
+        "closing": after(Ending("failed"), running.journal_opened(ME, True, ())),
         "running": running,
         "another's": replace(running, owner=OTHER),
         "lapsed": replace(running, due=NOW),
         "cancelling": running.cancelled(NOW),
         "succeeded": after(Ending("succeeded")),
         "owing hooks": after(Ending("failed"), hooks=True),
-        "owing kin": after(Ending("succeeded"), running.journal_opened(ME)),
+        "owing kin": after(Ending("succeeded"), running.journal_opened(ME, False, ())),
         "retried": replace(after(Ending("failed")).closed().retried_as("b"), key="k"),
         "to be listed": after(Ending("failed")),
     }
@@ -51,7 +52,8 @@ def _runs():
 
 RUNS = _runs()
 UNSTARTED = {"new", "queued", "in line", "paused"}
-QUEUED = UNSTARTED | {"awaiting retry", "suspended"}
+UNDECIDED = UNSTARTED | {"awaiting retry", "suspended"}
+QUEUED = UNDECIDED | {"closing"}
 MINE = {"running", "lapsed", "cancelling"}
 RUNNING = MINE | {"another's"}
 UNFINISHED = QUEUED | RUNNING
@@ -74,11 +76,15 @@ RUN_CHANGES = {
     ),
     "marked_as_followed": ((), UNFINISHED, lambda run: run.followed),
     "claimed": ((RUNS["queued"], OTHER, "default", None, NOW), {"new", "queued"}, lambda run: run.owned_by(OTHER)),
-    "dismissed": ((MISSED, NOW, HOOKS), QUEUED, lambda run: run.state == "missed" and run.unhooked),
-    "dismissed_by_user": ((MISSED, NOW), QUEUED, lambda run: run.unreported and run.due == NOW),
-    "cancelled": ((NOW,), UNFINISHED - {"cancelling"}, lambda run: run.cancelling != (run.state == "cancelled")),
-    "cancelled_before_starting": (("removed", NOW), QUEUED - {"suspended"}, lambda run: run.state == "cancelled"),
-    "marked_as_unlocked": ((NOW,), RUNNING | {"suspended"}, lambda run: run.unlocked),
+    "dismissed": ((MISSED, NOW, HOOKS), UNDECIDED, lambda run: run.state == "missed" and run.unhooked),
+    "dismissed_by_user": ((MISSED, NOW), UNDECIDED, lambda run: run.unreported and run.due == NOW),
+    "cancelled": (
+        (NOW,),
+        UNFINISHED - {"cancelling", "closing"},
+        lambda run: run.cancelling != (run.state == "cancelled"),
+    ),
+    "cancelled_before_starting": (("removed", NOW), UNDECIDED - {"suspended"}, lambda run: run.state == "cancelled"),
+    "marked_as_unlocked": ((NOW,), RUNNING | {"suspended", "closing"}, lambda run: run.unlocked),
     "told_of_news": ((NOW,), UNFINISHED, lambda run: run.nudged or not run.continuing or run.due == NOW),
     "signalled": ((NOW,), UNFINISHED, lambda run: run.journal == run.id),
     "succeeded_by": (("b",), UNFINISHED, lambda run: run.successor == "b"),
@@ -87,7 +93,9 @@ RUN_CHANGES = {
     "renewed": ((ME, None, NOW + SECOND), MINE, lambda run: run.due == NOW + SECOND + LEASE),
     "progressed": ((ME, None), MINE, lambda run: run.owned_by(ME)),
     "meta_saved": ((ME, {"a": 1}), MINE, lambda run: run.meta == {"a": 1}),
-    "journal_opened": ((ME,), MINE, lambda run: run.journal == run.id),
+    "journal_opened": ((ME, True, ()), MINE, lambda run: run.journal == run.id and run.unwinds),
+    "with_interval": (((1, 2),), set(RUNS), lambda run: run.interval == (1, 2)),
+    "closed_down": ((None, NOW, HOOKS), {"closing"}, lambda run: run.state == "failed" and run.unhooked),
     "executed": ((ME, FAILED, None, None, NOW, HOOKS), MINE, lambda run: run.finished),
     "recovered": ((OTHER, None, NOW, HOOKS), {"lapsed"}, lambda run: run.attempts[0].outcome == "crashed"),
     "retried_as": (("c",), FINISHED - {"retried"}, lambda run: run.retried_by == "c"),
@@ -179,6 +187,7 @@ LOCK_CHANGES = {
     "renewed": ((ME, NOW + 1), {"held", "held by a process"}, lambda lock: lock.until == NOW + 1 + LEASE),
     "released": ((ME, NOW), OWNED, lambda lock: not lock.is_in_use(NOW)),
     "kept_between_invocations": ((ME, NOW), OWNED, lambda lock: lock.kept != lock.revoked and not lock.leased(NOW)),
+    "kept_if_its_holder_dies": ((ME,), OWNED, lambda lock: lock.kept and lock.owner == ME),
     "handed_back": ((ME, NOW), OWNED, lambda lock: not lock.is_in_use(NOW)),
     "abandoned_by": (("run", NOW), {"kept"}, lambda lock: not lock.is_in_use(NOW)),
     "unlocked": (

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from tickwork.model.steps import RESUME, LogEntry, undo_name
+from tickwork.model.stored import replace
 
 
 class Journal:
@@ -73,15 +74,26 @@ class Journal:
         live = (entry for entry in self.entries.values() if entry.state != "cleared")
         return [entry for entry in live if self.positions[entry.key] >= seen]
 
+    def last_abandoned(self) -> set[str]:
+        """The steps that the task cancelled, and that a new attempt may therefore do after all."""
+        return {entry.key for entry in self._last_outcomes() if entry.abandoned}
+
     def changes_for_attempt(self) -> list[LogEntry]:
-        """A cancellation or a timeout that ended the last attempt, with no step after it, doesn't bind the next."""
-        timers = [entry for entry in self.entries.values() if entry.kind == "timeout" and entry.state == "waiting"]
-        last = self._last_outcomes()
-        timed_out = [
-            each for each in last if (each.kind, each.state) in (("timeout", "succeeded"), ("wait_for", "failed"))
+        """The task's timeouts start again."""
+        return [
+            entry.cleared() for entry in self.entries.values() if (entry.kind, entry.state) == ("timeout", "waiting")
         ]
-        cleared = {entry.key: entry.cleared() for entry in (*timers, *timed_out)}
-        return list(({each.key: each.taken_up_again() for each in last if each.abandoned} | cleared).values())
+
+    def changes_for_timeout(self, step: str | None) -> list[LogEntry]:
+        """A timeout that ends an attempt doesn't bind the next, unless a step came after it.
+
+        It is that of a `wait_for` step, or else one of asyncio's.
+        """
+        last = self._last_outcomes()
+        if step is not None:
+            return [replace(entry, final=False, meta=None) for entry in last if entry.key == step]
+        fired = [entry for entry in last if (entry.kind, entry.state) == ("timeout", "succeeded")]
+        return [entry.cleared() for entry in fired]
 
     def changes_for_resume(self, run: str, from_step: str | None) -> list[LogEntry]:
         """What a retry of a finished run writes before anything else. It is safe to repeat after any part of it."""

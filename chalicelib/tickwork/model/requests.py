@@ -85,6 +85,8 @@ def retry_of(old: StoredRun, now: Micros, *, fresh: bool, from_step: str | None 
     run = replace(run, retry_of=old.id, large_arguments=old.large_arguments, context=old.context)
     if from_step is not None or (not fresh and old.state != "succeeded"):
         run = going_on_from(run, old, from_step)
+    if old.parentage and old.is_undo:
+        run = replace(run, parentage=replace(old.parentage, locks=()))  # Its parent has let go of them.
     if old.job is None:
         return run
     # It stands for the same occurrence, so the task sees the same scheduled_at.

@@ -445,6 +445,7 @@ class StoredRun(Stored):
         require(closing := self.closing)
         assert closing
         run = replace(self, closing=None, wait=None, obstacle=obstacle or self.obstacle)
+        run = replace(run, obstacle=None) if closing.state is RunState.SUCCEEDED else run
         if closing.state is RunState.QUEUED:
             return replace(run, unlocked=True).made_to_wait(closing.wait or Wait("retry"), max(closing.due or 0, now))
         return run._concluded(closing.state, now, closing.reason, hooks=hooks)

@@ -129,8 +129,14 @@ def test_runs_that_the_last_release_left_in_their_steps_go_on_and_repeat_none(sa
 
     assert {case: (run := scheduler.get_run(id_)).error or run.result for case, id_ in runs.items()} == {
         **dict.fromkeys(["sleep", "caught", "mapped", "returned failures", "resumed"], "woke"),
-        **{"signal": "went", "call": "call", "map": True, "reordered": True, "running": "long"},
-        **{"backoff": "backoff invoice", "failed": "failed invoice", "second round": ["round a", "round b", "round c"]},
+        "signal": "went",
+        "call": "call",
+        "map": True,
+        "reordered": True,
+        "running": "long",
+        "backoff": "backoff invoice",
+        "failed": "failed invoice",
+        "second round": ["round a", "round b", "round c"],
     }
     assert sorted(did) == ["backoff invoice", "call", "failed invoice", "long", "map b", "reordered b"]
     assert [run.id for run in scheduler.runs() if not run.finished] == list(scheduler.locks()) == []

@@ -83,6 +83,9 @@ def compare(program, real, *, moves=True, timings=TIMINGS):
         promptest = outcome_under(0)
         if fault := _fault_by_itself(real):
             return Verdict(real, promptest, fault)
+        # A plain wait blocks its event loop, so it can't let another branch's transaction end first, and says so.
+        if program.waits_take_turns and "in an async task with the async form" in real.error:
+            return Verdict(real, promptest)
         for expected in itertools.chain([promptest], map(outcome_under, range(1, timings))):
             seen[_essence(expected)] += 1
             in_step = [each.what for each in expected.effects] == [each.what for each in real.effects]

@@ -35,6 +35,8 @@ class Timing:
         self.holds = {"step"} | {each for each in ("try", "wait", "wake") if self.random.random() < 0.5}
         # A function starts a few turns of the event loop after its step, so one that is cancelled at once may not.
         self.hesitation = self.random.choice([0, 0, 0.5, 1]) if number else 0
+        # Whether the timeouts around a step stand still while it is held back.
+        self.holds_timeouts = self.random.random() < 0.5
         # Whether a child stops when the task stops waiting for it, or only when the run ends.
         self.cancels_at_once = number == 0 or self.random.random() < 0.5
 
@@ -257,13 +259,15 @@ class Run:
 
     async def boundary(self, kind):
         timing = self.world.timing
-        if not IN_STEP.get() and self.has_stored and kind in timing.holds and timing.random.random() < timing.moves:
-            while self.flying and self.has_stored:
-                await asyncio.wait(self.flying)
+        may_move = self.has_stored and not IN_STEP.get() and not IN_TRANSACTION.get()
+        if may_move and kind in timing.holds and timing.random.random() < timing.moves:
+            with self.world.loop.timeouts_held(timing.holds_timeouts):
+                while self.flying and self.has_stored:
+                    await asyncio.wait(self.flying)
             self.has_stored = False
             await asyncio.sleep(1e-6)  # Every other branch has come to a wait before the run moves.
             await timing.lag()
-        if kind == "step" and timing.random.random() < timing.hesitation:
+        if kind in ("step", "wait") and timing.random.random() < timing.hesitation:
             await asyncio.sleep(1e-6)
         if self.ended:
             await self.world.loop.create_future()

@@ -2,8 +2,12 @@
 
 import asyncio
 import types
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from greenlet import getcurrent, greenlet
+
+_TIMEOUTS = ContextVar("timeouts", default=())
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
@@ -16,6 +20,36 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def time(self):
         return self._now
+
+    def call_at(self, when, callback, *args, context=None):
+        if getattr(callback, "__module__", None) not in ("asyncio.timeouts", "asyncio.tasks"):
+            return super().call_at(when, callback, *args, context=context)
+        timeout = types.SimpleNamespace(when=when, holds=0)
+
+        def fire():
+            if handle.cancelled():
+                return
+            if timeout.holds or self._now < timeout.when - 1e-7:
+                asyncio.BaseEventLoop.call_at(self, max(timeout.when, self._now + 0.1 * bool(timeout.holds)), fire)
+            else:
+                callback(*args)
+
+        _TIMEOUTS.set((*_TIMEOUTS.get(), timeout))
+        handle = super().call_at(when, fire, context=context)
+        return handle
+
+    @contextmanager
+    def timeouts_held(self, wanted):
+        """The timeouts that the caller is inside don't run during the block."""
+        timeouts, began = _TIMEOUTS.get() * wanted, self._now
+        for timeout in timeouts:
+            timeout.holds += 1
+        try:
+            yield
+        finally:
+            for timeout in timeouts:
+                timeout.holds -= 1
+                timeout.when += (self._now - began) * (not timeout.holds)
 
     def select(self, timeout):
         assert timeout is not None, "the program waits for ever"

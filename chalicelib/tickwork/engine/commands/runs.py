@@ -83,6 +83,10 @@ def _retry(engine: Engine, run_id: str, fresh: bool, from_step: str | None = Non
         if old.obstacle and old.state is RunState.SKIPPED and not (old.journal or fresh):
             # Its retry would start from nothing, and so repeat the steps that the backfill took care not to.
             raise StateError(f"Run {old.id} was passed over by a backfill. {old.reason}")
+        if new.journal:
+            resuming.require_undos_ended(engine, old)
+        if why := resuming.why_undo_is_unwanted(engine, old):
+            raise StateError(f"Run {old.id} is an undo that can't be retried: {why}.")
         signals = [] if from_step is None else resuming.signals_to_forget(engine, old, from_step)
         with suppress(Conflict):
             new = engine.table.transact(writes, signals)[0]
@@ -113,6 +117,8 @@ def _why_passed_over(engine: Engine, run: StoredRun) -> str | None:
         return "its arguments have expired with history"
     if run.state is RunState.SUCCEEDED:
         return None
+    if why := resuming.why_undo_is_unwanted(engine, run):
+        return why
     return "its steps have expired with history" if resuming.steps_have_expired(engine, run) else run.obstacle
 
 

@@ -8,6 +8,7 @@ from typing import cast
 
 from tickwork.chunking import chunks
 from tickwork.engine import Engine
+from tickwork.engine.steps.resuming import undo_by_now
 from tickwork.model.instants import Micros, to_datetime
 from tickwork.model.journal import Journal
 from tickwork.model.records import Run
@@ -28,6 +29,7 @@ def steps(engine: Engine, run: StoredRun) -> list[Step]:
 
     def record(entry: LogEntry) -> Step:
         undo, is_going = journal.undo_of(entry), entry.state == "waiting" and entry.current_rounds and not entry.until
+        undo = undo_by_now(engine, undo) if undo else None
         is_timed = entry.kind in ("sleep", "wait_for")
         return Step(
             name=entry.key,

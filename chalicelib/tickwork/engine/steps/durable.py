@@ -8,7 +8,7 @@ import copy
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from tickwork.engine.steps import kin
 from tickwork.engine.steps.base import Asked, ChildCall, FunctionCall, Steps, Tried, failure
@@ -68,7 +68,7 @@ class DurableSteps(Steps):
         with self._sequencer.step(), call.timeouts.step():
             try:
                 if stored and stored.abandoned:
-                    await self._await_cancellation(asked, stored)
+                    stored = await self._await_cancellation(asked, stored)
                 if stored is None or not stored.stands():
                     stored = await advance(self._entry_to_advance(stored, new))
                     await call.flush(asked)
@@ -115,7 +115,15 @@ class DurableSteps(Steps):
         await self._call.take_turn(asked, position, is_inner)
         return value
 
-    async def _await_cancellation(self, asked: Asked, stored: LogEntry) -> NoReturn:
+    async def _await_cancellation(self, asked: Asked, stored: LogEntry) -> LogEntry:
+        """For a step that the task cancelled before. It usually does so again, and this then raises."""
+        if asked.name in self._log.may_take_up:
+            self._sequencer.pass_over(self._log.journal.positions[asked.name])
+            await self._call.pause(asked, Pause(until=0))
+            entry = stored.taken_up_again()
+            self._call.stage_outcome(entry) if entry.stands() else self._call.stage(entry)
+            await self._call.flush(asked)
+            return entry
         lasted = min((stored.finished or 0) - stored.started + 2 * SECOND, _CANCELLATION_PATIENCE)
         await self._call.pause(asked, Pause(until=self._now() + lasted, pinned=True))
         self._sequencer.pass_over(self._log.journal.positions[asked.name])
@@ -281,7 +289,7 @@ class DurableSteps(Steps):
 
         async def read(entry: LogEntry) -> Any:
             if entry.state == "failed":
-                raise WaitTimeout(entry.error)
+                raise WaitTimeout(entry.error or "", entry.key)
             if large := entry.large_result:
                 return await self._call.request(asked, partial(self._engine.values.read, large))
             return copy.deepcopy(entry.result)

@@ -10,6 +10,7 @@ from tickwork.errors import DefinitionError, StepFailed
 from tickwork.model.journal import Journal
 from tickwork.model.raised import chain_of, misuse
 from tickwork.model.runs import StoredRun
+from tickwork.process.event_loop import running_loop
 
 _MOST_NAMED = 5
 
@@ -25,6 +26,7 @@ def would_be_left(block: Block, step: str) -> DefinitionError:
         cure = "which would let go of the lock meanwhile. Give the task the lock: @scheduler.task(lock=...)"
     else:
         cure = "which would roll back the steps in it. Put the whole transaction in one step, and wait outside it"
+        cure += ", in an async task with the async form" * (running_loop() is not None)
     return misuse(f"step {step!r} has to suspend the run inside {block.words}, {cure}.")
 
 

@@ -16,7 +16,7 @@ from tickwork.engine.steps.log import StepLog
 from tickwork.engine.steps.sequencer import Pause
 from tickwork.engine.steps.suspending import Suspender, what_for
 from tickwork.engine.steps.timeouts import Timeouts
-from tickwork.errors import DefinitionError
+from tickwork.errors import DefinitionError, WaitTimeout
 from tickwork.model.attempts import Ending
 from tickwork.model.control import Halt
 from tickwork.model.instants import SECOND, Micros
@@ -262,12 +262,20 @@ class Invocation:
             # Whatever the task raises once it is suspended comes of that. A real error comes again on the replay.
             if self.steps.suspension is None:
                 if self._is_used:
-                    self._hazards.note_failure(error, self.log.journal)
+                    self._note_failure(error)
                 raise
         finally:
             self.sequencer.is_main_inside = False
             if self._is_used:
                 self.sequencer.end()
+
+    def _note_failure(self, error: BaseException) -> None:
+        self._hazards.note_failure(error, self.log.journal)
+        for timeout in (each for each in chain_of(error) if isinstance(each, TimeoutError)):
+            for entry in self.log.journal.changes_for_timeout(
+                timeout.step if isinstance(timeout, WaitTimeout) else None
+            ):
+                self.log.stage(entry)
 
     def begin_on_loop(self) -> None:
         """Called from an async task's own coroutine."""

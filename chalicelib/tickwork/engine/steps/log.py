@@ -6,6 +6,7 @@ from functools import partial
 
 from tickwork.engine import Engine
 from tickwork.engine.gates import leasing
+from tickwork.engine.steps.resuming import mended_undos
 from tickwork.errors import LockLost, TickworkError
 from tickwork.model.instants import Micros
 from tickwork.model.journal import Journal
@@ -32,6 +33,8 @@ class StepLog:
         self.journal = Journal()
         # Why nothing more can be stored. The steps in `journal` may then be ahead of the table.
         self.fault: TickworkError | None = None
+        # The steps that an earlier attempt cancelled at its end. This one does them, unless it cancels them too.
+        self.may_take_up: set[str] = set()
         self._is_open = False
         self._next = 0
         self._staged: list[LogEntry] = []
@@ -44,11 +47,14 @@ class StepLog:
         self._engine.persist(self._take_over)
         self._is_open, self.stored_through, run = True, self.journal.length, self.run
         if not run.resumed:
+            for entry in mended_undos(self._engine, self.journal) if run.resume else ():
+                self.stage(entry)
             for entry in self.journal.changes_for_resume(run.id, run.resume.from_step) if run.resume else ():
                 self.stage(entry)
             for entry in self.journal.changes_for_attempt():
                 self.stage(entry)
             self.flush()
+            self.may_take_up = self.journal.last_abandoned()
 
     def _take_over(self) -> None:
         journals = self._engine.journals

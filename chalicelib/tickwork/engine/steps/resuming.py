@@ -1,13 +1,14 @@
 """Going on from a finished run's steps, which a retry, a key that is sent again and a backfill all do."""
 
 from tickwork.engine import Engine
-from tickwork.errors import DefinitionError
+from tickwork.errors import DefinitionError, StateError
 from tickwork.model.instants import MINUTE
+from tickwork.model.journal import Journal
 from tickwork.model.lines import Watch
 from tickwork.model.names import suggestion
 from tickwork.model.runs import RunState, StoredRun
-from tickwork.model.steps import Signal
-from tickwork.model.stored import Stored
+from tickwork.model.steps import LogEntry, Signal, undo_name
+from tickwork.model.stored import Stored, replace
 
 # A transaction has room for this many beside the run's own writes.
 _MOST_SIGNALS = 90
@@ -29,6 +30,51 @@ def takeover(engine: Engine, new: StoredRun, old: StoredRun) -> list[Stored]:
     """What is written together with a retry."""
     watch = [engine.table.stored(Watch(kind="journal", name=new.journal)).passed_to(new.id)] if new.journal else []
     return [old.retried_as(new.id), *watch]
+
+
+def undo_by_now(engine: Engine, undo: LogEntry) -> LogEntry:
+    """An undo's entry, given what became of its runs: one that failed may since have been retried by itself."""
+    if undo.state != "failed" or not undo.current_rounds:
+        return undo
+    states = set()
+    for run in map(engine.table.run, undo.last_children()):
+        while run and run.retried_by and run.state is not RunState.SUCCEEDED:
+            run = engine.table.run(run.retried_by)
+        states.add(run.state if run else RunState.FAILED)
+    if states == {RunState.SUCCEEDED}:
+        return replace(undo, state="succeeded", error=None)
+    return undo if all(state.finished for state in states) else replace(undo, state="waiting")
+
+
+def undos_by_now(engine: Engine, journal: Journal) -> list[LogEntry]:
+    """Those that failed, as they are now."""
+    undos = filter(None, map(journal.undo_of, journal.to_undo()))
+    return [undo_by_now(engine, undo) for undo in undos if undo.state == "failed"]
+
+
+def mended_undos(engine: Engine, journal: Journal) -> list[LogEntry]:
+    return [undo for undo in undos_by_now(engine, journal) if undo.state == "succeeded"]
+
+
+def require_undos_ended(engine: Engine, old: StoredRun) -> None:
+    if old.journal and old.unwinds and old.obstacle:
+        for undo in undos_by_now(engine, engine.journals.read(old.journal)):
+            if undo.state == "waiting":
+                raise StateError(f"Run {old.id} can't be retried while an undo of it is being retried. Wait for that.")
+
+
+def why_undo_is_unwanted(engine: Engine, run: StoredRun) -> str | None:
+    """A failed undo mustn't be retried once a retry of its run has gone on with the step counted as done."""
+    parent = engine.table.run(run.parentage.parent) if run.parentage and run.is_undo else None
+    retry = engine.table.run(parent.retried_by) if parent and parent.retried_by else None
+    if run.parentage is None or retry is None or retry.journal != run.parentage.journal:
+        return None
+    journal = engine.journals.read(retry.journal)
+    undo = journal.entries.get(undo_name(run.parentage.step))
+    is_kept = undo is not None and undo.state == "failed" and undo.join().group == run.parentage.group
+    if is_kept and retry.resume and retry.resume.from_step != run.parentage.step:
+        return f"run {retry.id} has gone on with step {run.parentage.step!r} counted as done"
+    return None
 
 
 def refusal(old: StoredRun) -> str:

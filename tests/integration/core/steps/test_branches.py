@@ -247,3 +247,24 @@ def test_cancelled_step_fails_loudly_if_the_replay_does_not_cancel_it(scheduler,
 
     assert "stays cancelled" in scheduler.wait(begin(flow)[1]).result
     assert did == []
+
+
+@pytest.mark.parametrize("how", ["race", "timeout", "signal"])
+def test_cancellation_that_the_task_got_past_binds_the_next_attempt(scheduler, begin, did, flaky, how):
+    async def slow():
+        did.append("slow")
+        await asyncio.sleep(100)
+
+    async def flow(run):
+        with suppress(TimeoutError):
+            if how == "race":
+                loser = asyncio.ensure_future(run.astep("slow", slow))
+                await run.astep("quick", asyncio.sleep, 10)
+                loser.cancel()
+                await asyncio.wait([loser])
+            else:
+                await (asyncio.wait_for(run.astep("slow", slow), 10) if how == "timeout" else run.await_for("go", 10))
+        flaky("outside")
+
+    run = scheduler.wait(begin(flow, retry=Retry(2, backoff=0))[1])
+    assert (run.state, seconds(run), did.count("slow")) == ("succeeded", 10, how != "signal")

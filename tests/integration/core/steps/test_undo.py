@@ -75,9 +75,26 @@ def test_failed_undo_is_listed_and_stops_a_resume_but_not_the_other_undos(schedu
         scheduler.retry(run.id)
     broken.clear()
     assert scheduler.wait(scheduler.retry(steps["reserve"].undo_run).id).state == "succeeded"
+    assert [step.name for step in scheduler.steps(run.id) if step.undone] == ["charge", "reserve"]
     did.clear()
-    assert scheduler.wait(scheduler.retry(run.id, from_step="reserve").id).state == "succeeded"
+    assert scheduler.wait(scheduler.retry(run.id, from_step="ship").id).state == "succeeded"
     assert did == ["charge", "reserve", "ship"]
+
+
+def test_failed_undo_is_not_retried_once_its_step_has_been_kept_nor_its_run_while_it_is(
+    scheduler, begin, order, broken
+):
+    broken.update(["ship", "refund reserve"])
+    run = scheduler.wait(begin(order)[1])
+    undo = scheduler.retry(scheduler.steps(run.id)[2].undo_run)
+    with pytest.raises(StateError, match="while an undo of it is being retried"):
+        scheduler.retry(run.id, from_step="ship")
+    scheduler.wait(undo.id)
+    broken.clear()
+    scheduler.wait(scheduler.retry(run.id, from_step="ship").id)
+    with pytest.raises(StateError, match="with step 'reserve' counted as done"):
+        scheduler.retry(undo.id)
+    assert scheduler.retry_many(task="refund") == []
 
 
 def test_lock_turn_and_key_are_kept_until_the_undos_have_ended(scheduler, start, work, did):

@@ -1,0 +1,77 @@
+"""Each rule that makes replay invisible, and how to take it out. The oracle must notice every one."""
+
+import pytest
+
+from tests.integration.oracle.checks import Oracle
+from tests.integration.oracle.generator import ALL, generate
+from tests.integration.simulation.mutations import Mutation, always
+from tickwork.engine.steps import children, durable, rounds
+from tickwork.engine.steps.base import Steps
+from tickwork.engine.steps.branches import Branches
+from tickwork.engine.steps.durable import DurableSteps
+from tickwork.engine.steps.invocation import Invocation
+from tickwork.engine.steps.sequencer import Sequencer
+from tickwork.engine.steps.suspending import Suspender
+from tickwork.engine.steps.timeouts import Timeouts
+from tickwork.model import raised
+from tickwork.model.journal import Journal
+from tickwork.model.steps import LogEntry
+
+
+async def nothing(*_, **__):
+    pass
+
+
+def suspends_at_once(real, sequencer, only):
+    working, sequencer.working = sequencer.working, 0
+    try:
+        return real(sequencer, only)
+    finally:
+        sequencer.working = working
+
+
+def without_blocks(real, suspender, pauses):
+    suspender._branches.blocks = list
+    return real(suspender, pauses)
+
+
+# Each has the seed that first showed it, which is tried before the others.
+RULES = {
+    "a step is retried where it stands": (Mutation(DurableSteps, "_next_try", always(None)), 5),
+    "StepFailed is final": (Mutation(raised, "leaves", always([ConnectionError()])), 9),
+    "a failure stands": (Mutation(LogEntry, "stands", lambda real, entry: real(entry) and entry.state != "failed"), 0),
+    "a cause keeps its class": (Mutation(durable, "rebuild", always(Exception())), 34),
+    "a step that returned isn't repeated": (
+        Mutation(LogEntry, "stands", lambda real, entry: real(entry) and entry.kind != "step"),
+        0,
+    ),
+    "a run suspends only when no step is under way": (Mutation(Sequencer, "_advance", suspends_at_once), 18),
+    "a cancelled step stays cancelled": (Mutation(DurableSteps, "_abandon", nothing), 81),
+    "steps complete in their stored order": (Mutation(Sequencer, "take_turn", nothing), 61),
+    "a timeout keeps its deadline": (Mutation(Timeouts, "stage_pending", always([])), 94),
+    "an attempt ends after its steps": (Mutation(Invocation, "end_on_loop", nothing), 27),
+    "a move leaves no block": (Mutation(Branches, "_enclosing_frames", always([])), 25),
+    "a backoff leaves no block": (Mutation(Suspender, "when_all_wait", without_blocks), 127),
+    "map pairs by arguments": (
+        Mutation(rounds, "keys_of", lambda _, kind, calls: [f"{at:11}" for at in range(len(calls))]),
+        223,
+    ),
+    "a wait inside a step is refused": (Mutation(Steps, "_refuse_inside_step", always(None)), 200),
+    "undos go in reverse": (Mutation(Journal, "to_undo", lambda real, journal: real(journal)[::-1]), 1),
+    "an undone step is done again": (Mutation(Journal, "is_undone", always(False)), 487),
+    "a child goes on from its steps": (Mutation(children, "going_on_from", lambda _, run, old: run), 61),
+}
+
+
+def first_to_notice(mutation, seeds):
+    with mutation.apply(), Oracle() as oracle:
+        return next((seed for seed in seeds if oracle.check(generate(seed, ALL), timings=30).kind), None)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_oracle_notices_when_a_rule_is_removed(rule):
+    mutation, known = RULES[rule]
+    seed = first_to_notice(mutation, [known, *range(1000)])
+    assert seed is not None
+    with Oracle() as oracle:
+        assert oracle.check(generate(seed, ALL), timings=30).kind is None
