@@ -31,7 +31,7 @@ TASKS = ("echo", "fail", "paced", "flow")
 # The methods that make no request, and the two that Lambda calls.
 WITHOUT_REQUESTS = {
     *("task", "job", "shell", "crontab", "include", "middleware", "around_step", "on_enqueue", "on_failure"),
-    *("on_stale", "queue_name", "polls", "options", "as_requests", "task_settings", "dispatch", "work"),
+    *("on_stale", "queue_name", "polls", "options", "bind", "as_requests", "task_settings", "dispatch", "work"),
 }
 
 

@@ -32,6 +32,19 @@ def _amount(number: object, name: str) -> int | float:
     return int(number) if isinstance(number, int | Integral) else float(number)
 
 
+class _Attempt:
+    """A field that, inside a step's function, also counts the step's earlier tries."""
+
+    def __get__(self, run: "CurrentRun | None", _: object = None) -> int:
+        if run is None:
+            return 1
+        step = run._steps.enclosing
+        return int(vars(run)["attempt"]) + (step.tries if step else 0)
+
+    def __set__(self, run: "CurrentRun", attempt: int) -> None:
+        vars(run)["attempt"] = attempt
+
+
 @dataclass(kw_only=True)
 class CurrentRun(TakesSteps):
     """The run that this code is part of. With the defaults, it is a stand-in on which nothing is stored.
@@ -45,9 +58,9 @@ class CurrentRun(TakesSteps):
         origin: As in `Run`, and so is `queue`.
         resumed: Whether this attempt has been suspended before, and is now going on.
         scheduled_at: The instant that the run stands for, in the job's zone. Use it rather than the clock.
-        attempt: Counted from 1.
+        attempt: Counted from 1. Inside a step's function, each earlier try of the step counts too.
         lock_token: The fencing token of the task's lock, if it has one.
-        meta: A dict of JSON values, which `save_meta`, every step and every suspension store.
+        meta: A dict of JSON values, which `save_meta` and every wait store. A step stores what it changes there.
     """
 
     id: str = "direct-call"
@@ -60,7 +73,7 @@ class CurrentRun(TakesSteps):
     queue: str = DEFAULT_QUEUE
     resumed: bool = False
     scheduled_at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    attempt: int = 1
+    attempt: _Attempt = _Attempt()
     lock_token: int | None = None
     meta: dict[str, Any] = field(default_factory=dict)
     _remaining: Callable[[], timedelta] = field(default=lambda: timedelta.max, repr=False)
@@ -89,7 +102,9 @@ class CurrentRun(TakesSteps):
             DefinitionError: It is asked for outside a step's function.
         """
         if (step := self._steps.enclosing) is None:
-            raise misuse("idempotency_key belongs to a step. Ask for it inside the function that run.step is given.")
+            raise misuse(
+                "idempotency_key belongs to a step. Ask for it in the step's function, and pass it to any thread."
+            )
         return step.idempotency_key()
 
     @property

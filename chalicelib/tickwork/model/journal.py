@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from tickwork.model.steps import RESUME, LogEntry, undo_name
+from tickwork.model.runs import Resume
+from tickwork.model.steps import REDONE, RESUME, SETTLED, LogEntry, undo_name
 from tickwork.model.stored import replace
 
 
@@ -36,10 +37,14 @@ class Journal:
 
     def steps(self) -> Iterator[LogEntry]:
         """Those that the task named, and that haven't been cleared."""
-        return (entry for entry in self.entries.values() if not entry.is_internal and entry.state != "cleared")
+        entries = list(self.entries.values())  # Another branch may add one meanwhile.
+        return (entry for entry in entries if not entry.is_internal and entry.state != "cleared")
 
     def is_waiting(self, name: str) -> bool:
         return name in self.entries and self.entries[name].state == "waiting"
+
+    def succeeded_among(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in self.entries and self.entries[name].state == "succeeded"]
 
     def outcome_positions(self) -> list[int]:
         """Of all that a replay will be given."""
@@ -59,7 +64,14 @@ class Journal:
     def to_undo(self) -> list[LogEntry]:
         """The steps that have an undo and may have had an effect, the last to end first."""
         steps = (entry for entry in self.steps() if entry.undo and (entry.state == "succeeded" or entry.current_rounds))
-        return sorted(steps, key=lambda entry: -self.positions[entry.key])
+        settled = self.positions.get(SETTLED, -1)
+        return sorted(
+            (each for each in steps if self.positions[each.key] > settled), key=lambda each: -self.positions[each.key]
+        )
+
+    def follows_a_redone_step(self, name: str) -> bool:
+        mark = self.entries.get(REDONE)
+        return mark is not None and (mark.seen or 0) < self.positions[name] < self.positions[REDONE]
 
     def _seen_by(self, step: LogEntry) -> int:
         return self.positions[step.key] if step.seen is None else step.seen
@@ -95,17 +107,17 @@ class Journal:
         fired = [entry for entry in last if (entry.kind, entry.state) == ("timeout", "succeeded")]
         return [entry.cleared() for entry in fired]
 
-    def changes_for_resume(self, run: str, from_step: str | None) -> list[LogEntry]:
+    def changes_for_resume(self, run: str, resume: Resume) -> list[LogEntry]:
         """What a retry of a finished run writes before anything else. It is safe to repeat after any part of it."""
         if (mark := self.entries.get(RESUME)) and mark.run == run:
             return []
         changes: dict[str, LogEntry] = {}
-        if from_step is None:
+        if resume.from_step is None:
             changes |= {entry.key: entry.reopened() for entry in self._last_outcomes() if entry.has_failures}
         else:
-            changes |= self._from(from_step)
+            changes |= self._from(resume.from_step)
         for step in list(self.steps()):
-            if step.state == "waiting" and step.tries:
+            if step.state == "waiting" and (step.tries or step.trying):
                 changes.setdefault(step.key, step.reopened())
             if self.is_undone(step):
                 changes[step.key] = step.cleared()
@@ -113,7 +125,12 @@ class Journal:
         for step in self.entries.values():
             if changes.get(step.key, step).state == "cleared" and (undo := self.undo_of(step)):
                 changes[undo.key] = undo.cleared()
-        return [*changes.values(), LogEntry(name=RESUME, kind="mark", state="succeeded", run=run)]
+        mark = LogEntry(kind="mark", state="succeeded", run=run)
+        first = [replace(mark, name=SETTLED)] * resume.settled
+        if undone := [self.positions[step.key] for step in self.steps() if self.is_undone(step)]:
+            earlier = [self.entries[REDONE].seen or 0] if REDONE in self.entries else []
+            first.append(replace(mark, name=REDONE, seen=min(undone + earlier)))
+        return [*first, *changes.values(), replace(mark, name=RESUME)]
 
     def _from(self, name: str) -> dict[str, LogEntry]:
         """The named step is changed last, since a repeat finds the others by it."""

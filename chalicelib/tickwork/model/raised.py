@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from itertools import islice
+from typing import Any, NamedTuple, NoReturn, cast
 
 from tickwork.errors import DefinitionError, StepFailed
+from tickwork.model import conversion
 from tickwork.model.instants import Micros
 from tickwork.model.policies import GiveUp, Retry, RetryAfter
 from tickwork.model.stored import Extensible
@@ -15,8 +17,12 @@ from tickwork.model.values import clip, dumps, json_size
 _MAX_TEXT = 1000
 # Each of an exception's arguments and attributes is kept if it is JSON of at most this size.
 _MAX_PART = 2000
-_MOST_PARTS = 8
+_MOST_ARGUMENTS, _MOST_PARTS = 6, 40
 _MOST_MEMBERS = 3
+_NOT_KEPT = (
+    "can't be stored, so it isn't there on a replay or in a parent. "
+    "Catch the error inside the step's function, and return or raise what the task needs to know."
+)
 
 
 def misuse(message: str) -> DefinitionError:
@@ -31,6 +37,7 @@ class Raised(Extensible):
     # Its class and that class's bases, each as "module:name".
     kinds: tuple[str, ...]
     text: str = ""
+    # Each value is a list of its JSON form and, unless it is JSON, its type's name. An attribute may be None instead.
     args: list[Any] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
 
@@ -84,7 +91,7 @@ def in_words(error: BaseException) -> str:
     return f"{type(error).__name__}: {_text(error)}".removesuffix(": ")
 
 
-def _text(error: BaseException) -> str:
+def _text(error: object) -> str:
     try:
         return str(error)
     except Exception:
@@ -95,10 +102,51 @@ def _name(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
-def _fits(value: object) -> bool:
+def _kept(value: object) -> list[Any] | None:
+    """The value's JSON form, and the name of its type unless that is JSON's. None if it can't be kept."""
     with suppress(DefinitionError):
-        return bool(json_size(value, "", _MAX_PART))
-    return False
+        if isinstance(value, tuple) and type(value) is tuple:
+            return [list(value), "tuple"] if json_size(list(value), "", _MAX_PART) else None
+        if scalar := conversion.scalar_name(value):
+            return [conversion.json_form(value, "", _MAX_PART), scalar]
+        return [json.loads(dumps(value))] if json_size(value, "", _MAX_PART) else None
+    return None
+
+
+def _restored(kept: list[Any]) -> Any:
+    value, kind = json.loads(dumps(kept[0])), kept[1] if len(kept) > 1 else None
+    return (
+        tuple(value)
+        if kind == "tuple"
+        else conversion.typed(value, conversion.scalar_named(kind), "")
+        if kind
+        else value
+    )
+
+
+class _NotKept:
+    """Stands for an attribute that couldn't be stored, so that no replay quietly decides otherwise without it."""
+
+    def __init__(self, words: str) -> None:
+        self._words = words
+
+    def __repr__(self) -> str:
+        return f"<{self._words} wasn't kept>"
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise misuse(f"{self._words} of a step's error {_NOT_KEPT}")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
+
+    __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __call__ = __iter__ = __getitem__ = __contains__ = _refuse
+
+
+def _missing(error: BaseException, name: str) -> NoReturn:
+    raise AttributeError(f"{type(error).__name__}.{name} of a step's error {_NOT_KEPT}")
 
 
 def describe(error: BaseException) -> tuple[Raised, ...]:
@@ -110,11 +158,13 @@ def describe(error: BaseException) -> tuple[Raised, ...]:
 def _describe_one(error: BaseException) -> Raised:
     kinds = tuple(_name(kind) for kind in type(error).__mro__ if issubclass(kind, BaseException))
     text = clip(error.message if isinstance(error, BaseExceptionGroup) else _text(error), _MAX_TEXT)
-    args = list(error.args) if _fits(list(error.args)) else [text]
+    args = [_kept(each) or [clip(_text(each), _MAX_TEXT)] for each in error.args[:_MOST_ARGUMENTS]]
     own = {name: getattr(error, name) for name in ("errno", "strerror", "filename") if isinstance(error, OSError)}
     found = {name: value for name, value in own.items() if value is not None} | vars(error)
-    attributes = dict([(name, value) for name, value in found.items() if _fits(value)][:_MOST_PARTS])
-    return Raised(kinds, text, *json.loads(dumps([args, attributes])))
+    attributes: dict[str, Any] = {}
+    for name, value in islice(found.items(), _MOST_PARTS):
+        attributes[name] = _kept(value) if len(dumps(attributes)) < 4 * _MAX_PART else None
+    return Raised(kinds, text, args, attributes)
 
 
 def rebuild(raised: tuple[Raised, ...]) -> BaseException | None:
@@ -137,15 +187,19 @@ def _rebuild_one(raised: Raised, loaded: dict[str, Any], members: list[BaseExcep
     """A class that isn't loaded, or can't be made so, has a stand-in of its name under the nearest base that can."""
     module, _, name = raised.kinds[0].partition(":")
     namespace = {"__module__": module, "__qualname__": name, "__str__": lambda _: raised.text}
+    namespace["__getattr__"] = _missing
     for base in filter(None, map(loaded.get, raised.kinds)):
         with suppress(Exception):
             kind: Any = base if _name(base) == raised.kinds[0] else type(name.rpartition(".")[2], (base,), namespace)
             if members:
                 return cast(BaseException, BaseExceptionGroup.__new__(kind, raised.text, members))
-            error: BaseException = kind.__new__(kind)
-            error.args = tuple(raised.args)
-            for attribute, value in json.loads(dumps(raised.attributes)).items():
+            args = tuple(map(_restored, raised.args))
+            # Some of Python's own errors keep their arguments where only `__init__` can put them.
+            error: BaseException = kind(*args) if issubclass(kind, UnicodeError | SyntaxError) else kind.__new__(kind)
+            error.args = args
+            for attribute, kept in raised.attributes.items():
                 with suppress(AttributeError):
+                    value = _NotKept(f"{name}.{attribute}") if kept is None else _restored(kept)
                     object.__setattr__(error, attribute, value)
             return error
     return Exception(raised.text)

@@ -76,7 +76,10 @@ def going_on_from(run: StoredRun, old: StoredRun, from_step: str | None = None) 
     """A new run that goes on from a finished one's `meta` and steps."""
     run = replace(run, retry_of=old.id, meta=old.meta, meta_saves=old.meta_saves, legs=old.legs, interval=old.interval)
     cut_off = from_step is None and bool(old.attempts) and old.attempts[-1].outcome != "failed"
-    return replace(run, journal=old.journal, resume=Resume(from_step, cut_off)) if old.journal else run
+    resume = Resume(from_step, cut_off, settled=old.state == "succeeded")
+    # A retry that was cancelled before it started hasn't done what it was asked to.
+    resume = old.resume if old.resume and not old.attempts and from_step is None else resume
+    return replace(run, journal=old.journal, resume=resume) if old.journal else run
 
 
 def retry_of(old: StoredRun, now: Micros, *, fresh: bool, from_step: str | None = None) -> StoredRun:

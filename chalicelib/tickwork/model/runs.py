@@ -87,6 +87,8 @@ class Resume(Extensible):
     from_step: str | None = None
     # That run's last attempt was stopped from outside, or died.
     cut_off: bool = False
+    # That run succeeded.
+    settled: bool = False
 
 
 @dataclass(frozen=True)
@@ -218,6 +220,11 @@ class StoredRun(Stored):
     def is_decided(self) -> bool:
         """Whether it is closing on its way to a final state."""
         return self.closing is not None and self.closing.state is not RunState.QUEUED
+
+    @property
+    def awaits_worker(self) -> bool:
+        """Whether a user has ended it, and left the rest to a worker."""
+        return self.unreported or (self.closing is not None and self.due != NEVER)
 
     @property
     def is_undo(self) -> bool:
@@ -354,7 +361,7 @@ class StoredRun(Stored):
         """With the arguments, the context and the time of a later call that had its key."""
         require(not self.started)
         run = replace(self._moved(), args=call.args, kwargs=call.kwargs, large_arguments=None, context=call.context)
-        if self.retry_of and not self.has_arguments_of(call):
+        if self.retry_of:
             run = replace(run, journal=None, resume=None, meta={}, legs=0, meta_saves=0)
         return replace(run, scheduled=instant, requested=None, due=max(instant, now))
 
@@ -556,6 +563,8 @@ class StoredRun(Stored):
         queued = replace(run, state=RunState.QUEUED)
         if ending.outcome is None:
             wait = ending.wait or Wait("continuation")
+            if run.unlocked:
+                return queued.made_to_wait(wait, now)  # It is woken, to learn that it can't go on.
             if wait.is_for_news and not run.nudged:
                 return queued.made_to_wait(wait, ending.until or NEVER)
             return queued.made_to_wait(wait, now if wait.is_for_news else max(ending.until or now, now))

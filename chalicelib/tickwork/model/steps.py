@@ -28,6 +28,10 @@ EntryState = Literal["waiting", "succeeded", "failed", "cancelled", "cleared"]
 # The names of entries that aren't steps begin with this, which a step's name can't have.
 INTERNAL = "\x1f"
 RESUME, END = f"{INTERNAL}resume", f"{INTERNAL}end"
+# The steps before this mark belong to a run that succeeded, so they are never undone.
+SETTLED = f"{INTERNAL}settled"
+# The steps between this mark's `seen` and itself came after one that was undone, and is done again.
+REDONE = f"{INTERNAL}redone"
 _FIRST_TASK = ord("0")
 
 
@@ -106,7 +110,7 @@ class LogEntry(JournalItem):
     tries: int = 0
     trying: bool = False
     undo: Undo | None = None
-    # How often it has been undone, or cleared by a person, and so is to have its effect anew.
+    # How often it has been undone, or cleared by a person after it had succeeded, and so is to have its effect anew.
     life: int = 0
 
     # How far into the log the task had been given outcomes when it began this step.
@@ -205,13 +209,13 @@ class LogEntry(JournalItem):
     def reopened(self, *, forced: bool = False) -> "LogEntry":
         """To be tried afresh. Its children that succeeded stand."""
         if not self.current_rounds:
-            return replace(self.cleared(), life=self.life)
+            return self.cleared()
         entry = replace(self, state="cancelled", abandoned=False, final=False, tries=0, until=None, forced=forced)
         return replace(entry, result=None, large_result=None, has_results=False, meta=None)
 
     def cleared(self) -> "LogEntry":
         """As if it had never begun. It keeps its rounds only so that no later child gets an earlier one's id."""
-        entry = LogEntry(name=self.name, kind=self.kind, state="cleared", life=self.life + 1)
+        entry = LogEntry(name=self.name, kind=self.kind, state="cleared", life=self.life + (self.state == "succeeded"))
         return replace(entry, rounds=self.rounds, first_round=len(self.rounds), task=self.task)
 
     def begun_again(self, new: "LogEntry") -> "LogEntry":
@@ -292,6 +296,8 @@ class Join(JournalItem):
     ended: int = 0
     # The run to wake once they all have.
     parent: str = ""
+    # When it last moved.
+    at: Micros = 0
 
     @property
     def is_complete(self) -> bool:
@@ -301,9 +307,9 @@ class Join(JournalItem):
         require(self.parent != parent)
         return replace(self, parent=parent, count=count)
 
-    def advanced_to(self, ended: int) -> "Join":
+    def advanced_to(self, ended: int, now: Micros) -> "Join":
         require(self.version is not None and ended > self.ended)
-        return replace(self, ended=ended)
+        return replace(self, ended=ended, at=now)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -311,3 +317,6 @@ class Signal(JournalItem):
     name: str
     value: Any = None
     large_value: LargeValue | None = None
+    sent: Micros = 0
+    # The step that took it is to be done again, so it counts as not sent.
+    spent: bool = False

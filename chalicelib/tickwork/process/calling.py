@@ -16,6 +16,7 @@ from tickwork.model.policies import Retry, RetryAfter
 from tickwork.model.raised import describe, in_words, judge, leaves, root_cause
 from tickwork.model.values import MAX_RESULT, clip
 from tickwork.process.event_loop import SHARED_LOOP, await_on_shared_loop
+from tickwork.process.execution import Suspension
 
 _MAX_TEXT = 16_000
 _PLUMBING = ("tickwork.process.", "tickwork.engine.worker.", "asyncio.")
@@ -92,7 +93,7 @@ def _ending_of(error: BaseException, retry: Retry | None) -> Ending:
         frames = frames.tb_next
     described = traceback.TracebackException(type(error), error, frames)
     # A group's own message is only a count, so the errors inside it are named instead.
-    summary = "; ".join(map(in_words, leaves(error)[:10]))
+    summary = "; ".join([in_words(each) for each in leaves(error) if not isinstance(each, Suspension)][:10])
     verdict = judge(error, retry)
     return Ending(
         "failed",

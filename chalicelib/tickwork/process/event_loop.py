@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     import asyncio
@@ -21,6 +21,11 @@ def running_loop() -> "asyncio.AbstractEventLoop | None":
     """The one that the calling thread is running. It doesn't import asyncio for a task that has no use for it."""
     loop: asyncio.AbstractEventLoop | None = getattr(sys.modules.get("asyncio"), "_get_running_loop", lambda: None)()
     return loop
+
+
+def current_task() -> "asyncio.Task[Any] | None":
+    """The one that the calling thread is running, if any."""
+    return sys.modules["asyncio"].current_task() if running_loop() else None
 
 
 class SharedLoop:

@@ -60,7 +60,7 @@ def test_one_trace_covers_the_request_the_run_its_steps_and_its_children(local, 
         ("create bill", "process bill"): 2,
         ("process bill", "step list"): 1,
         ("process bill", "create charge"): 2,
-        ("create charge", "process charge"): 4,
+        ("create charge", "process charge"): 2,
         ("process charge", "step ask the bank"): 4,
     }
     for span in by_id.values():
@@ -71,7 +71,7 @@ def test_one_trace_covers_the_request_the_run_its_steps_and_its_children(local, 
 
     spans = [span for kind, item in got.items if kind == "span" for span in item["items"]]
     ours = [span for span in spans if span["name"] in ("bill", "charge")]
-    assert len(ours) == 6 and {(span["trace_id"], span["status"]) for span in ours} == {(ours[0]["trace_id"], "ok")}
+    assert len(ours) == 4 and {(span["trace_id"], span["status"]) for span in ours} == {(ours[0]["trace_id"], "ok")}
 
 
 def test_each_exception_is_reported_once_with_its_run_and_without_its_arguments(local, got):

@@ -46,7 +46,9 @@ def bill(card):
 @scheduler.task(retry=TWICE)
 def decline(card):
     sentry_sdk.set_tag(f"set-in-attempt-{current_run().attempt}", "yes")
-    current_run().step("divide", lambda amount: 1 / 0, card)
+    if current_run().attempt == 1:
+        return len(card) / 0
+    return current_run().step("divide", lambda amount: 1 / 0, card)
 
 
 @scheduler.task(retry=TWICE, timeout=1)

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -16,7 +17,8 @@ def test_session_and_descendants_are_killed_and_nothing_else(monkeypatch, has_pr
     if not (has_proc or shutil.which("ps")):
         pytest.skip("This machine has no ps.")
     monkeypatch.setattr(procfs, "HAS_PROC", has_proc)
-    script = "(sleep 600 & echo $!); setsid sleep 600 & echo $!; wait"
+    leaving = f"{sys.executable} -c 'import os, time; os.setsid(); time.sleep(600)'"
+    script = f"(sleep 600 & echo $!); {leaving} & echo $!; wait"
     with (
         subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE, start_new_session=True) as leader,
         subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander,

@@ -73,6 +73,7 @@ class Flows:
         run = current_run()
         self.world.promises.saw_start(run, OPTIONS[task], None)
         run.meta["leg"] = run.meta.get("leg", 0) + 1
+        run.save_meta()
         parentage = self.world.promises.runs[run.id].parentage
         if parentage and task != "undo" and parentage.parent in self.ending:
             self.require(invocation().began <= self.ending[parentage.parent], "steps", f"{run.id} outlived its parent")

@@ -155,7 +155,7 @@ MUTATIONS = {
     "an unlocked run is dead first": Mutation(
         StoredLock,
         "unlocked",
-        lambda _, lock, token, now: lock.handed_back(lock.owner, now),
+        lambda _, lock, token, now, unwinds: lock.handed_back(lock.owner, now),
         only(STORM, "enqueue_many", "unlock", minutes=2, busyness=4),
     ),
     "a cursor follows the zone's rules": Mutation(

@@ -56,7 +56,9 @@ def _store_keyed(engine: Engine, request: Request, key: str, run: StoredRun) -> 
         return holder, False
     if stored := holder and engine.table.run(run.id):
         return stored, False  # This very call stored it, and the key has gone on since.
-    if holder and not keys.has_lapsed(holder, engine.history, now) and resuming.continues(engine, run, holder):
+    # A call with `debounce` or `replace` says that something has changed, so it is new work whatever its arguments.
+    is_repeat = holder and not request.supersedes and not keys.has_lapsed(holder, engine.history, now)
+    if holder and is_repeat and resuming.continues(engine, run, holder):
         if holder.obstacle:
             return holder, False
         run = going_on_from(run, holder)

@@ -91,7 +91,7 @@ def cancel_what_waits(engine: Engine, job: StoredJob) -> None:
     ended = engine.host.map(
         lambda run: engine.table.change(run, StoredRun.cancelled_before_starting, REMOVED, now), waiting
     )
-    engine.announce(*(run for run in ended if run.unreported))
+    engine.announce(*(run for run in ended if run.awaits_worker))
     standing.unlist(engine, job)
 
 

@@ -89,7 +89,7 @@ def _retry(engine: Engine, run_id: str, fresh: bool, from_step: str | None = Non
             raise StateError(f"Run {old.id} is an undo that can't be retried: {why}.")
         signals = [] if from_step is None else resuming.signals_to_forget(engine, old, from_step)
         with suppress(Conflict):
-            new = engine.table.transact(writes, signals)[0]
+            new = engine.table.transact([*writes, *signals])[0]
             assert new is not None
             turn.line_up(engine, new, job)
             return new, True
@@ -183,9 +183,10 @@ def signal(engine: Engine, run_id: str, name: str, value: object) -> bool:
         if (run := lists.stored_run(engine, run_id)).finished:
             raise StateError(f"Run {run.id} can't be signalled: it has already ended as {run.state}.")
         signalled = run.signalled(engine.host.now())
-        sent = Signal(journal=signalled.journal or "", name=name, value=value)
-        if engine.table.reread(sent):
+        sent = Signal(journal=signalled.journal or "", name=name, value=value, sent=engine.host.now())
+        if (earlier := engine.table.reread(sent)) and not earlier.spent:
             return False
+        sent = replace(sent, version=earlier.version) if earlier else sent
         with suppress(Conflict):
             engine.table.transact([sent, signalled])
             if signalled.due != run.due:
@@ -200,7 +201,7 @@ def cancel(engine: Engine, run_id: str) -> StoredRun:
         raise StateError(f"Run {run.id} can't be cancelled: it has already ended as {run.state}.")
     if run.closing and not run.cancelling:
         raise StateError(f"Run {run.id} can't be cancelled: it is ending as {run.closing.state}, and {run.reason}.")
-    if run.finished or (run.closing and run.is_due(engine.host.now())):
+    if run.finished or run.awaits_worker:
         engine.announce(run)
     return run
 
@@ -218,7 +219,7 @@ def cancellable(engine: Engine, wanted: RunFilter) -> list[StoredRun]:
 def cancel_each(engine: Engine, runs: list[StoredRun], progress: OnProgress) -> list[StoredRun]:
     def store(run: StoredRun) -> tuple[StoredRun, bool]:
         run = engine.table.change(run, StoredRun.cancelled, engine.host.now())
-        return run, run.unreported or bool(run.closing and run.is_due(engine.host.now()))
+        return run, run.awaits_worker
 
     after = store_each(engine, "cancellations", runs, store, progress)
     return [run for run in after if run.state is RunState.CANCELLED or (run.cancelling and not run.finished)]

@@ -64,6 +64,8 @@ def take(engine: Engine, policy: Lock, ticket: Ticket, owner: str, holder: str |
             own = view.vacancy(occupied)
         elif own.is_taken(now):
             return Busy(view, len(ahead))
+        elif own.kept_at(now) and (run := engine.table.unfinished(own.run)) and (run.continuing or run.closing):
+            return Busy(view, len(ahead))  # This worker read the run before it started, and its grant must stay.
         grant = own.granted_to(owner, view.next_token(now), policy, ticket.run, holder, now)
         with suppress(Conflict):
             # A place that was kept between two attempts stays so, since the run's children or undos still count on it.

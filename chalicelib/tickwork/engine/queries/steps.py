@@ -34,7 +34,9 @@ def steps(engine: Engine, run: StoredRun) -> list[Step]:
         return Step(
             name=entry.key,
             kind=cast(StepKind, entry.kind),
-            state="cancelled" if entry.abandoned and entry.state == "waiting" else cast(StepState, entry.state),
+            state="cancelled"
+            if entry.state == "waiting" and (entry.abandoned or is_left)
+            else cast(StepState, entry.state),
             started_at=to_datetime(entry.started, zone),
             finished_at=when(entry.finished),
             result=engine.values.result(entry),
@@ -48,6 +50,7 @@ def steps(engine: Engine, run: StoredRun) -> list[Step]:
             undo_run=next(undo.last_children()) if undo and undo.current_rounds else None,
         )
 
+    is_left = run.finished and run.retried_by is None
     journal = engine.journals.read(run.journal) if run.journal else Journal()
     return list(map(record, journal.steps()))
 

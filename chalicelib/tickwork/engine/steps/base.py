@@ -104,6 +104,11 @@ class Steps(ABC):
             )
         if asked.kind != "step":
             self._refuse_inside_step(f"step {name!r}, a {asked.kind},")
+        if asked.undo and self.enclosing is not None:
+            raise misuse(
+                f"step {name!r} has an undo, but is inside the function of step {self.enclosing.name!r}, which would "
+                "go on counting as done. Move it out, or give the undo to the outer step."
+            )
         self._names.add(name)
         if (found := _ENCLOSING.get()) and found.steps is self:
             found.inner.append(name)

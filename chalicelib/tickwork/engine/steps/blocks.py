@@ -9,7 +9,7 @@ import linecache
 import opcode
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
 from functools import lru_cache
 from types import CodeType, FrameType, ModuleType
 from typing import Literal, NamedTuple
@@ -34,8 +34,8 @@ class Block(NamedTuple):
     kind: Kind
     # Such as "`with db` (jobs.py, line 12)".
     words: str
-    file: str
-    lines: range
+    # Its file and its first line.
+    place: tuple[str, int]
 
 
 def blocks_in(frames: Iterable[tuple[FrameType, int]]) -> Iterator[Block]:
@@ -43,15 +43,15 @@ def blocks_in(frames: Iterable[tuple[FrameType, int]]) -> Iterator[Block]:
     for frame, line in frames:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         if module == _LOCKS:
-            yield Block("lock", "a function that `scheduler.lock` decorates", code.co_filename, range(0))
+            yield Block("lock", "a function that `scheduler.lock` decorates", (code.co_filename, 0))
         elif module.partition(".")[0] not in _HARMLESS and _WITH in code.co_code[::2]:
             yield from _blocks_of(frame, line)
 
 
 def _blocks_of(frame: FrameType, line: int) -> Iterator[Block]:
     code, file = frame.f_code, frame.f_code.co_filename
-    if (statements := _statements(code)) is None:
-        yield Block("other", f"a `with` block of {code.co_name}(), whose source isn't there", file, range(0))
+    if (statements := _statements(file, code)) is None:
+        yield Block("other", f"a `with` block of {code.co_name}(), whose source isn't there", (file, 0))
     for statement in statements or ():
         lines = range(statement.body[0].lineno, (statement.end_lineno or 0) + 1)
         for item in statement.items if line in lines else ():
@@ -59,12 +59,13 @@ def _blocks_of(frame: FrameType, line: int) -> Iterator[Block]:
                 words = (
                     f"`with {ast.unparse(item.context_expr):.60}` ({os.path.basename(file)}, line {statement.lineno})"
                 )
-                yield Block(kind, words, file, lines)
+                yield Block(kind, words, (file, statement.lineno))
 
 
-def _statements(code: CodeType) -> list[ast.With | ast.AsyncWith] | None:
+@lru_cache(maxsize=1024)
+def _statements(file: str, code: CodeType) -> list[ast.With | ast.AsyncWith] | None:
     try:
-        return _statements_by_function("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno)
+        return _statements_by_function("".join(linecache.getlines(file))).get(code.co_firstlineno)
     except SyntaxError:  # The file is being edited.
         return None
 
@@ -100,6 +101,8 @@ def _kind_of(item: ast.withitem, frame: FrameType) -> Kind | None:
         return None
     if name in _BEGINS_A_TRANSACTION or any(map(_can_roll_back, [*entered, *([] if called else named[-1:])])):
         return "transaction"
+    if stack := next((each for each in (*entered, *named[-1:]) if isinstance(each, ExitStack | AsyncExitStack)), None):
+        return _kind_of_stack(stack)
     if any(home.partition(".")[0] in _HARMLESS for home in homes):
         return None
     # This is how a context manager that decorates a function is entered.
@@ -109,6 +112,17 @@ def _kind_of(item: ast.withitem, frame: FrameType) -> Kind | None:
             return None
         return "transaction" if _module_of(inner).endswith(".transaction") else "other"
     return "transaction" if called and isinstance(subject, type) and _can_roll_back(subject) else "other"
+
+
+def _kind_of_stack(stack: object) -> Kind | None:
+    # No public name lists what an ExitStack has entered.
+    managers = [getattr(callback, "__self__", callback) for _, callback in getattr(stack, "_exit_callbacks", ())]
+    names = {getattr(inspect.getattr_static(each, "gen", None), "__name__", None) for each in managers}
+    if any(_module_of(each) == _LOCKS for each in managers):
+        return "lock"
+    if any(map(_can_roll_back, managers)) or not names.isdisjoint(_BEGINS_A_TRANSACTION):
+        return "transaction"
+    return "other" if any(_module_of(each).partition(".")[0] not in _HARMLESS for each in managers) else None
 
 
 def _values(node: ast.expr, frame: FrameType) -> list[object]:

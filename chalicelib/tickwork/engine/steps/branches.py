@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tickwork.engine.steps.blocks import Block, blocks_in
 from tickwork.model.instants import MINUTE, SECOND, Micros
-from tickwork.process.event_loop import running_loop
+from tickwork.process.event_loop import current_task, running_loop
 from tickwork.process.stacks import innermost_frames
 
 if TYPE_CHECKING:
@@ -18,9 +18,13 @@ if TYPE_CHECKING:
 # How long a branch that is at work outside any step holds a suspension up. What it does is done again on the replay.
 _APP_PATIENCE: Micros = 5 * MINUTE
 _OTHER_PATIENCE: Micros = 5 * SECOND
+# An `asyncio.sleep` of this long counts as a wait, which keeps its deadline as a timeout does.
+LONG_SLEEP_SECONDS = 60
 # Code of these modules waits only for other branches.
 _COORDINATION = ("asyncio.locks", "asyncio.queues", "asyncio.taskgroups", "asyncio.tasks", "tickwork.engine.steps.")
 _POOLS = "concurrent.futures.thread"
+# The functions in which a thread waits for other threads, or for work.
+_BLOCKING = ("wait", "join", "_wait_for_tstate_lock", "select", "_worker")
 # The frames of this module are the last that aren't the task's own.
 _CALLER = "tickwork.engine.worker.attempt"
 
@@ -63,8 +67,7 @@ class Branches:
         self._earlier_tasks: set[asyncio.Task[Any]] = set()
         # The threads and tasks that have asked for a step.
         self._stepping: set[object] = set()
-        # The steps of functions, by each line that was on the stack when they were asked for.
-        self._steps_by_line: dict[tuple[str, int], list[str]] = {}
+        self._steps_by_block: dict[tuple[str, int], list[str]] = {}
 
     def begin_on_loop(self) -> None:
         """Called from an async task's own coroutine."""
@@ -73,14 +76,16 @@ class Branches:
         self.main_task = asyncio.current_task()
         self._earlier_tasks = asyncio.all_tasks() - {self.main_task}
 
-    def note_step(self, function_step: str | None, *, is_inner: bool) -> None:
-        task = sys.modules["asyncio"].current_task() if running_loop() else None
+    def note_step(self, function_step: str | None, *, is_inner: bool) -> list[Block]:
+        """For the step of a function, it returns the blocks that the step is inside."""
         if not is_inner:
-            self._stepping.add(task or threading.current_thread())
-        if function_step is not None:
-            for frame in self._enclosing_frames():
-                if not _module(frame).startswith(("tickwork.", "asyncio.")):
-                    self._steps_by_line.setdefault((frame.f_code.co_filename, frame.f_lineno), []).append(function_step)
+            self._stepping.add(current_task() or threading.current_thread())
+        if function_step is None:
+            return []
+        blocks = self.enclosing_blocks()
+        for block in blocks:
+            self._steps_by_block.setdefault(block.place, []).append(function_step)
+        return blocks
 
     def _enclosing_frames(self) -> list[FrameType]:
         """The caller's and, for one of its branches, the task's own."""
@@ -157,7 +162,7 @@ class Branches:
         return stack[: next((at for at, frame in enumerate(stack) if _module(frame) == "asyncio.events"), 0)]
 
     def steps_in(self, block: Block) -> list[str]:
-        return [name for line in block.lines for name in self._steps_by_line.get((block.file, line), ())]
+        return self._steps_by_block.get(block.place, [])
 
 
 def _blocks(frames: list[FrameType]) -> list[Block]:
@@ -173,18 +178,28 @@ def _task_waits(task: "asyncio.Task[Any]") -> bool:
     # No public name tells a wait for other tasks from one for a socket.
     awaited = getattr(task, "_fut_waiter", None)
     if awaited is None or awaited.done():
-        return task is sys.modules["asyncio"].current_task()
+        return task is current_task()
     if isinstance(awaited, sys.modules["asyncio"].Task) or type(awaited).__name__ == "_GatheringFuture":
         return True
     frames = _awaiting(task)
-    if not frames or frames[0].f_code.co_name == "sleep":
+    if not frames:
         return False
+    if frames[0].f_code.co_name == "sleep":
+        return _module(frames[0]) == "asyncio.tasks" and frames[0].f_locals.get("delay", 0) >= LONG_SLEEP_SECONDS
     is_anyios_group = _module(frames[0]).startswith("anyio.") and frames[0].f_code.co_name == "__aexit__"
     return is_anyios_group or _module(frames[0]).startswith(_COORDINATION)
 
 
 def _thread_waits(stack: list[FrameType]) -> bool:
+    if any(frame.f_code.co_qualname == "Thread.start" for frame in stack):
+        return False
     # In the Sandbox, its own functions stand in for those that block.
-    if virtual := list(takewhile(lambda frame: _module(frame).startswith("tickwork.testing."), stack)):
-        return not any(frame.f_code.co_name == "sleep" for frame in virtual)
-    return not stack or _module(stack[0]) in ("threading", "selectors") or stack[0].f_code.co_name == "_worker"
+    if virtual := {frame.f_code.co_name for frame in takewhile(_is_sandboxs, stack)}:
+        return "sleep" not in virtual and not virtual.isdisjoint(_BLOCKING)
+    return not stack or (
+        _module(stack[0]) in ("threading", "selectors", _POOLS) and stack[0].f_code.co_name in _BLOCKING
+    )
+
+
+def _is_sandboxs(frame: FrameType) -> bool:
+    return _module(frame).startswith("tickwork.testing.")

@@ -1,9 +1,9 @@
 """A `call`, a `map` or a `gather`, from the parent's side: creating each child once, and collecting how they ended."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from tickwork.chunking import chunks
@@ -69,7 +69,8 @@ class Children:
     def _other_calls(self) -> DefinitionError:
         return misuse(
             f"step {self.entry.name!r} has other calls than those that its children were made from. Get the calls, "
-            "and any time or random value in them, from an earlier step, so that they are the same on each replay."
+            "and any time or random value in them, from an earlier step, so that they are the same on each replay. "
+            f"If an earlier step was done again, retry with from_step={self.entry.name!r}."
         )
 
     def _latest(self) -> dict[str, ChildOutcome]:
@@ -192,7 +193,7 @@ class Children:
     def results(self) -> list[Any]:
         """In the order of today's calls. A child that gave none has its `Run` in its place."""
         entry, values = self.entry, self.engine.values
-        readers = [_reader(call) for call in self.calls]
+        readers = [partial(from_stored, entry.key, call.task.function) for call in self.calls]
         if entry.kind == "call" and (entry.has_results or entry.large_result):
             return [readers[0](values.result(entry))]
         self.upgrade()
@@ -212,10 +213,6 @@ def obstacle_among(step: LogEntry, outcomes: list[ChildOutcome]) -> str | None:
     """A child that only a person can resume makes its parent one too."""
     stuck = (each.record for each in outcomes if each.record and each.record.obstacle)
     return next((f"in child {child.id} of step {step.name!r}, {child.obstacle}" for child in stuck), None)
-
-
-def _reader(call: ChildCall) -> Callable[[Any], Any]:
-    return lambda stored: from_stored(call.task.function, stored)
 
 
 def create_child(engine: Engine, child: StoredRun) -> StoredRun:

@@ -17,7 +17,7 @@ from tickwork.engine.steps.invocation import Invocation, to_the_end
 from tickwork.engine.steps.results import digest_of_call, from_stored, with_result
 from tickwork.engine.steps.sequencer import Pause
 from tickwork.errors import WaitTimeout
-from tickwork.model.instants import MINUTE, SECOND, Micros, show_span
+from tickwork.model.instants import MINUTE, NEVER, SECOND, Micros, show_span
 from tickwork.model.policies import Retry
 from tickwork.model.raised import Verdict, describe, in_words, judge, misuse, rebuild, root_cause
 from tickwork.model.steps import MAX_STEPS, LogEntry, Signal, Undo
@@ -45,6 +45,8 @@ class DurableSteps(Steps):
         super().__init__()
         self._call = invocation
         self._engine, self._log, self._sequencer = invocation.engine, invocation.log, invocation.sequencer
+        # The steps whose function was cancelled while it was under way.
+        self._cut_off: set[str] = set()
         invocation.steps = self
 
     def _now(self) -> Micros:
@@ -61,7 +63,7 @@ class DurableSteps(Steps):
         self._check(asked)
         stored = self._log.journal.entries.get(asked.name)
         self._check_against(asked, stored, arguments)
-        call.note_step(asked, is_stored=bool(stored and stored.state != "cleared"), is_inner=is_inner)
+        follows_commit = call.note_step(asked, is_stored=bool(stored and stored.state != "cleared"), is_inner=is_inner)
         undo = Undo(asked.undo.name, asked.undo.queue) if asked.undo else None
         new = LogEntry(journal=self._log.name, name=asked.name, kind=asked.kind, started=self._now(), undo=undo)
         new = replace(new, seen=self._sequencer.seen, inner=is_inner, leg=self._log.run.legs, arguments=arguments)
@@ -70,7 +72,12 @@ class DurableSteps(Steps):
                 if stored and stored.abandoned:
                     stored = await self._await_cancellation(asked, stored)
                 if stored is None or not stored.stands():
-                    stored = await advance(self._entry_to_advance(stored, new))
+                    entry = self._entry_to_advance(stored, new)
+                    if follows_commit and asked.kind == "step":
+                        # If the run is cut off in this step, the entry shows that the transaction had ended.
+                        self._log.prepare(False)
+                        await self._store(asked, entry)
+                    stored = await advance(entry)
                     await call.flush(asked)
                 return await self._in_turn(asked, stored, read, is_inner)
             except _cancellation():
@@ -96,7 +103,14 @@ class DurableSteps(Steps):
                 )
         elif stored.kind != asked.kind:
             raise misuse(f"step {name!r} is stored as a {stored.kind}, but is now a {asked.kind}. Give it a new name.")
-        elif stored.leg < self._log.run.legs and stored.stands() and stored.arguments not in (None, arguments):
+        elif not stored.stands() or stored.arguments in (None, arguments):
+            return
+        elif self._log.journal.follows_a_redone_step(name):
+            raise self._call.hazards.refusal(
+                f"step {name!r} was done with other arguments, before an earlier step was undone and done again",
+                f"Retry with from_step={name!r} to do it again, or give it an undo.",
+            )
+        elif stored.leg < self._log.run.legs:
             raise misuse(
                 f"step {name!r} was done before continue_later(), with other arguments, and would return that result. "
                 "Put what differs in its name: f'import-{page}'."
@@ -140,6 +154,7 @@ class DurableSteps(Steps):
             is_begun = entry is not None and (entry.state == "waiting" or entry.stands())
             entry = entry if entry and is_begun else self._entry_to_advance(entry, new)
             self._log.prepare(False)
+            entry = replace(entry, trying=entry.trying or asked.name in self._cut_off)
             self._call.stage_outcome(entry := entry.as_abandoned(self._now()))
             try:
                 await self._call.flush(asked)
@@ -185,7 +200,7 @@ class DurableSteps(Steps):
             stored = (
                 await self._call.request(asked, partial(self._engine.values.read, large)) if large else entry.result
             )
-            return from_stored(call.function, stored, entry.scalar)
+            return from_stored(asked.name, call.function, stored, entry.scalar)
 
         return await self._step(asked, partial(self._try_function, asked, call, raised), read, digest_of_call(*call))
 
@@ -207,14 +222,19 @@ class DurableSteps(Steps):
                 await self._back_off(asked, entry, retry)
             if notes_start:
                 await self._store(asked, replace(entry, trying=True))
-            tried, cancelled = await self._call_function(asked, entry, call)
+            with self._call.noting_meta():
+                tried, cancelled = await self._call_function(asked, entry, call)
             entry, self._call.has_progressed = replace(entry, tries=entry.tries + 1, until=None), True
             if tried.error is None:
                 entry = self._call.stage_outcome(with_result(entry, call.function, tried.value, self._now()))
             else:
                 cause = root_cause(tried.error)
                 text = clip(in_words(tried.error), _MAX_ERROR)
-                verdict = Verdict(False) if isinstance(tried.error, SystemExit) else judge(tried.error, retry)
+                # Another try would skip the steps inside this one, whose rows are gone.
+                is_lost = self._call.hazards.rolled_back_by(tried.error, self._log.journal)
+                verdict = (
+                    Verdict(False) if is_lost or isinstance(tried.error, SystemExit) else judge(tried.error, retry)
+                )
                 if (until := self._next_try(entry, retry, verdict)) is None:
                     raised.append(cause)
                     entry = self._call.stage_outcome(entry.failed(text, self._now(), describe(cause)))
@@ -240,10 +260,11 @@ class DurableSteps(Steps):
         import asyncio
 
         trying: asyncio.Task[Tried] = asyncio.ensure_future(self._try(asked, entry, call))
-        cancelled = await to_the_end(trying, lambda: self._call.is_stopped() or not self._sequencer.is_over)
+        cancelled = await to_the_end(trying, lambda: self._call.is_stopped() or self.suspension is None)
         if not trying.cancelled():
             return trying.result(), cancelled
         if cancelled or self._sequencer.is_over:
+            self._cut_off.add(asked.name)
             raise cancelled or asyncio.CancelledError
         return Tried(error=asyncio.CancelledError("something that the function awaited was cancelled")), None
 
@@ -269,17 +290,21 @@ class DurableSteps(Steps):
         """Only this log decides between the signal and the timeout, so they can't both win."""
         wanted, table = Signal(journal=self._log.name, name=asked.name), self._engine.table
 
+        async def sent_by(deadline: Micros | None) -> Signal | None:
+            signal = await self._call.request(asked, partial(table.reread, wanted))
+            return signal if signal and not signal.spent and signal.sent <= (deadline or NEVER) else None
+
         async def advance(entry: LogEntry) -> LogEntry:
             self._log.prepare(False)
-            signal, is_new = None, not self._log.journal.is_waiting(asked.name)
-            if is_new:
+            if is_new := not self._log.journal.is_waiting(asked.name):
                 entry = replace(entry, until=None if timeout is None else self._now() + timeout)
-                signal = await self._call.request(asked, partial(table.reread, wanted))
-            if signal is None and (not is_new or timeout != 0):
+            # Beside other branches it waits its turn, so that of two signals the one that was sent first wins.
+            looks = is_new and self._call.may_block(asked)
+            if (signal := await sent_by(None) if looks else None) is None and not (looks and timeout == 0):
                 entry = await self._store(asked, entry) if is_new else entry
-                pause = Pause(wait=Wait("signal", asked.name), until=entry.until, news=wanted, has_looked=is_new)
+                pause = Pause(wait=Wait("signal", asked.name), until=entry.until, news=wanted, has_looked=looks)
                 await self._call.pause(asked, pause)
-                signal = await self._call.request(asked, partial(table.reread, wanted))
+                signal = await sent_by(entry.until)
             if signal is None:
                 error = f"No signal {asked.name!r} came in {show_span((entry.until or 0) - entry.started)}."
                 return self._call.stage_outcome(entry.failed(error, self._now()))

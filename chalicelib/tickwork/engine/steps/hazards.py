@@ -8,7 +8,7 @@ from tickwork.engine.steps.blocks import Block, blocks_in
 from tickwork.engine.steps.branches import Branches
 from tickwork.errors import DefinitionError, StepFailed
 from tickwork.model.journal import Journal
-from tickwork.model.raised import chain_of, misuse
+from tickwork.model.raised import chain_of, leaves, misuse
 from tickwork.model.runs import StoredRun
 from tickwork.process.event_loop import running_loop
 
@@ -38,51 +38,68 @@ class Hazards:
         # Whether the task's last call was cut off, and so left whatever blocks it was in without a trace.
         earlier = run.attempts[-2].outcome != "failed" if len(run.attempts) > 1 else run.resume and run.resume.cut_off
         self._was_cut_off = bool(earlier) and not run.resumed
-        # The latest steps to be replayed, as long as they are inside a transaction.
+        # The latest steps, as long as they are inside a transaction.
         self._doubtful: list[str] = []
         self._transaction: Block | None = None
         self.obstacle: str | None = None
 
-    def note_step(self, name: str, *, is_function: bool, is_stored: bool) -> None:
-        """Raises DefinitionError for a new step that would build on a transaction which may have been rolled back."""
+    def note_step(self, name: str, blocks: list[Block], *, is_stored: bool) -> bool:
+        """Returns whether it is the first step after a transaction that has steps.
+
+        Raises DefinitionError for a new step that would build on a transaction which may have been rolled back.
+        """
         if (handled := sys.exception()) is not None:
             self._handlers.setdefault(id(handled), (handled, []))[1].append(name)
         if not is_stored:
             self.require_committed()
-        elif self._was_cut_off:
-            blocks = self._branches.enclosing_blocks() if is_function else []
-            self._transaction = next((block for block in blocks if block.kind == "transaction"), None)
-            self._doubtful = [*self._doubtful, name] if self._transaction else []
+        before, self._transaction = (
+            self._transaction,
+            next((each for each in blocks if each.kind == "transaction"), None),
+        )
+        self._doubtful = self._doubtful if self._transaction else []
+        self._doubtful += [name] * bool(self._transaction)
+        return before is not None and self._transaction is None
 
     def require_committed(self) -> None:
-        self._was_cut_off = False
-        if self._transaction:
-            self.obstacle = (
+        was_cut_off, self._was_cut_off = self._was_cut_off, False
+        if was_cut_off and self._transaction:
+            raise self.refusal(
                 f"the run was cut off after {some_steps(self._doubtful)} inside {self._transaction.words}, "
-                "which may have been rolled back"
+                "which may have been rolled back",
+                "Put the whole transaction in one step.",
             )
-            raise misuse(f"{self.obstacle}. Put the whole transaction in one step.")
+
+    def refusal(self, obstacle: str, cure: str) -> DefinitionError:
+        self.obstacle = obstacle
+        return misuse(f"{obstacle}. {cure}")
 
     def note_failure(self, error: BaseException, journal: Journal) -> None:
         """Looks at the error that ends an attempt."""
-        self.obstacle = self.obstacle or next(
-            filter(None, (self._obstacle(each, journal) for each in chain_of(error))), None
-        )
+        # A resume goes on from the steps whose failures these are. An earlier failure that they follow stands.
+        own = {id(each) for each in leaves(error) if isinstance(each, StepFailed)}
+        for each in chain_of(error):
+            if not isinstance(each, StepFailed):
+                self.obstacle = self.obstacle or self._handled_by_steps(each, journal)
+            elif not own or id(each) in own:
+                self.obstacle = self.obstacle or self._followed_by_steps(each, journal)
+            self.obstacle = self.obstacle or self.rolled_back_by(each, journal)
 
-    def _obstacle(self, error: BaseException, journal: Journal) -> str | None:
-        later = self._handlers.get(id(error), (error, []))[1]
-        if isinstance(error, StepFailed) and (failed := journal.entries.get(error.step)):
-            if later := [*journal.steps_after(error.step), *later]:
-                return f"{some_steps(later)} ran after step {error.step!r} had failed"
-            if failed.obstacle:
-                return failed.obstacle
-        elif later:
-            return f"{some_steps(later)} ran while the task was handling its {type(error).__name__}"
-        # A step's own error has frames in the step's function, whose transactions hold no other step.
+    def _handlers_of(self, error: BaseException) -> list[str]:
+        return self._handlers.get(id(error), (error, []))[1]
+
+    def _handled_by_steps(self, error: BaseException, journal: Journal) -> str | None:
+        """The error may not come again, and the task would then go on as if those steps hadn't run."""
+        done = journal.succeeded_among(self._handlers_of(error))
+        return f"{some_steps(done)} ran while the task was handling its {type(error).__name__}" if done else None
+
+    def _followed_by_steps(self, error: StepFailed, journal: Journal) -> str | None:
+        if (failed := journal.entries.get(error.step)) is None:
+            return None
+        later = [*journal.steps_after(error.step), *self._handlers_of(error)]
+        return f"{some_steps(later)} ran after step {error.step!r} had failed" if later else failed.obstacle
+
+    def rolled_back_by(self, error: BaseException, journal: Journal) -> str | None:
         for block in blocks_in(traceback.walk_tb(error.__traceback__)):
-            stored = (journal.entries.get(name) for name in self._branches.steps_in(block))
-            if block.kind == "transaction" and (
-                done := [each.key for each in stored if each and each.state == "succeeded"]
-            ):
+            if block.kind == "transaction" and (done := journal.succeeded_among(self._branches.steps_in(block))):
                 return f"{some_steps(done)} ran inside {block.words}, which the {type(error).__name__} rolled back"
         return None

@@ -17,6 +17,7 @@ from tickwork.model.raised import in_words, judge, misuse, root_cause
 from tickwork.model.records import Run
 from tickwork.model.runs import Dismissal, RunState
 from tickwork.model.steps import LogEntry
+from tickwork.model.stored import replace
 from tickwork.process.event_loop import await_on_shared_loop
 
 
@@ -40,14 +41,14 @@ class InlineSteps(Steps):
     async def function(self, asked: Asked, call: FunctionCall) -> Any:
         self._check_function(asked, call.function)
         self._check(asked)
-        entry, tries = LogEntry(journal=new_token(), name=asked.name), count(1)
-        while not _is_over(asked, tried := await self._try(asked, entry, call), next(tries)):
-            pass
+        entry = LogEntry(journal=new_token(), name=asked.name)
+        while not _is_over(asked, tried := await self._try(asked, entry, call), entry.tries + 1):
+            entry = replace(entry, tries=entry.tries + 1)
         if tried.error:
             raise failure(LogEntry(name=asked.name, error=in_words(tried.error)), root_cause(tried.error))
         if (entry := with_result(entry, call.function, tried.value, 0)).error:
             raise misuse(entry.error)
-        return from_stored(call.function, entry.result, entry.scalar)
+        return from_stored(asked.name, call.function, entry.result, entry.scalar)
 
     async def sleep(self, asked: Asked, until: Callable[[Micros], Micros]) -> None:
         self._check(asked)
@@ -81,7 +82,7 @@ class InlineSteps(Steps):
     def _try_child(self, name: str, call: ChildCall) -> Tried:
         function = call.task.function
         try:
-            return Tried(from_stored(function, to_stored(name, function, self._call(call))))
+            return Tried(from_stored(name, function, to_stored(name, function, self._call(call))))
         except Exception as error:
             return Tried(error=root_cause(error))
 

@@ -11,17 +11,17 @@ from tickwork.engine import Engine
 from tickwork.engine.gates import throttle
 from tickwork.engine.steps.base import Asked, Steps
 from tickwork.engine.steps.branches import Branches
-from tickwork.engine.steps.hazards import Hazards
+from tickwork.engine.steps.hazards import Hazards, some_steps
 from tickwork.engine.steps.log import StepLog
 from tickwork.engine.steps.sequencer import Pause
 from tickwork.engine.steps.suspending import Suspender, what_for
 from tickwork.engine.steps.timeouts import Timeouts
-from tickwork.errors import DefinitionError, WaitTimeout
+from tickwork.errors import DefinitionError, StepFailed, WaitTimeout
 from tickwork.model.attempts import Ending
 from tickwork.model.control import Halt
-from tickwork.model.instants import SECOND, Micros
+from tickwork.model.instants import MINUTE, SECOND, Micros
 from tickwork.model.policies import Retry, Throttle
-from tickwork.model.raised import chain_of
+from tickwork.model.raised import chain_of, leaves
 from tickwork.model.steps import LogEntry
 from tickwork.model.stored import replace
 from tickwork.model.waits import Wait
@@ -80,9 +80,9 @@ class Invocation:
         self._branches = Branches({terms.package, "app", "chalicelib"}, engine.host.threads)
         self._suspender = Suspender(engine, log.run, self._branches, terms.moves_at, terms.stops_at, self._suspend_for)
         self.sequencer = self._suspender.sequencer
-        self._hazards = Hazards(log.run, self._branches)
+        self.hazards = Hazards(log.run, self._branches)
         self._slot, self._stored_meta = terms.slot, log.run.meta
-        self._is_used = self._is_stopped = False
+        self._is_used = self._is_stopped = self._meta_is_new = False
         # Whether a function has been tried, or children have been created. A move before that would gain nothing.
         self.has_progressed = False
         self._flushes: dict[object, asyncio.Future[None]] = {}
@@ -128,19 +128,20 @@ class Invocation:
                 raise asyncio.CancelledError
             raise TaskStopped if self._is_stopped else Suspension
 
-    def note_step(self, asked: Asked, *, is_stored: bool, is_inner: bool) -> None:
+    def note_step(self, asked: Asked, *, is_stored: bool, is_inner: bool) -> bool:
+        """Returns whether it is the first step after a transaction that has steps."""
         self._is_used = True
         if loop := running_loop():
             self.timeouts.watch(loop)
-        self._branches.note_step(asked.name if asked.kind == "step" else None, is_inner=is_inner)
-        self._hazards.note_step(asked.name, is_function=asked.kind == "step", is_stored=is_stored)
+        blocks = self._branches.note_step(asked.name if asked.kind == "step" else None, is_inner=is_inner)
+        return self.hazards.note_step(asked.name, blocks, is_stored=is_stored)
 
-    def _may_block(self, asked: Asked) -> bool:
+    def may_block(self, asked: Asked) -> bool:
         return not asked.awaited or (self.sequencer.active == 1 and self._branches.is_alone())
 
     async def request(self, asked: Asked, action: Callable[[], T]) -> T:
         """Makes requests, off the event loop if it has other work. A cancellation takes effect once they have ended."""
-        if self._may_block(asked):
+        if self.may_block(asked):
             return self.engine.persist(action)
         import asyncio
 
@@ -150,23 +151,37 @@ class Invocation:
             raise cancelled
         return task.result()
 
-    def stage(self, entry: LogEntry, on_staged: Callable[[int], object] | None = None) -> LogEntry:
-        """Stages an entry, with the task's `meta` if that has changed."""
-        entry = replace(entry, meta=None)
-        if self._terms.meta() != self._stored_meta:
-            with suppress(DefinitionError, RuntimeError):  # `save_meta` and the next suspension say what is wrong.
-                self._stored_meta = self._terms.checked_meta()
-                self.log.stage(replace(entry, meta=self._stored_meta, meta_saves=self.log.run.meta_saves), on_staged)
-                return entry
-        self.log.stage(entry, on_staged)
-        return entry
+    @contextmanager
+    def noting_meta(self) -> Iterator[None]:
+        """Goes around a step's function, whose changes to `meta` are stored with it. Others are made again anyway."""
+        before = self._meta_if_sound()
+        try:
+            yield
+        finally:
+            if before is not None and self._terms.meta() != before and (after := self._meta_if_sound()) is not None:
+                kept = {key: value for key, value in self._stored_meta.items() if key in after or key not in before}
+                changed = {key: value for key, value in after.items() if key not in before or before[key] != value}
+                self._stored_meta, self._meta_is_new = kept | changed, True
+
+    def _meta_if_sound(self) -> dict[str, Any] | None:
+        with suppress(DefinitionError, RuntimeError):  # `save_meta` and the next suspension say what is wrong.
+            return self._terms.checked_meta() if self._terms.meta() != {} else {}
+        return None
+
+    def stage(self, entry: LogEntry) -> int:
+        """Stages an entry, with the task's `meta` if a step has changed that."""
+        is_new, self._meta_is_new = self._meta_is_new, False
+        if is_new:
+            return self.log.stage(replace(entry, meta=self._stored_meta, meta_saves=self.log.run.meta_saves))
+        return self.log.stage(replace(entry, meta=None))
 
     def stage_outcome(self, entry: LogEntry) -> LogEntry:
-        return self.stage(entry, None if entry.inner else self.sequencer.expect)
+        self.stage(entry) if entry.inner else self.sequencer.expect(partial(self.stage, entry))
+        return entry
 
     async def flush(self, asked: Asked) -> None:
         """Returns once all that is staged is stored. The branches of one loop share each write."""
-        if self._may_block(asked):
+        if self.may_block(asked):
             self.log.flush()
             return
         import asyncio
@@ -231,13 +246,24 @@ class Invocation:
     def _suspend_for(self, pauses: list[Pause]) -> None:
         # No timeout can interrupt a plain wait, which blocks its event loop.
         deadlines = self.timeouts.stage_pending() * any(pause.loop for pause in pauses)
-        self._suspend(*what_for(pauses, deadlines, self.engine.host.now()))
+        now = self.engine.host.now()
+        deadlines += self._missed_by_threads(pauses, now)
+        # A move or a backoff must be invisible, so it doesn't save what the code outside steps has done to `meta`.
+        self._suspend(*what_for(pauses, deadlines, now), saves_meta=not any(pause.involuntary for pause in pauses))
 
-    def _suspend(self, wait: Wait, until: Micros | None, *, ends_leg: bool = False) -> None:
+    def _missed_by_threads(self, pauses: list[Pause], now: Micros) -> list[Micros]:
+        """When to wake for the waits of threads that hadn't got to them yet. One that a deploy removed is given up."""
+        if not self._branches.other_threads():
+            return []
+        parked = {pause.wait.step or pause.wait.name for pause in pauses if pause.wait}
+        missed = (step for step in self.log.journal.steps() if step.state == "waiting" and step.name not in parked)
+        return [max(step.until, now + MINUTE) for step in missed if step.until and step.until > now - 10 * MINUTE]
+
+    def _suspend(self, wait: Wait, until: Micros | None, *, saves_meta: bool = True, ends_leg: bool = False) -> None:
         if not self.sequencer.is_over:
             self.steps.suspension = Ending(None, wait=wait, until=until, ends_leg=ends_leg)
             try:
-                self._stored_meta = self._terms.checked_meta()
+                self._stored_meta = self._terms.checked_meta() if saves_meta else self._stored_meta
             except DefinitionError as error:
                 self.steps.suspension = Ending("failed", error=f"DefinitionError: {error}")
             self.sequencer.end()
@@ -254,13 +280,16 @@ class Invocation:
         """Goes around the task's function. To middleware a suspension is a return, so that a transaction commits."""
         try:
             yield
-            self._hazards.require_committed()
+            self.hazards.require_committed()
         except BaseException as error:
             if isinstance(error, TaskStopped | KeyboardInterrupt) or self.is_stopped():
                 self._is_stopped = True
                 raise
-            # Whatever the task raises once it is suspended comes of that. A real error comes again on the replay.
-            if self.steps.suspension is None:
+            # A real error beside a suspension fails the attempt, unless it is stored and so will come again.
+            stored = StepFailed | TimeoutError
+            if self.steps.suspension is None or any(
+                isinstance(each, Exception) and not isinstance(each, stored) for each in leaves(error)
+            ):
                 if self._is_used:
                     self._note_failure(error)
                 raise
@@ -270,7 +299,7 @@ class Invocation:
                 self.sequencer.end()
 
     def _note_failure(self, error: BaseException) -> None:
-        self._hazards.note_failure(error, self.log.journal)
+        self.hazards.note_failure(error, self.log.journal)
         for timeout in (each for each in chain_of(error) if isinstance(each, TimeoutError)):
             for entry in self.log.journal.changes_for_timeout(
                 timeout.step if isinstance(timeout, WaitTimeout) else None
@@ -319,7 +348,15 @@ class Invocation:
             return ending
         meta = self._stored_meta if self._stored_meta is not self.log.run.meta else None
         ending = replace(ending, meta=meta, leaves_children=bool(self.log.journal.with_children_going()))
-        if ending.outcome == "failed" and (obstacle := self._hazards.obstacle):
-            note = f" It isn't tried again, since {obstacle}." if ending.retryable else ""
-            return replace(ending, obstacle=obstacle, retryable=False, error=f"{ending.error}{'.' * bool(note)}{note}")
-        return ending
+        if ending.outcome != "failed":
+            return ending
+        obstacle, notes = self.hazards.obstacle, []
+        if obstacle and ending.retryable:
+            notes.append(f"It isn't tried again, since {obstacle}.")
+        steps = self.log.journal.steps()
+        if cut := [
+            step.key for step in steps if step.undo and step.abandoned and step.state == "cancelled" and step.trying
+        ]:
+            notes.append(f"The task cancelled {some_steps(cut)} midway, and any effect of that isn't undone.")
+        error = " ".join([f"{(ending.error or '').rstrip('.')}.", *notes]) if notes else ending.error
+        return replace(ending, obstacle=obstacle, retryable=ending.retryable and not obstacle, error=error)

@@ -65,7 +65,10 @@ def advance_join(engine: Engine, join: Join) -> bool:
             if found.position != ended:
                 break
             ended += 1
-        if ended == join.ended or (join := engine.table.change(join, Join.advanced_to, ended)).version is None:
+        if (
+            ended == join.ended
+            or (join := engine.table.change(join, Join.advanced_to, ended, engine.host.now())).version is None
+        ):
             return False
     return True
 
@@ -77,7 +80,7 @@ def cancel_children(engine: Engine, entry: LogEntry) -> None:
     for chunk in chunks(unfinished, 100):
         children, now = engine.listings.runs_by_id(child for _, child in chunk), engine.host.now()
         cancelled = engine.host.map(partial(_cancel, engine, now), children.values())
-        engine.announce(*(child for child in cancelled if child.unreported or (child.closing and child.is_due(now))))
+        engine.announce(*(child for child in cancelled if child.awaits_worker))
         # The step was cut off before it created these, and its join must still come to an end.
         never = [position for position, child in chunk if child not in children and position >= entry.created]
         blank = partial(ChildOutcome, journal=entry.journal, group=entry.join().group, state=RunState.CANCELLED)

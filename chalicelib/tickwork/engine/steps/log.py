@@ -49,7 +49,7 @@ class StepLog:
         if not run.resumed:
             for entry in mended_undos(self._engine, self.journal) if run.resume else ():
                 self.stage(entry)
-            for entry in self.journal.changes_for_resume(run.id, run.resume.from_step) if run.resume else ():
+            for entry in self.journal.changes_for_resume(run.id, run.resume) if run.resume else ():
                 self.stage(entry)
             for entry in self.journal.changes_for_attempt():
                 self.stage(entry)
@@ -100,14 +100,11 @@ class StepLog:
             raise LockLost(f"Run {self.run.id} is no longer this worker's.")
         return run
 
-    def stage(self, entry: LogEntry, on_staged: Callable[[int], object] | None = None) -> int:
-        """Returns the entry's position. `on_staged` is told of it before any later entry has one."""
+    def stage(self, entry: LogEntry) -> int:
+        """Returns the entry's position."""
         with self._staging:
             self._staged.append(entry := replace(entry, journal=self.name))
-            position = self.journal.add(entry)
-            if on_staged:
-                on_staged(position)
-            return position
+            return self.journal.add(entry)
 
     def flush(self) -> None:
         """Stores all that is staged. Raises LockLost if another worker has taken the run over."""

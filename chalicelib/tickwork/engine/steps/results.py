@@ -15,6 +15,7 @@ from tickwork.errors import DefinitionError
 from tickwork.model import conversion
 from tickwork.model.conversion.annotations import is_model, is_plain, result_annotation
 from tickwork.model.instants import Micros
+from tickwork.model.raised import misuse
 from tickwork.model.steps import LogEntry
 from tickwork.model.stored import replace
 from tickwork.model.values import MAX_RESULT, dumps
@@ -46,10 +47,14 @@ def _changed_key(value: object) -> str | None:
     return None
 
 
-def from_stored(function: Callable[..., Any], stored: Any, scalar: str | None = None) -> Any:
+def from_stored(name: str, function: Callable[..., Any], stored: Any, scalar: str | None = None) -> Any:
     """A stored result as the task sees it. It is a copy, so that what the task does to it changes no record."""
     annotation = conversion.scalar_named(scalar) if scalar else result_annotation(function)
-    return conversion.typed(json.loads(dumps(stored)), annotation, "a step's stored result")
+    try:
+        return conversion.typed(json.loads(dumps(stored)), annotation, "result")
+    except DefinitionError as error:
+        cure = "Make the annotation accept what is stored, as a default for a new field does, and retry the run."
+        raise misuse(f"step {name!r}: its stored {str(error).rstrip('.')}. {cure}") from None
 
 
 def with_result(entry: LogEntry, function: Callable[..., Any], value: Any, now: Micros) -> LogEntry:

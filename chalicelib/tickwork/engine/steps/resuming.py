@@ -94,4 +94,5 @@ def signals_to_forget(engine: Engine, run: StoredRun, from_step: str) -> list[St
     waits = [step for step in steps[known.index(from_step) :] if step.kind == "wait_for" and step.state != "waiting"]
     if len(waits) > _MOST_SIGNALS:
         raise DefinitionError(f"Run {run.id} took over {_MOST_SIGNALS} signals after that step. Retry it fresh.")
-    return [Signal(journal=run.journal or "", name=step.key) for step in waits]
+    sent = (engine.table.reread(Signal(journal=run.journal or "", name=step.key)) for step in waits)
+    return [replace(signal, spent=True, value=None, large_value=None) for signal in sent if signal]

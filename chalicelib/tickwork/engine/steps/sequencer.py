@@ -9,7 +9,7 @@ Nothing runs the sequencer but those who wait in it: each waiting thread, and a 
 import heapq
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -18,7 +18,7 @@ from tickwork.engine.host import Host
 from tickwork.engine.steps.branches import Branches
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.waits import Wait
-from tickwork.process.event_loop import running_loop
+from tickwork.process.event_loop import current_task, running_loop
 from tickwork.process.execution import Suspension
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ _GAP_PATIENCE: Micros = 30 * SECOND
 # How many times an event loop may go round over the consequences of one outcome, and how long a thread may take.
 _MOST_TURNS, _THREAD_LOOKS, _GLANCE = 50, 20, 0.001
 _LONGEST_PAUSE = 5.0
+_CALM: Micros = SECOND // 50
 # While a run can't suspend, it looks for signals and for its children's ends: this often at first, and then less.
 _FIRST_LOOK: Micros = SECOND // 2
 
@@ -63,8 +64,8 @@ class Pause:
 
 
 class Overseer(Protocol):
-    def look_for_news(self, pauses: list[Pause]) -> list[Pause]:
-        """Those whose wait is over. It makes requests."""
+    def look_for_news(self, pauses: list[Pause]) -> dict[Pause, Micros]:
+        """Those whose wait is over, with when it ended. It makes requests."""
 
     def when_all_wait(self, pauses: list[Pause]) -> None:
         """Suspends the run, releases some of the pauses, or leaves them to wait here."""
@@ -91,7 +92,8 @@ class Sequencer:
         # Whether an async task's own function is still running.
         self.is_main_inside = False
         self._quiet_since: Micros | None = None
-        self._has_seen_calm = False
+        self._calm_since: Micros | None = None
+        self._concluding: Pause | None = None
         self._settling: tuple[threading.Thread, int] | None = None
         self._look_at: Micros = 0
         self._looks = 0
@@ -103,11 +105,23 @@ class Sequencer:
     def replay(self, positions: list[int]) -> None:
         self._owed = positions
 
-    def expect(self, position: int) -> None:
-        """An outcome has been staged, and later ones wait for it however long it takes."""
+    def expect(self, stage: Callable[[], int]) -> int:
+        """Stages an outcome and returns its position. Later ones wait for it, however long it takes."""
         with self._changed:
-            heapq.heappush(self._owed, position)
+            heapq.heappush(self._owed, position := stage())
             self._fresh.add(position)
+            self._concluded()
+            return position
+
+    def _concluded(self) -> None:
+        """The caller has done what it had to about a wait that was over, so the next such wait may end."""
+        if (
+            (pause := self._concluding)
+            and pause.thread is threading.current_thread()
+            and pause.task in (None, current_task())
+        ):
+            self._concluding = None
+            self._stir()
 
     def pass_over(self, position: int) -> None:
         """An outcome needn't wait for its turn, or won't be taken."""
@@ -125,7 +139,9 @@ class Sequencer:
         try:
             yield
         finally:
-            self._count(-1, -1)
+            with self._changed:
+                self._concluded()
+                self._count(-1, -1)
 
     def _count(self, active: int, working: int) -> None:
         with self._changed:
@@ -149,16 +165,18 @@ class Sequencer:
     async def pause(self, pause: Pause, awaited: bool) -> None:
         """Raises `Suspension` in a thread, and `CancelledError` in an asyncio task, if the run is not to go on here."""
         try:
-            self._count(0, -1)
+            with self._changed:
+                self._concluded()
+                self._count(0, -1)
             if awaited:
                 await self._wait_on_loop(pause)
             else:
                 self._wait_in_thread(pause)
         finally:
             with self._changed:
-                pause.released = True
                 self._waits.pop(pause, None)
-                self._count(0, 1)
+                self._count(0, not pause.released)
+                pause.released = True
         if pause.error:
             raise pause.error
 
@@ -178,6 +196,8 @@ class Sequencer:
 
     def release(self, pause: Pause, error: BaseException | None = None) -> None:
         with self._changed:
+            # Its step is at work from now on, although it may be a moment before it wakes.
+            self.working += not pause.released and pause.is_void is None
             pause.released, pause.error = True, error
             self._waits.pop(pause, None)
             if pause.position is not None:
@@ -203,12 +223,8 @@ class Sequencer:
     def _cancel_tasks(self) -> None:
         """While a step's function is under way, only those that wait here."""
         waiting = [pause.task for pause in (*self._waits, *(turn[2] for turn in self._turns)) if not pause.released]
-        for task in dict.fromkeys([*(() if self.working else self._branches.own_tasks()), *waiting]):
-            if (
-                task
-                and task.get_loop() is running_loop()
-                and (task is not self._branches.main_task or self.is_main_inside)
-            ):
+        for task in dict.fromkeys([*(() if self.working else self._branches.own_tasks()), *filter(None, waiting)]):
+            if task.get_loop() is running_loop() and (task is not self._branches.main_task or self.is_main_inside):
                 task.cancel()
 
     def wait_for_threads(self) -> None:
@@ -251,7 +267,7 @@ class Sequencer:
 
     def _stir(self) -> None:
         """Something has changed, so whoever waits looks again."""
-        self._quiet_since, self._has_seen_calm = None, False
+        self._quiet_since = self._calm_since = None
         if self._turns or self._waits:
             self._changed.notify_all()
             for loop, handle in list(self._pumps.items()):
@@ -294,8 +310,12 @@ class Sequencer:
         if has_news and (self._looking or self._look_at <= now):
             self._wants_news = not self._looking
             return _LONGEST_PAUSE  # News comes before a timeout that has passed meanwhile.
+        if self._concluding and only is None:
+            return _LONGEST_PAUSE
         timed = [pause for pause in waits if pause.until is not None]
         if (first := min(timed, key=lambda pause: pause.until or 0, default=None)) and (first.until or 0) <= now:
+            # Waits that ended while the run was suspended are concluded one by one, in the order in which they ended.
+            self._concluding = first if first.wait and not first.involuntary else None
             self.release(first)
             return 0
         times = [*(pause.until or 0 for pause in timed), *([self._look_at] if has_news else [])]
@@ -344,14 +364,12 @@ class Sequencer:
         """The seconds until the next look at them, or 0 if there are none to wait for."""
         self._quiet_since = since = self._quiet_since or now
         if patience := self._branches.patience():
-            self._has_seen_calm = False
+            self._calm_since = None
             is_worth_it = now < min(since + patience, max(latest or since + patience, since + SECOND))
             return min(max((now - since) / SECOND / 4, _GLANCE), 1) if is_worth_it else 0
         # A thread that has just been woken still looks as if it were waiting.
-        if not self._has_seen_calm and self._branches.other_threads():
-            self._has_seen_calm = True
-            return 5 * _GLANCE
-        return 0
+        self._calm_since = self._calm_since or now
+        return max(self._calm_since + _CALM - now, 0) / SECOND if self._branches.other_threads() else 0
 
     def _claim_look(self) -> list[Pause]:
         """The pauses whose news the caller is to read now."""
@@ -366,15 +384,15 @@ class Sequencer:
 
     def _look(self, pauses: list[Pause]) -> None:
         try:
-            over: Iterable[Pause] = self._overseer.look_for_news(pauses)
+            over = self._overseer.look_for_news(pauses)
         except Exception as error:
-            over = ()
+            over = {}
             self.release(pauses[0], error)
         with self._changed:
             self._looking, since = None, self._quiet_since
             self._look_at = self._look_at and max(self._look_at, self._host.now() + _FIRST_LOOK)
-            for pause in over:
-                pause.news, pause.until = None, 0
+            for pause, instant in over.items():
+                pause.news, pause.until = None, min(instant, pause.until or instant, self._host.now())
             self._stir()
             self._quiet_since = since
 

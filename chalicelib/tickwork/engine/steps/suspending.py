@@ -35,15 +35,14 @@ class Suspender:
         """Whether half of the invocation has gone."""
         return self._moves_at is not None and self._engine.host.now() >= self._moves_at
 
-    def look_for_news(self, pauses: list[Pause]) -> list[Pause]:
-        wanted = {Key.of(pause.news): pause for pause in pauses}
-        found = self._engine.persist(lambda: self._engine.table.get_all(wanted))
-        ended = (
-            key
-            for key, item in found.items()
-            if isinstance(item, Signal) or (isinstance(item, Join) and item.is_complete)
-        )
-        return [wanted[key] for key in ended]
+    def look_for_news(self, pauses: list[Pause]) -> dict[Pause, Micros]:
+        wanted, ended = {Key.of(pause.news): pause for pause in pauses}, {}
+        for key, item in self._engine.persist(lambda: self._engine.table.get_all(wanted)).items():
+            if isinstance(item, Signal) and not item.spent:
+                ended[wanted[key]] = item.sent
+            elif isinstance(item, Join) and item.is_complete:
+                ended[wanted[key]] = item.at
+        return ended
 
     def warn_of_block(self, words: str) -> None:
         if not self._has_warned:

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from tickwork.engine.host import Host
+from tickwork.engine.steps.branches import LONG_SLEEP_SECONDS
 from tickwork.engine.steps.log import StepLog
 from tickwork.engine.steps.sequencer import Pause, Sequencer
 from tickwork.model.instants import NEVER, SECOND, Micros
@@ -23,8 +24,8 @@ from tickwork.model.stored import replace
 if TYPE_CHECKING:
     import asyncio
 
-# The modules whose callbacks end `timeout`, `wait_for`, `wait` and `as_completed`. That of `sleep` is in another.
-_TIMEOUTS = ("asyncio.timeouts", "asyncio.tasks")
+# The modules whose callbacks end `timeout`, `wait_for`, `wait` and `as_completed`; `sleep`; and anyio's scopes.
+_TIMEOUTS, _SLEEPS, _ANYIO = ("asyncio.timeouts", "asyncio.tasks"), "asyncio.futures", "anyio._backends._asyncio"
 
 
 @dataclass(eq=False)
@@ -51,6 +52,15 @@ class _Timeout:
 _AROUND: ContextVar[tuple[_Timeout, ...]] = ContextVar("tickwork_timeouts", default=())
 
 
+def _way_to_fire(loop: Any, when: float, callback: Any, args: tuple[Any, ...]) -> Callable[[], object] | None:
+    """None unless the timer is a timeout, or a long sleep."""
+    module = getattr(callback, "__module__", None)
+    if module == _ANYIO and hasattr(scope := getattr(callback, "__self__", None), "deadline"):
+        return lambda: setattr(scope, "deadline", min(when, loop.time()))  # Its own callback looks at the clock.
+    is_long_sleep = module == _SLEEPS and when - loop.time() > LONG_SLEEP_SECONDS - 1
+    return partial(callback, *args) if module in _TIMEOUTS or is_long_sleep else None
+
+
 class Timeouts:
     def __init__(
         self, host: Host, log: StepLog, sequencer: Sequencer, packages: set[str], is_in_step: Callable[[], bool]
@@ -72,14 +82,12 @@ class Timeouts:
             vars(self._loops.pop()).pop("call_at", None)
 
     def _call_at(self, loop: Any, call_at: Any, when: float, callback: Any, *args: Any, context: Any = None) -> Any:
-        is_timeout = getattr(callback, "__module__", None) in _TIMEOUTS and not self._is_in_step()
-        if not is_timeout or (setter := self._setter(sys._getframe(1))) is None:
+        fire = _way_to_fire(loop, when, callback, args)
+        if fire is None or self._is_in_step() or (setter := self._setter(sys._getframe(1))) is None:
             return call_at(when, callback, *args, context=context)
         self._counts[setter] += 1
         name, now = f"{INTERNAL}timeout {self._log.run.legs} {setter:.100} {self._counts[setter]}", self._host.now()
-        timeout = _Timeout(
-            name, now + int(min(when - loop.time(), NEVER / SECOND) * SECOND), loop, partial(callback, *args)
-        )
+        timeout = _Timeout(name, now + int(min(when - loop.time(), NEVER / SECOND) * SECOND), loop, fire)
         stored = self._log.journal.entries.get(name)
         is_new = stored is None or stored.state == "cleared"
         timeout.handle = call_at(when, partial(self._pass, timeout) if is_new else bool)
@@ -97,7 +105,7 @@ class Timeouts:
     def _setter(self, frame: FrameType | None) -> str | None:
         """The app's function that sets a timeout. None if a library does, for its own requests."""
         while frame and (module := str(frame.f_globals.get("__name__"))) != "asyncio.events":
-            if not module.startswith("asyncio."):
+            if not module.startswith(("asyncio.", "anyio.", "contextlib")):
                 return frame.f_code.co_qualname if module.partition(".")[0] in self._packages else None
             frame = frame.f_back
         return "task"  # `wait_for` is a task's own coroutine.
@@ -122,7 +130,7 @@ class Timeouts:
             self._expire_on_time(timeout)
         elif timeout.is_pending and not self._sequencer.is_over:
             entry = LogEntry(name=timeout.name, kind="timeout").succeeded(None, self._host.now())
-            self._fire_in_turn(timeout, self._log.stage(entry, self._sequencer.expect))
+            self._fire_in_turn(timeout, self._sequencer.expect(partial(self._log.stage, entry)))
 
     def _fire_in_turn(self, timeout: _Timeout, position: int) -> None:
         def fire() -> None:

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 
@@ -128,3 +128,32 @@ def test_wait_inside_a_lock_is_an_error(scheduler, begin):
             run.sleep("nap", 60)
 
     assert "would let go of the lock meanwhile. Give the task the lock" in scheduler.wait(begin(flow)[1]).error
+
+
+def test_step_is_not_tried_again_once_it_has_rolled_back_a_step_inside_it(scheduler, begin, db, insert):
+    def transfer(run):
+        with db:
+            run.step("debit", insert, "debit")
+            insert("credit", fails=1)
+
+    run = scheduler.wait(begin(lambda run: run.step("transfer", transfer, run), retry=3)[1])
+    assert (run.state, rows(db), "step 'debit' ran inside `with db`" in run.resume_obstacle) == ("failed", [], True)
+
+
+def test_transaction_in_an_exit_stack_is_seen(scheduler, begin, db, insert):
+    def flow(run):
+        with ExitStack() as stack:
+            stack.enter_context(db)
+            run.step("a", insert, "a")
+            run.sleep("nap", 60)
+
+    assert "has to suspend the run inside `with ExitStack()`" in scheduler.wait(begin(flow)[1]).error
+
+
+def test_timeout_after_a_transaction_has_committed_is_retried(scheduler, begin, db, insert):
+    def flow(run):
+        with db:
+            run.step("a", insert, "a")
+        run.step("b", lambda: time.sleep(100 * (run.attempt == 1)))
+
+    assert (scheduler.wait(begin(flow, retry=2, timeout=50)[1]).state, rows(db)) == ("succeeded", ["a"])

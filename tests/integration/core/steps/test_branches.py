@@ -4,10 +4,12 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
+import anyio
 import pytest
 
-from tickwork import Retry, StepFailed, current_run
+from tickwork import Retry, StepFailed, WaitTimeout, current_run
 
 
 def seconds(run):
@@ -268,3 +270,62 @@ def test_cancellation_that_the_task_got_past_binds_the_next_attempt(scheduler, b
 
     run = scheduler.wait(begin(flow, retry=Retry(2, backoff=0))[1])
     assert (run.state, seconds(run), did.count("slow")) == ("succeeded", 10, how != "signal")
+
+
+@pytest.mark.parametrize("how", ["sleep", "move_on_after", "fail_after"])
+def test_other_kinds_of_deadline_hold_across_a_suspension(scheduler, begin, how):
+    async def flow(run):
+        if how == "sleep":
+            both = [asyncio.ensure_future(each) for each in (run.await_for("go"), asyncio.sleep(600))]
+            await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+        else:
+            with suppress(TimeoutError), getattr(anyio, how)(600):
+                await run.await_for("go")
+        await run.asleep("nap", 100)
+
+    box, run = begin(flow)
+    box.advance(5)
+    assert scheduler.get_run(run).waiting_for == "signal"
+    assert seconds(scheduler.wait(run, "1h")) == 700
+
+
+def test_what_happens_while_no_worker_looks_keeps_its_order(scheduler, begin, child):
+    async def named(name, wait):
+        with suppress(WaitTimeout):
+            await wait
+            return name
+        return f"no {name}"
+
+    async def flow(run):
+        waits = {name: run.await_for(name) for name in ("paid", "cancel")}
+        waits |= {"late": run.await_for("late", 25), "nap": run.asleep("nap", 45)}
+        waits |= {name: run.acall(name, child, name, takes) for name, takes in (("slow", 35), ("quick", 15))}
+        return [await each for each in asyncio.as_completed([named(*each) for each in waits.items()])]
+
+    box, run = begin(flow)
+    box.advance(1)
+    scheduler.halt("flow")
+    for name in ("cancel", "paid", "late"):
+        box.advance(10)
+        scheduler.signal(run, name)
+    box.advance(60)
+    scheduler.unhalt("flow")
+    assert scheduler.wait(run).result == ["cancel", "quick", "paid", "no late", "slow", "nap"]
+
+
+@pytest.mark.parametrize("again", range(5))
+def test_each_threads_wait_ends_on_time(scheduler, begin, work, again):
+    def branch(run, name):
+        run.step(f"before {name}", work, name)
+        run.wait_for(name, 900) if name == "signal" else run.sleep(name, int(name))
+        return run.step(f"after {name}", time.time)
+
+    def flow(run):
+        with ThreadPoolExecutor(3) as pool:
+            return list(pool.map(partial(branch, run), ["200", "100", "signal"]))
+
+    box, run = begin(flow)
+    began = time.time()
+    box.advance(300)
+    scheduler.signal(run, "signal")
+    assert [round(each - began) for each in scheduler.wait(run).result] == [200, 100, 300]

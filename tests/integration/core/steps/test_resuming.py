@@ -24,12 +24,19 @@ def bill(scheduler, work, broken):
     return scheduler.task(bill)
 
 
-@pytest.mark.parametrize("options", [{}, {"debounce": 1}, {"replace": True}])
-def test_key_that_is_sent_again_goes_on_from_the_failed_step(scheduler, start, bill, did, broken, options):
+@pytest.mark.parametrize("options", [{"debounce": 1}, {"replace": True}])
+def test_call_that_says_something_changed_starts_with_no_steps(scheduler, start, bill, did, options):
     start()
-    failed = scheduler.wait(bill.options(key="k", **options).enqueue().id)
+    for _ in range(2):
+        scheduler.wait(bill.options(key="k", **options).enqueue().id)
+    assert did == ["charge", "invoice"] * 2
+
+
+def test_key_that_is_sent_again_goes_on_from_the_failed_step(scheduler, start, bill, did, broken):
+    start()
+    failed = scheduler.wait(bill.options(key="k").enqueue().id)
     broken.clear()
-    again = scheduler.wait(bill.options(key="k", **options).enqueue().id)
+    again = scheduler.wait(bill.options(key="k").enqueue().id)
     assert (again.state, again.retry_of, did) == ("succeeded", failed.id, ["charge", "invoice", "invoice"])
     assert scheduler.retry(failed.id).id == again.id
 
@@ -137,3 +144,33 @@ def test_from_step_does_later_waits_and_children_again(scheduler, begin, work, c
     retry = scheduler.retry(run, from_step="nap")
     assert scheduler.signal(retry.id, "go", 2)
     assert (scheduler.wait(retry.id).result, did) == ([2, "b", first.result[2] + 60], ["a", "b", "b"])
+
+
+def test_fallback_that_fails_too_is_resumed_where_it_stands(scheduler, begin, work, did, broken):
+    def flow(run):
+        try:
+            run.step("primary", work, "primary")
+        except StepFailed:
+            run.step("fallback", work, "fallback")
+
+    broken.update(["primary", "fallback"])
+    run = scheduler.wait(begin(flow)[1])
+    broken.clear()
+    assert (scheduler.wait(scheduler.retry(run.id).id).state, did[2:]) == ("succeeded", ["fallback"])
+
+
+def test_from_step_holds_although_its_retry_is_cancelled_before_it_starts(scheduler, start, bill, did, broken):
+    start()
+    failed = scheduler.wait(bill.enqueue(refunds=True).id)
+    broken.clear()
+    cancelled = scheduler.cancel(scheduler.retry(failed.id, from_step="charge").id)
+    assert (scheduler.wait(scheduler.retry(cancelled.id).id).state, did[3:]) == ("succeeded", ["charge", "invoice"])
+
+
+def test_from_step_keeps_the_idempotency_key_of_a_step_that_never_succeeded(scheduler, begin, flaky):
+    keys = []
+    _, run = begin(lambda run: run.step("charge", lambda: keys.append(run.idempotency_key) or flaky("charge")))
+    for _ in range(2):
+        run = scheduler.retry(scheduler.wait(run).id, from_step="charge").id
+    scheduler.wait(run)
+    assert [keys.index(key) for key in keys] == [0, 0, 2]

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from itertools import pairwise
 
 import pytest
@@ -132,6 +133,8 @@ def test_exit_inside_a_step_is_no_success(scheduler, begin):
     [
         Declined(402, reason="no funds"),
         FileNotFoundError(2, "gone", "a.txt"),
+        Declined(Decimal("4.20"), reason=("a", 1)),
+        UnicodeDecodeError("utf-8", b"\xff", 0, 1, "no start"),
         KeyError("k"),
         ExceptionGroup("both", [KeyError("k"), ValueError(1)]),
     ],
@@ -286,3 +289,56 @@ def test_parents_retry_looks_at_what_its_child_raised(scheduler, begin, flaky, d
     _, run = begin(lambda run: run.call("a", child.options(delay=60)), retry=Retry(3, backoff=0, on=ConnectionError))
     run = scheduler.wait(run)
     assert (run.state, len(did), run.finished_at - run.started_at) == (state, tries, timedelta(minutes=tries))
+
+
+def test_attribute_of_a_cause_that_cannot_be_stored_fails_loudly_on_a_replay(scheduler, begin, did):
+    def fail():
+        raise Declined(402, reason=object())
+
+    def flow(run):
+        try:
+            run.step("a", fail)
+        except StepFailed as error:
+            did.append(bool(getattr(error.__cause__, "reason", None)))
+        run.sleep("nap", 60)
+
+    assert "Declined.reason of a step's error can't be stored" in scheduler.wait(begin(flow)[1]).error
+    assert did == [True]
+
+
+def test_attempt_counts_a_steps_tries_inside_its_function(scheduler, begin, flaky):
+    seen = []
+    _, run = begin(lambda run: [run.step("a", lambda: seen.append(run.attempt) or flaky("a", 2)), run.attempt], retry=3)
+    assert (scheduler.wait(run).result, seen) == (["a", 1], [1, 2, 3])
+
+
+@pytest.mark.parametrize("how", ["move", "backoff"])
+def test_cursor_in_meta_is_not_saved_by_a_suspension_that_the_task_did_not_ask_for(
+    scheduler, begin, work, flaky, did, how
+):
+    def flow(run):
+        page = run.meta.get("page", 0)
+        run.meta["page"] = page + 1
+        run.step(f"fetch {page}", time.sleep, 40) if how == "move" else run.step(f"fetch {page}", flaky, page)
+        run.step(f"store {page}", work, f"store {page}")
+        if page < 2:
+            run.continue_later()
+
+    run = scheduler.wait(begin(flow, timeout=60, retry=Retry(2, backoff=60))[1])
+    assert ([each for each in did if isinstance(each, str)], run.state) == (
+        [f"store {n}" for n in range(3)],
+        "succeeded",
+    )
+
+
+def test_stored_result_that_no_longer_fits_names_its_step(scheduler, begin):
+    def flow(run):
+        def total():
+            return "a lot"
+
+        total.__annotations__["return"] = Decimal if run.resumed else str
+        run.step("total", total)
+        run.sleep("nap", 60)
+
+    run = scheduler.wait(begin(flow, retry=2)[1])
+    assert ("step 'total': its stored result" in run.error, len(run.attempts)) == (True, 1)

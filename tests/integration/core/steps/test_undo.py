@@ -1,5 +1,6 @@
 """Undoing the steps of a run that doesn't succeed."""
 
+import asyncio
 import time
 
 import pytest
@@ -164,3 +165,41 @@ def test_idempotency_key_lasts_until_its_step_is_undone(scheduler, begin, refund
     for _ in range(2):
         run = scheduler.retry(scheduler.wait(run).id).id
     assert (scheduler.wait(run).state, [keys.index(key) for key in keys]) == ("succeeded", [0, 0, 0, 0, 4])
+
+
+def test_undo_inside_another_step_is_refused_before_its_effect(scheduler, begin, refund, work, did):
+    _, run = begin(lambda run: run.step("pay", lambda: run.options(undo=refund).step("charge", work, "charge")))
+    assert ("give the undo to the outer step" in scheduler.wait(run).error, did) == (True, [])
+
+
+def test_step_that_was_given_an_undone_result_is_not_passed_off_as_done(scheduler, begin, refund, work, did, broken):
+    def flow(run):
+        charge = run.options(undo=refund).step("charge", lambda: f"ch{len(did)}")
+        run.step("note", work, "note")
+        run.step("invoice", work, f"invoice {charge}")
+        run.step("ship", work, "ship")
+
+    broken.add("ship")
+    run = scheduler.wait(begin(flow)[1])
+    broken.clear()
+    run = scheduler.wait(scheduler.retry(run.id).id)
+    assert "Retry with from_step='invoice'" in run.error
+    assert scheduler.wait(scheduler.retry(run.id, from_step="invoice").id).state == "succeeded"
+    assert did[3:] == ["refund ch0", "refund ch4", "invoice ch5", "ship"]
+
+
+def test_steps_of_a_run_that_succeeded_are_not_undone_by_its_retry(scheduler, begin, order, did, broken):
+    run = scheduler.wait(begin(order)[1])
+    broken.add("ship")
+    assert scheduler.wait(scheduler.retry(run.id, from_step="reserve").id).state == "failed"
+    assert did[4:] == ["reserve", "ship", "refund reserve"]
+
+
+def test_error_names_a_step_that_was_cancelled_midway_and_so_is_not_undone(scheduler, begin, refund, awork, broken):
+    async def flow(run):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(run.options(undo=refund).astep("charge", awork, "charge", 10))
+            group.create_task(run.astep("stock", awork, "stock", 1))
+
+    broken.add("stock")
+    assert "cancelled step 'charge' midway, and any effect of that isn't undone" in scheduler.wait(begin(flow)[1]).error
