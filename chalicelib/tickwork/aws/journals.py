@@ -37,7 +37,7 @@ class KnownLog:
         if item.number == self.length:
             self.entries += (entries := entries_of(item))
             self.length += 1
-            self.size += sum(_ENTRY_BYTES + 4 * len(to_json(entry.result)) for entry in entries)
+            self.size += sum(_ENTRY_BYTES + 4 * len(str(entry.result)) for entry in entries)
 
 
 class Journals:
@@ -86,9 +86,6 @@ class Journals:
 
     def packed(self, entries: Sequence[LogEntry]) -> Iterator[LogEntry]:
         """As few items as hold the entries, in order. Their large values are written here."""
-        if len(entries) == 1:
-            yield entries[0]
-            return
         batch: list[Any] = []
         size = 0
         for entry in entries:

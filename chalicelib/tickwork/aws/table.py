@@ -27,6 +27,7 @@ from tickwork.model.layout import LAYOUT_LIFE, PARTITIONS_IN_A_LANE, Layout, lan
 from tickwork.model.lines import Line, Ticket, Watch
 from tickwork.model.locks import LockTokens, LockView, StoredLock
 from tickwork.model.runs import StoredRun
+from tickwork.model.steps import LogEntry
 from tickwork.model.stored import Refused, Stored, replace
 from tickwork.model.wakeups import Wakeup
 
@@ -59,6 +60,8 @@ def unchanged(record: Stored) -> Condition:
 
 
 def guard(record: Stored, version: str) -> Condition:
+    if isinstance(record, LogEntry):
+        return unchanged(record)  # It names its writer, who reads it after a conflict. Each step is spared a clause.
     # The second clause is for the SDK, which sends a write again when its response is lost.
     return cast(Condition, unchanged(record) | (Item.version == version))
 

@@ -5,12 +5,12 @@ import pytest
 from tests.integration.oracle.checks import Oracle
 from tests.integration.oracle.generator import ALL, generate
 from tests.integration.simulation.mutations import Mutation, always
-from tickwork.engine.steps import children, durable, rounds
+from tickwork.engine.steps import children, function_steps, rounds
 from tickwork.engine.steps.base import Steps
 from tickwork.engine.steps.branches import Branches
-from tickwork.engine.steps.durable import DurableSteps
 from tickwork.engine.steps.invocation import Invocation
 from tickwork.engine.steps.sequencer import Sequencer
+from tickwork.engine.steps.stored import StoredSteps
 from tickwork.engine.steps.suspending import Suspender
 from tickwork.engine.steps.timeouts import Timeouts
 from tickwork.model import raised
@@ -37,16 +37,16 @@ def without_blocks(real, suspender, pauses):
 
 # Each has the seed that first showed it, which is tried before the others.
 RULES = {
-    "a step is retried where it stands": (Mutation(DurableSteps, "_next_try", always(None)), 5),
+    "a step is retried where it stands": (Mutation(StoredSteps, "_next_try", always(None)), 5),
     "StepFailed is final": (Mutation(raised, "leaves", always([ConnectionError()])), 9),
     "a failure stands": (Mutation(LogEntry, "stands", lambda real, entry: real(entry) and entry.state != "failed"), 0),
-    "a cause keeps its class": (Mutation(durable, "rebuild", always(Exception())), 34),
+    "a cause keeps its class": (Mutation(function_steps, "rebuild", always(Exception())), 34),
     "a step that returned isn't repeated": (
         Mutation(LogEntry, "stands", lambda real, entry: real(entry) and entry.kind != "step"),
         0,
     ),
     "a run suspends only when no step is under way": (Mutation(Sequencer, "_advance", suspends_at_once), 18),
-    "a cancelled step stays cancelled": (Mutation(DurableSteps, "_abandon", nothing), 81),
+    "a cancelled step stays cancelled": (Mutation(StoredSteps, "_abandon", nothing), 81),
     "steps complete in their stored order": (Mutation(Sequencer, "take_turn", nothing), 61),
     "a timeout keeps its deadline": (Mutation(Timeouts, "stage_pending", always([])), 94),
     "an attempt ends after its steps": (Mutation(Invocation, "end_on_loop", nothing), 27),

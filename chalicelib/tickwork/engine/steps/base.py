@@ -7,7 +7,7 @@ import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
@@ -133,7 +133,7 @@ class Steps(ABC):
         """Calls the function once. `sys.exit()` in it is a failure, since the rest of the task wouldn't run."""
         pid, token = os.getpid(), _ENCLOSING.set(here := _Enclosing(self, entry, []))
         try:
-            with self._wrapped(asked.name):
+            with self._wrapped(asked.name) if self.wrappers else nullcontext():
                 value = call.function(*call.args, **call.kwargs)
                 return Tried(await value if asked.awaited and inspect.isawaitable(value) else value)
         except (Exception, SystemExit) as error:

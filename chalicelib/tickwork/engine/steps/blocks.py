@@ -10,7 +10,7 @@ import opcode
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import CodeType, FrameType, ModuleType
 from typing import Literal, NamedTuple
 
@@ -38,13 +38,23 @@ class Block(NamedTuple):
     place: tuple[str, int]
 
 
+def may_be_in_block(frame: FrameType) -> bool:
+    """A quick look, since every step takes one."""
+    return bool(frame.f_code.co_exceptiontable) and _is_watched(frame.f_globals.get("__name__"))
+
+
+@cache
+def _is_watched(module: str | None) -> bool:
+    return module == _LOCKS or str(module).partition(".")[0] not in _HARMLESS
+
+
 def blocks_in(frames: Iterable[tuple[FrameType, int]]) -> Iterator[Block]:
     """Those that the frames are inside at the given lines, but for the harmless."""
     for frame, line in frames:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         if module == _LOCKS:
             yield Block("lock", "a function that `scheduler.lock` decorates", (code.co_filename, 0))
-        elif module.partition(".")[0] not in _HARMLESS and _WITH in code.co_code[::2]:
+        elif _is_watched(module) and _WITH in code.co_code[::2]:
             yield from _blocks_of(frame, line)
 
 

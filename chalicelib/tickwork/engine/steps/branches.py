@@ -7,7 +7,7 @@ from itertools import takewhile
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tickwork.engine.steps.blocks import Block, blocks_in
+from tickwork.engine.steps.blocks import Block, blocks_in, may_be_in_block
 from tickwork.model.instants import MINUTE, SECOND, Micros
 from tickwork.process.event_loop import current_task, running_loop
 from tickwork.process.stacks import innermost_frames
@@ -33,12 +33,12 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _stack(frame: FrameType | None) -> list[FrameType]:
-    """The innermost first."""
+def _stack(frame: FrameType | None, last_module: str = "") -> list[FrameType]:
+    """The innermost first, down to the first of `last_module`."""
     frames = []
     while frame:
         frames.append(frame)
-        frame = frame.f_back
+        frame = None if frame.f_globals.get("__name__") == last_module else frame.f_back
     return frames
 
 
@@ -54,7 +54,8 @@ def _awaiting(task: "asyncio.Task[Any]") -> list[FrameType]:
 
 def _own(frames: list[FrameType]) -> list[FrameType]:
     """Without those of the middleware and the worker."""
-    return frames[: next((at for at, frame in enumerate(frames) if _module(frame) == _CALLER), len(frames))]
+    modules = [frame.f_globals.get("__name__") for frame in frames]
+    return frames[: modules.index(_CALLER)] if _CALLER in modules else frames
 
 
 class Branches:
@@ -89,7 +90,7 @@ class Branches:
 
     def _enclosing_frames(self) -> list[FrameType]:
         """The caller's and, for one of its branches, the task's own."""
-        frames = self._users_frames(threading.current_thread(), _stack(sys._getframe(1)))
+        frames = self._users_frames(threading.current_thread(), _stack(sys._getframe(1), _CALLER))
         if self.main_task:
             return frames + _own(_awaiting(self.main_task)) * (not _is_running(self.main_task))
         if threading.current_thread() is not self.main_thread:
@@ -101,7 +102,9 @@ class Branches:
         """All but the calling one, with their stacks."""
         here = threading.current_thread()
         others = [each for each in self._threads() if each is not here]
-        frames = innermost_frames() if others else {}
+        if not others:
+            return {}
+        frames = innermost_frames()
         stacks = {each: _stack(frames.get(each.ident or 0)) for each in others}
         return {each: stack for each, stack in stacks.items() if self._is_ours(each, stack)}
 
@@ -166,7 +169,7 @@ class Branches:
 
 
 def _blocks(frames: list[FrameType]) -> list[Block]:
-    return list(blocks_in((frame, frame.f_lineno) for frame in frames))
+    return list(blocks_in((frame, frame.f_lineno) for frame in frames if may_be_in_block(frame)))
 
 
 def _is_running(task: "asyncio.Task[Any]") -> bool:

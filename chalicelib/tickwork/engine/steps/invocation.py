@@ -173,7 +173,7 @@ class Invocation:
         is_new, self._meta_is_new = self._meta_is_new, False
         if is_new:
             return self.log.stage(replace(entry, meta=self._stored_meta, meta_saves=self.log.run.meta_saves))
-        return self.log.stage(replace(entry, meta=None))
+        return self.log.stage(entry if entry.meta is None else replace(entry, meta=None))
 
     def stage_outcome(self, entry: LogEntry) -> LogEntry:
         self.stage(entry) if entry.inner else self.sequencer.expect(partial(self.stage, entry))

@@ -103,7 +103,7 @@ class StepLog:
     def stage(self, entry: LogEntry) -> int:
         """Returns the entry's position."""
         with self._staging:
-            self._staged.append(entry := replace(entry, journal=self.name))
+            self._staged.append(entry := entry if entry.journal == self.name else replace(entry, journal=self.name))
             return self.journal.add(entry)
 
     def flush(self) -> None:
@@ -114,7 +114,8 @@ class StepLog:
             with self._staging:
                 entries, self._staged, through = self._staged, [], self.journal.length
             try:
-                for item in self._engine.persist(lambda: list(self._engine.journals.packed(entries))):
+                pack = self._engine.journals.packed
+                for item in entries if len(entries) == 1 else self._engine.persist(lambda: list(pack(entries))):
                     self._write(item)
             except BaseException as error:
                 self.fault = error if isinstance(error, TickworkError) else LockLost("A step couldn't be stored.")

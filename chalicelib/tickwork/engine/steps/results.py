@@ -20,6 +20,15 @@ from tickwork.model.steps import LogEntry
 from tickwork.model.stored import replace
 from tickwork.model.values import MAX_RESULT, dumps
 
+_SHORT = 200
+
+
+def is_simple(value: object) -> bool:
+    """Whether it is a small JSON value that can't be changed, and so needs no check and no copy. Most are."""
+    if type(value) is str:
+        return len(value) <= _SHORT
+    return value is None or type(value) is bool or (type(value) is int and value.bit_length() < 64)
+
 
 def to_stored(name: str, function: Callable[..., Any], value: Any) -> Any:
     """What a function returned, as the JSON value to store."""
@@ -50,6 +59,8 @@ def _changed_key(value: object) -> str | None:
 def from_stored(name: str, function: Callable[..., Any], stored: Any, scalar: str | None = None) -> Any:
     """A stored result as the task sees it. It is a copy, so that what the task does to it changes no record."""
     annotation = conversion.scalar_named(scalar) if scalar else result_annotation(function)
+    if is_simple(stored) and is_plain(annotation):
+        return stored
     try:
         return conversion.typed(json.loads(dumps(stored)), annotation, "result")
     except DefinitionError as error:
@@ -59,6 +70,8 @@ def from_stored(name: str, function: Callable[..., Any], stored: Any, scalar: st
 
 def with_result(entry: LogEntry, function: Callable[..., Any], value: Any, now: Micros) -> LogEntry:
     """The function has had its effect, so the step has succeeded even if its result can't be stored."""
+    if is_simple(value) and is_plain(result_annotation(function)):
+        return entry.succeeded(value, now)
     try:
         entry = entry.succeeded(to_stored(entry.key, function, value), now)
     except DefinitionError as error:
@@ -100,7 +113,8 @@ def digest_of_call(function: object, args: tuple[Any, ...], kwargs: dict[str, An
     if not (args or kwargs or enclosed):
         return None
     try:
-        text = _SKETCH.repr([args, kwargs, enclosed])
+        is_short = not kwargs and all(map(is_simple, (*args, *enclosed)))
+        text = repr([args, enclosed]) if is_short else _SKETCH.repr([args, kwargs, enclosed])
     except Exception:  # A value's own code failed, as a huge integer's printing does.
         return None
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

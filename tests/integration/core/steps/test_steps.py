@@ -21,7 +21,7 @@ from tickwork import (
     WaitTimeout,
     current_run,
 )
-from tickwork.engine.steps import durable
+from tickwork.engine.steps import stored
 from tickwork.testing.timeline import Actor
 
 
@@ -118,7 +118,7 @@ def test_retrying_looks_at_what_the_step_raised(scheduler, begin, error, tries, 
     ],
 )
 def test_mistake_fails_with_the_steps_name(scheduler, begin, monkeypatch, body, error):
-    monkeypatch.setattr(durable, "MAX_STEPS", 5)
+    monkeypatch.setattr(stored, "MAX_STEPS", 5)
     assert error in scheduler.wait(begin(body)[1]).error
 
 
