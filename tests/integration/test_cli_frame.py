@@ -98,6 +98,12 @@ def test_bad_declaration_is_reported_with_its_file_and_line(project):
     assert only_line(project.tickwork("check")).startswith("Error: chalicelib/jobs.py, line 3: ScheduleError: job")
 
 
+def test_app_name_with_a_control_character_is_reported(project):
+    project.write(".chalice/config.json", project.read(".chalice/config.json").replace('"demo"', '"de\\tmo"'))
+
+    assert "app_name is 'de\\tmo'" in only_line(project.tickwork("check"))
+
+
 def test_broken_config_is_reported_with_its_path(project):
     project.append(".chalice/config.json", ",")
 

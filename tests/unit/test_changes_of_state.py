@@ -84,6 +84,11 @@ RUN_CHANGES = {
         lambda run: run.cancelling != (run.state == "cancelled"),
     ),
     "cancelled_before_starting": (("removed", NOW), UNDECIDED - {"suspended"}, lambda run: run.state == "cancelled"),
+    "given_up": (
+        ("old", NOW),
+        UNFINISHED,
+        lambda run: run.state == "cancelled" and bool(run.obstacle) == bool(run.journal),
+    ),
     "marked_as_unlocked": ((NOW,), RUNNING | {"suspended", "closing"}, lambda run: run.unlocked),
     "told_of_news": ((NOW,), UNFINISHED, lambda run: run.nudged or not run.continuing or run.due == NOW),
     "signalled": ((NOW,), UNFINISHED, lambda run: run.journal == run.id),

@@ -26,7 +26,7 @@ from tickwork.model.runs import RunState
 from tickwork.model.tasks import TaskSpec, read_arguments
 
 P = ParamSpec("P")
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)  # So that pyright takes an async task for one that returns a Coroutine.
 T = TypeVar("T")
 
 _DURATIONS = ("delay", "key_for", "debounce", "max_wait")
@@ -299,6 +299,6 @@ class Task(Generic[P, R]):
         return run_record(self._enqueuer._engine(), run) if run else None
 
 
-async def _within(run: CurrentRun, awaitable: Awaitable[R]) -> R:
+async def _within(run: CurrentRun, awaitable: Awaitable[T]) -> T:
     with RUN.holding(run):
         return await awaitable

@@ -62,7 +62,7 @@ def _show_entry(entry: dict[str, Any]) -> None:
     action, level, name = entry["action"], str(entry["level"]).lower(), entry.get("job") or entry.get("task")
     if action in _OUTCOMES:
         say(_OUTCOMES[action] or entry["state"], _outcome(name, entry))
-    elif action == "step.retrying":
+    elif entry.get("task_action") == "step.retrying":
         say("retrying", f"{name!s:<16}  step {entry['step']!r}  try {entry['tries']}  {printable(entry['error'])}")
     elif action == "task.output":
         text = "\n".join(str(entry[key]) for key in ("message", "exception") if entry.get(key))

@@ -414,6 +414,12 @@ class StoredRun(Stored):
         require(self.state is RunState.RUNNING and not self.cancelling)
         return replace(self, cancelling=True)
 
+    def given_up(self, reason: str, now: Micros) -> "StoredRun":
+        """Cancelled at once, with nothing undone, because its record may be behind what has happened."""
+        require(not self.finished)
+        run = replace(self, obstacle=f"it was {reason}" if self.journal else None)
+        return run._concluded(RunState.CANCELLED, now, reason, hooks=False)
+
     def cancelled_before_starting(self, reason: str, now: Micros) -> "StoredRun":
         require(not self.continuing and self.closing is None)
         return self.dismissed_by_user(Dismissal(RunState.CANCELLED, reason), now)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 import sys
 import traceback
 from contextlib import redirect_stdout
@@ -275,6 +276,8 @@ def _check_shapes(level: dict[str, Any], where: str) -> None:
     for key in _NUMBERS:
         if not isinstance(value := level.get(key), int | None):
             raise ProjectError(f"{CONFIG_PATH}: {where}{key} is {value!r:.80}. Use a whole number, without quotes.")
+    if not re.fullmatch(r"[\w.-]+", name := str(level.get("app_name", "absent"))):
+        raise ProjectError(f"{CONFIG_PATH}: app_name is {name!r:.80}. Lambda allows only letters, digits, - and _.")
     for key in ("stages", "lambda_functions"):
         for name, inner in level.get(key, {}).items():
             if isinstance(inner, dict):

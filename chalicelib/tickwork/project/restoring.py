@@ -12,7 +12,7 @@ from tickwork.aws.connection import Conflict
 from tickwork.aws.items import CONTROL, DECLARED, Key, RawItem, from_item
 from tickwork.model.jobs import StoredJob
 from tickwork.model.names import PROBE_PREFIX
-from tickwork.model.runs import Dismissal, RunState, StoredRun
+from tickwork.model.runs import StoredRun
 from tickwork.scheduler import Scheduler
 
 # These say what is happening now. An old lock would also hand out fencing tokens that have been used.
@@ -26,7 +26,7 @@ _PRESENT_TENSE = (
     "probe#",
     f"runs#{PROBE_PREFIX}",
 )
-_MAY_HAVE_RUN = Dismissal(RunState.CANCELLED, "restored from a backup, and may have run since")
+_MAY_HAVE_RUN = "restored from a backup, and may have run since"
 
 
 @dataclass
@@ -93,13 +93,12 @@ class Restore:
             return
         run = replace(run, version=None)
         if run.finished:
-            self._write(run.closed(), [], run.id)
+            self._write(replace(run, owes_kin=False).closed(), [], run.id)
             self._restored.records += 1
         elif not run.attempts and run.scheduled > now:
             self._write(run, self._restored.waiting_runs, run.id)
         else:
-            ended = replace(run, state=RunState.QUEUED).dismissed(_MAY_HAVE_RUN, now, hooks=False)
-            self._write(ended, self._restored.doubtful_runs, run.id)
+            self._write(run.given_up(_MAY_HAVE_RUN, now), self._restored.doubtful_runs, run.id)
 
     def _write(self, item: StoredJob | StoredRun, listing: list[str], name: str) -> None:
         # After a conflict, the table has something newer.

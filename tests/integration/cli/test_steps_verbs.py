@@ -116,7 +116,10 @@ def test_status_names_a_held_up_job_and_the_cure(cli):
 @pytest.mark.parametrize(
     ("entry", "words"),
     [
-        ({"action": "step.retrying", "step": "ship", "tries": 2}, "retrying bill step 'ship' try 2 no van"),
+        (
+            {"action": "task.output", "task_action": "step.retrying", "step": "ship", "tries": 2},
+            "retrying bill step 'ship' try 2 no van",
+        ),
         ({"action": "run.closing", "state": "queued"}, "closing bill due"),
         ({"action": "run.continuing", "reason": "sleeping in step 'nap'"}, "sleeping in step 'nap'"),
     ],

@@ -71,6 +71,7 @@ class Place:
     # Its branch may be cancelled or left behind, or its timing may decide something.
     racing: bool = False
     may_fail: bool = True
+    after_timeout: bool = False
     transaction: str | None = None
 
     def inside(self, **changes):
@@ -184,7 +185,7 @@ class Generator:
             ("finally", 1, catches, self.try_finally),
             ("transactions", 1, catches and not (place.racing or place.transaction), self.transaction),
             ("semaphores", 0.3, deeper, self.semaphore),
-            ("raise", 0.4, own_errors and place.may_fail, self.own_error),
+            ("raise", 0.4, own_errors and place.may_fail and not place.after_timeout, self.own_error),
             ("threads", 2, catches and not (place.is_async or place.concurrent), self.pool),
             ("gather", 2, branches, self.gather),
             ("groups", 1.5, branches, self.task_group),
@@ -398,7 +399,8 @@ class Generator:
             lines, (function,) = self.branches(place, count=1, racing=True) if kind < 0.8 else ([], [None])
             awaited = f"{function}()" if function else self.step_call(place.inside(racing=True), True)
             body = Block([[f"out.append(await asyncio.wait_for({awaited}, {limit}))"]])
-        fallback = self.block(place.inside(), 1) if self.random.random() < 0.5 else Block([])
+        # An error of the task's own that follows from a timeout has the next attempt wait again, as it should.
+        fallback = self.block(place.inside(after_timeout=True), 1) if self.random.random() < 0.5 else Block([])
         fallback.first = ('out.append("timed out")',)
         return [*lines, "try:", body, "except TimeoutError:", fallback]
 

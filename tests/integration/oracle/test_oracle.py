@@ -10,6 +10,7 @@ from tests.integration.core.emulator import emulator
 from tests.integration.oracle.checks import Oracle, check_in_processes, first_disagreement
 from tests.integration.oracle.comparison import compare
 from tests.integration.oracle.generator import generate
+from tests.integration.oracle.processes import run_in_processes
 from tests.integration.oracle.programs import Program
 from tests.integration.oracle.reference import interpreter
 from tickwork.engine.current_run import CurrentRun
@@ -36,8 +37,8 @@ def test_oracle_notices_steps_that_are_repeated_and_shrinks_the_program():
     assert (finding.program.source.count("run.step("), finding.program.source.count("run.sleep(")) == (1, 1)
 
 
-def written(body):
-    main = "@task(retry=Retry(2))\nasync def main():\n    run = current_run()" + indent(dedent(body), "    ")
+def written(body, head="async def"):
+    main = f"@task(retry=Retry(2))\n{head} main():\n    run = current_run()" + indent(dedent(body), "    ")
     return Program(0, {"undo": ["@task()", "def undo(result):", "    revert(result)"], "main": main.splitlines()})
 
 
@@ -83,3 +84,40 @@ def test_comparison_accepts_what_the_reference_does_under_a_timing_that_it_never
     for seed in range(200):
         program = generate(seed)
         assert compare(program, straight_through(program, 1000 + seed)).fault is None, seed
+
+
+SIDE_BY_SIDE = {
+    "asyncio": written("""
+        async def branch(name, seconds):
+            first = await run.options(undo=undo).astep(f"s{name}", awork, f"s{name}", seconds)
+            await run.asleep(f"z{name}", 1)
+            return first
+        loser = asyncio.ensure_future(run.astep("s9", awork, "s9", 60))
+        flaky = run.astep("s3", awork, "s3", fails=1, error=KeyError())
+        results = await asyncio.gather(branch(1, 0.1), branch(2, 0.6), flaky)
+        loser.cancel()
+        await asyncio.wait([loser])
+        await run.asleep("z", 1)
+        return results
+    """),
+    "threads": written(
+        """
+        def branch(name):
+            first = run.step(f"s{name}", work, f"s{name}", name / 10)
+            run.sleep(f"z{name}", 1)
+            return [first, run.step(f"t{name}", work, f"t{name}")]
+        with ThreadPoolExecutor(3) as pool:
+            futures = [pool.submit(lambda name=name: branch(name)) for name in (1, 2, 3)]
+            return [each.result() for each in futures]
+    """,
+        head="def",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", SIDE_BY_SIDE)
+def test_branches_do_the_same_in_real_processes(kind):
+    program = replace(SIDE_BY_SIDE[kind], seed=1)
+    with emulator():
+        verdict = compare(program, run_in_processes(program, moves=False))
+    assert (verdict.fault, verdict.real.state) == (None, "succeeded")

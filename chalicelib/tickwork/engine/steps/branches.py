@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import takewhile
 from types import FrameType
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from tickwork.engine.steps.blocks import Block, blocks_in, may_be_in_block
 from tickwork.model.instants import MINUTE, SECOND, Micros
@@ -66,6 +67,7 @@ class Branches:
         self.main_task: asyncio.Task[Any] | None = None
         self._earlier_threads = set(threads())
         self._earlier_tasks: set[asyncio.Task[Any]] = set()
+        self._parents: WeakKeyDictionary[asyncio.Task[Any], asyncio.Task[Any]] = WeakKeyDictionary()
         # The threads and tasks that have asked for a step.
         self._stepping: set[object] = set()
         self._steps_by_block: dict[tuple[str, int], list[str]] = {}
@@ -76,6 +78,13 @@ class Branches:
 
         self.main_task = asyncio.current_task()
         self._earlier_tasks = asyncio.all_tasks() - {self.main_task}
+
+    def create_task(self, create: Callable[..., "asyncio.Task[Any]"], *args: Any, **kwargs: Any) -> "asyncio.Task[Any]":
+        """Stands in for a loop's own `create_task`."""
+        task = create(*args, **kwargs)
+        if parent := current_task():
+            self._parents[task] = parent
+        return task
 
     def note_step(self, function_step: str | None, *, is_inner: bool) -> list[Block]:
         """For the step of a function, it returns the blocks that the step is inside."""
@@ -89,10 +98,15 @@ class Branches:
         return blocks
 
     def _enclosing_frames(self) -> list[FrameType]:
-        """The caller's and, for one of its branches, the task's own."""
+        """The caller's, and those of the asyncio tasks or the thread that it is a branch of."""
         frames = self._users_frames(threading.current_thread(), _stack(sys._getframe(1), _CALLER))
+        if task := current_task():
+            while task := self._parents.get(task):
+                frames += _own(_awaiting(task))
+        elif self.main_task and not _is_running(self.main_task):
+            frames += _own(_awaiting(self.main_task))
         if self.main_task:
-            return frames + _own(_awaiting(self.main_task)) * (not _is_running(self.main_task))
+            return frames
         if threading.current_thread() is not self.main_thread:
             main = _stack(innermost_frames().get(self.main_thread.ident or 0))
             return frames + self._users_frames(self.main_thread, main)

@@ -86,7 +86,7 @@ class Children:
         """Stores a round of today's calls that haven't succeeded. False if there are none."""
         engine, entry, latest, keys = self.engine, self.entry, self._latest(), self._unsuccessful()
         done = {key for key, outcome in latest.items() if outcome.state is RunState.SUCCEEDED}
-        if not done <= set(self._keys):
+        if not done <= set(self._keys) and not entry.forced:
             raise self._other_calls()
         by_key = dict(zip(self._keys, self.calls, strict=True))
         self._check([by_key[key] for key in keys], [latest[key].record for key in keys if key in latest])

@@ -85,6 +85,7 @@ class Invocation:
         self._is_used = self._is_stopped = self._meta_is_new = False
         # Whether a function has been tried, or children have been created. A move before that would gain nothing.
         self.has_progressed = False
+        self._loops: set[Any] = set()
         self._flushes: dict[object, asyncio.Future[None]] = {}
 
     @cached_property
@@ -132,7 +133,7 @@ class Invocation:
         """Returns whether it is the first step after a transaction that has steps."""
         self._is_used = True
         if loop := running_loop():
-            self.timeouts.watch(loop)
+            self._watch(loop)
         blocks = self._branches.note_step(asked.name if asked.kind == "step" else None, is_inner=is_inner)
         return self.hazards.note_step(asked.name, blocks, is_stored=is_stored)
 
@@ -285,11 +286,7 @@ class Invocation:
             if isinstance(error, TaskStopped | KeyboardInterrupt) or self.is_stopped():
                 self._is_stopped = True
                 raise
-            # A real error beside a suspension fails the attempt, unless it is stored and so will come again.
-            stored = StepFailed | TimeoutError
-            if self.steps.suspension is None or any(
-                isinstance(each, Exception) and not isinstance(each, stored) for each in leaves(error)
-            ):
+            if self.steps.suspension is None or any(map(self._outranks_suspension, leaves(error))):
                 if self._is_used:
                     self._note_failure(error)
                 raise
@@ -297,6 +294,13 @@ class Invocation:
             self.sequencer.is_main_inside = False
             if self._is_used:
                 self.sequencer.end()
+
+    def _outranks_suspension(self, error: BaseException) -> bool:
+        """An error that is stored, or that was raised on the way out, comes again on the replay if it is real."""
+        if not isinstance(error, Exception) or isinstance(error, StepFailed | TimeoutError):
+            return False
+        is_replayed = self.steps.suspension is not None and not self.steps.suspension.ends_leg
+        return not (is_replayed and any(not isinstance(each, Exception) for each in chain_of(error)))
 
     def _note_failure(self, error: BaseException) -> None:
         self.hazards.note_failure(error, self.log.journal)
@@ -310,7 +314,14 @@ class Invocation:
         """Called from an async task's own coroutine."""
         self._branches.begin_on_loop()
         self.sequencer.is_main_inside = True
-        self.timeouts.watch(running_loop())
+        self._watch(running_loop())
+
+    def _watch(self, loop: Any) -> None:
+        """asyncio has no hook for timers, so the loop's own methods are wrapped until the call ends."""
+        if loop not in self._loops and hasattr(loop, "__dict__") and "call_at" not in vars(loop):
+            self._loops.add(loop)
+            loop.call_at = partial(self.timeouts.call_at, loop, loop.call_at)
+            loop.create_task = partial(self._branches.create_task, loop.create_task)
 
     async def end_on_loop(self) -> None:
         """Lets the steps that are under way end, and then cancels the task's other branches."""
@@ -334,8 +345,9 @@ class Invocation:
 
     def end(self) -> None:
         """Waits for the steps of other threads, and stores what is left."""
-        if "timeouts" in vars(self):
-            self.timeouts.close()
+        while self._loops:
+            loop = self._loops.pop()
+            del loop.call_at, loop.create_task
         if self._is_used and not self._is_stopped:
             self.sequencer.wait_for_threads()
             self.log.flush()

@@ -11,6 +11,7 @@ from tickwork.model.instants import SECOND, Micros
 from tickwork.model.runs import StoredRun
 from tickwork.model.steps import Join, Signal
 from tickwork.model.waits import Wait
+from tickwork.process.event_loop import running_loop
 
 # A backoff of up to this long is waited out where the task stands.
 _BRIEF: Micros = 5 * SECOND
@@ -71,6 +72,9 @@ class Suspender:
                 wait = waiting[0].wait or Wait("continuation")
                 self.sequencer.release(waiting[0], would_be_left(block, wait.step or wait.name))
                 return
+        if running_loop() and waiting[0].loop is None and len(self._branches.own_tasks()) > 2:
+            text = "A plain sleep, call or wait_for holds up the task's other branches. Await its async form instead."
+            reports.trouble(self._engine, self._run, "run.blocked", text)
         self._suspend(pauses)
 
 

@@ -67,21 +67,11 @@ class Timeouts:
     ) -> None:
         self._host, self._log, self._sequencer = host, log, sequencer
         self._packages, self._is_in_step = packages, is_in_step
-        self._loops: set[asyncio.AbstractEventLoop] = set()
         self._counts: Counter[str] = Counter()
         self._all: list[_Timeout] = []
 
-    def watch(self, loop: Any) -> None:
-        """asyncio has no hook for timers, so the loop's own method is wrapped until `close`."""
-        if loop not in self._loops and hasattr(loop, "__dict__") and "call_at" not in vars(loop):
-            self._loops.add(loop)
-            loop.call_at = partial(self._call_at, loop, loop.call_at)
-
-    def close(self) -> None:
-        while self._loops:
-            vars(self._loops.pop()).pop("call_at", None)
-
-    def _call_at(self, loop: Any, call_at: Any, when: float, callback: Any, *args: Any, context: Any = None) -> Any:
+    def call_at(self, loop: Any, call_at: Any, when: float, callback: Any, *args: Any, context: Any = None) -> Any:
+        """Stands in for a loop's own `call_at`."""
         fire = _way_to_fire(loop, when, callback, args)
         if fire is None or self._is_in_step() or (setter := self._setter(sys._getframe(1))) is None:
             return call_at(when, callback, *args, context=context)

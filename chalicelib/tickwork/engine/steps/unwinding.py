@@ -81,9 +81,9 @@ class Unwinding:
         return True
 
     def _outcomes(self, entry: LogEntry) -> list[ChildOutcome]:
-        """In the order of the calls."""
+        """In the order of the calls, and then those of calls that a resume has dropped."""
         latest = rounds.latest_outcomes(self._engine, entry, entry.current_rounds)
-        return [latest[key] for key in rounds.order_of(self._engine, entry) or latest if key in latest]
+        return [latest[key] for key in dict.fromkeys([*rounds.order_of(self._engine, entry), *latest]) if key in latest]
 
     def _undo(self, step: LogEntry) -> bool:
         """Returns whether the step's undo has ended, or it needs none."""

@@ -1,5 +1,6 @@
 """Steps inside `with` blocks, which a suspension would leave."""
 
+import asyncio
 import sqlite3
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -157,3 +158,14 @@ def test_timeout_after_a_transaction_has_committed_is_retried(scheduler, begin, 
         run.step("b", lambda: time.sleep(100 * (run.attempt == 1)))
 
     assert (scheduler.wait(begin(flow, retry=2, timeout=50)[1]).state, rows(db)) == ("succeeded", ["a"])
+
+
+def test_transaction_of_a_branch_covers_the_steps_of_its_own_branches(scheduler, begin, db, insert):
+    async def middle(run):
+        with db:
+            await asyncio.gather(run.astep("a", insert, "a"), run.asleep("nap", 60))
+
+    async def flow(run):
+        await asyncio.gather(middle(run))
+
+    assert "has to suspend the run inside `with db`" in scheduler.wait(begin(flow)[1]).error

@@ -17,7 +17,7 @@ def seconds(run):
 
 
 @pytest.mark.parametrize("plain", [False, True])
-def test_branch_that_sleeps_does_not_cut_off_anothers_step(scheduler, begin, awork, did, plain):
+def test_branch_that_sleeps_does_not_cut_off_anothers_step(scheduler, begin, awork, did, logged, plain):
     async def branch(run, name, takes):
         await run.astep(f"charge-{name}", awork, name, takes)
         run.sleep(f"nap-{name}", 60) if plain else await run.asleep(f"nap-{name}", 60)
@@ -27,6 +27,7 @@ def test_branch_that_sleeps_does_not_cut_off_anothers_step(scheduler, begin, awo
 
     run = scheduler.wait(begin(flow)[1])
     assert (run.state, did, seconds(run)) == ("succeeded", ["a", "b"], 121 if plain else 65)
+    assert ("run.blocked" in [line.get("task_action") for line in logged("task.output")]) == plain
 
 
 def test_step_has_ended_before_its_run_does(scheduler, begin, awork, did, broken):

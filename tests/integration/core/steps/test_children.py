@@ -31,6 +31,8 @@ def test_map_whose_calls_changed_is_an_error(scheduler, begin, child):
     calls.insert(0, "new")
     run = scheduler.wait(run)
     assert ("step 'all' has other calls" in run.error, len(run.attempts)) == (True, 1)
+    calls.remove("a")
+    assert scheduler.wait(scheduler.retry(run.id, from_step="all").id).result == ["new", "b"]
 
 
 def test_gather_runs_different_tasks_side_by_side(scheduler, begin, child):

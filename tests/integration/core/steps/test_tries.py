@@ -342,3 +342,14 @@ def test_stored_result_that_no_longer_fits_names_its_step(scheduler, begin):
 
     run = scheduler.wait(begin(flow, retry=2)[1])
     assert ("step 'total': its stored result" in run.error, len(run.attempts)) == (True, 1)
+
+
+def test_error_that_a_finally_raises_waits_until_the_task_really_gets_there(scheduler, begin, work, did):
+    def flow(run):
+        try:
+            run.sleep("nap", 60)
+            run.step("a", work, "a")
+        finally:
+            raise GiveUp("at the end")
+
+    assert (scheduler.wait(begin(flow)[1]).error, did) == ("GiveUp: at the end", ["a"])
