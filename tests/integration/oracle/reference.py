@@ -247,7 +247,8 @@ class Run:
         try:
             await asyncio.shield(flight)
         except asyncio.CancelledError:
-            if not self.ended:
+            # A branch that cancels it in the very instant of the run's end may not get that far.
+            if not self.ended or self.world.timing.cancels_at_once:
                 flight.cancel()
             raise
         finally:
@@ -259,6 +260,8 @@ class Run:
 
     async def boundary(self, kind):
         timing = self.world.timing
+        if kind in ("step", "wait") and timing.random.random() < timing.hesitation:
+            await asyncio.sleep(1e-6)
         may_move = self.has_stored and not IN_STEP.get() and not IN_TRANSACTION.get()
         if may_move and kind in timing.holds and timing.random.random() < timing.moves:
             with self.world.loop.timeouts_held(timing.holds_timeouts):
@@ -267,8 +270,6 @@ class Run:
             self.has_stored = False
             await asyncio.sleep(1e-6)  # Every other branch has come to a wait before the run moves.
             await timing.lag()
-        if kind in ("step", "wait") and timing.random.random() < timing.hesitation:
-            await asyncio.sleep(1e-6)
         if self.ended:
             await self.world.loop.create_future()
 
@@ -337,6 +338,7 @@ class Reference(Toolkit):
     def outcome(self, main, timing):
         self.timing, self.effects, self.leeway, self.loop = timing, [], 0, VirtualLoop()
         self.tries.clear()
+        self.with_strays = set()
         self.loop.set_task_factory(self._branch)
         run = Run(self, main)
         try:
@@ -365,7 +367,8 @@ class Reference(Toolkit):
     def _branch(self, _, coroutine, **__):
         """Each asyncio task that the program makes is a branch of its run, with a lane of its own."""
         branches = RUN.get().branches
-        branches.append(self.spawn(coroutine, (*LANE.get(), len(branches))))
+        branches.append(self.spawn(coroutine, lane := (*LANE.get(), len(branches))))
+        branches[-1].lane = lane
         return branches[-1]
 
     def task(self, retry=None):
@@ -375,7 +378,12 @@ class Reference(Toolkit):
         return Methods(RUN.get())
 
     def record(self, what):
-        self.effects.append(Effect(what, self.loop.time(), LANE.get()))
+        lane = LANE.get()
+        # Code that goes on while a branch of its own is still running is side by side with that branch from then on.
+        going = (each.lane for each in RUN.get().branches if not each.done())
+        if any(len(other) > len(lane) and other[: len(lane)] == lane for other in going):
+            self.with_strays.add(lane)
+        self.effects.append(Effect(what, self.loop.time(), (*lane, "beside") if lane in self.with_strays else lane))
 
     def pause(self, seconds):
         block(asyncio.sleep(seconds))

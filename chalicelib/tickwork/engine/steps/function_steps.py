@@ -75,7 +75,7 @@ class FunctionSteps(StoredSteps):
                 raise cancelled
             if entry.stands():
                 return entry
-            self._call.refuse_if_over(asked, entry.inner)
+            await self._call.refuse_if_over(asked, entry.inner)
 
     async def _call_function(
         self, asked: Asked, entry: LogEntry, call: FunctionCall

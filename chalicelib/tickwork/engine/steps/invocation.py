@@ -16,7 +16,7 @@ from tickwork.engine.steps.log import StepLog
 from tickwork.engine.steps.sequencer import Pause
 from tickwork.engine.steps.suspending import Suspender, what_for
 from tickwork.engine.steps.timeouts import Timeouts
-from tickwork.errors import DefinitionError, StepFailed, WaitTimeout
+from tickwork.errors import DefinitionError, WaitTimeout
 from tickwork.model.attempts import Ending
 from tickwork.model.control import Halt
 from tickwork.model.instants import MINUTE, SECOND, Micros
@@ -118,16 +118,14 @@ class Invocation:
         self._is_stopped = True
         self.sequencer.end()
 
-    def refuse_if_over(self, asked: Asked, is_inner: bool) -> None:
-        """A step's function that is under way may finish, with the steps inside it."""
+    async def refuse_if_over(self, asked: Asked, is_inner: bool) -> None:
+        """For a step that is under way. A function that has begun may finish, with the steps inside it."""
         if self.log.fault:
             raise self.log.fault
-        if self.is_stopped() or (self.sequencer.is_over and not is_inner):
-            if asked.awaited:
-                import asyncio
-
-                raise asyncio.CancelledError
-            raise TaskStopped if self._is_stopped else Suspension
+        if self.is_stopped():
+            raise sys.modules["asyncio"].CancelledError if asked.awaited else TaskStopped
+        if self.sequencer.is_over and not is_inner:
+            await self.sequencer.pause(Pause(), asked.awaited)
 
     def note_step(self, asked: Asked, *, is_stored: bool, is_inner: bool) -> bool:
         """Returns whether it is the first step after a transaction that has steps."""
@@ -286,7 +284,11 @@ class Invocation:
             if isinstance(error, TaskStopped | KeyboardInterrupt) or self.is_stopped():
                 self._is_stopped = True
                 raise
-            if self.steps.suspension is None or any(map(self._outranks_suspension, leaves(error))):
+            # An error after a suspension comes again on the replay, if it is real. `continue_later` has no replay.
+            suspension = self.steps.suspension
+            if suspension is None or (
+                suspension.ends_leg and any(isinstance(each, Exception) for each in leaves(error))
+            ):
                 if self._is_used:
                     self._note_failure(error)
                 raise
@@ -294,13 +296,6 @@ class Invocation:
             self.sequencer.is_main_inside = False
             if self._is_used:
                 self.sequencer.end()
-
-    def _outranks_suspension(self, error: BaseException) -> bool:
-        """An error that is stored, or that was raised on the way out, comes again on the replay if it is real."""
-        if not isinstance(error, Exception) or isinstance(error, StepFailed | TimeoutError):
-            return False
-        is_replayed = self.steps.suspension is not None and not self.steps.suspension.ends_leg
-        return not (is_replayed and any(not isinstance(each, Exception) for each in chain_of(error)))
 
     def _note_failure(self, error: BaseException) -> None:
         self.hazards.note_failure(error, self.log.journal)
@@ -337,7 +332,7 @@ class Invocation:
         import asyncio
 
         pause = 0.001
-        while self.sequencer.active and not self._is_stopped:
+        while self.sequencer.working and not self._is_stopped:
             await asyncio.sleep(pause := min(pause * 1.5, 0.1))
         others = [task for task in self._branches.own_tasks() if task is not self._branches.main_task and task.cancel()]
         if others:
@@ -345,6 +340,7 @@ class Invocation:
 
     def end(self) -> None:
         """Waits for the steps of other threads, and stores what is left."""
+        self.sequencer.close()
         while self._loops:
             loop = self._loops.pop()
             del loop.call_at, loop.create_task

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _GAP_PATIENCE: Micros = 30 * SECOND
 # How many times an event loop may go round over the consequences of one outcome, and how long a thread may take.
 _MOST_TURNS, _THREAD_LOOKS, _GLANCE = 50, 20, 0.001
-_LONGEST_PAUSE = 5.0
+_LONGEST_PAUSE, _DRAINING = 5.0, 0.05
 _CALM: Micros = SECOND // 50
 # While a run can't suspend, it looks for signals and for its children's ends: this often at first, and then less.
 _FIRST_LOOK: Micros = SECOND // 2
@@ -88,7 +88,7 @@ class Sequencer:
         # How far into the log the task has been given outcomes.
         self.seen = 0
         # The task has returned, been suspended or been stopped, so nothing waits here any more.
-        self.is_over = False
+        self.is_over = self._is_closed = False
         # Whether an async task's own function is still running.
         self.is_main_inside = False
         self._quiet_since: Micros | None = None
@@ -218,14 +218,22 @@ class Sequencer:
             self._changed.notify_all()
             for loop in self._pumps:
                 if not loop.is_closed():
-                    _soon(loop, self._cancel_tasks)
+                    _soon(loop, self._cancel_tasks, loop)
 
-    def _cancel_tasks(self) -> None:
-        """While a step's function is under way, only those that wait here."""
-        waiting = [pause.task for pause in (*self._waits, *(turn[2] for turn in self._turns)) if not pause.released]
-        for task in dict.fromkeys([*(() if self.working else self._branches.own_tasks()), *filter(None, waiting)]):
-            if task.get_loop() is running_loop() and (task is not self._branches.main_task or self.is_main_inside):
+    def _cancel_tasks(self, loop: "asyncio.AbstractEventLoop") -> None:
+        """Not while a step's function is under way, since one branch's cancellation may lead to another's."""
+        if self._is_closed:
+            return
+        if self.working:
+            loop.call_later(_DRAINING, self._cancel_tasks, loop)
+            return
+        for task in self._branches.own_tasks():
+            if task is not self._branches.main_task or self.is_main_inside:
                 task.cancel()
+
+    def close(self) -> None:
+        """A callback that is still on a loop mustn't take the next run's tasks for this one's."""
+        self._is_closed = True
 
     def wait_for_threads(self) -> None:
         """Until no thread has a step under way."""
@@ -239,6 +247,8 @@ class Sequencer:
         import asyncio
 
         if self.is_over:
+            while self.working:
+                await asyncio.sleep(_DRAINING)
             raise asyncio.CancelledError
         pause.loop, pause.task = asyncio.get_running_loop(), asyncio.current_task()
         woken = pause.loop.create_future()

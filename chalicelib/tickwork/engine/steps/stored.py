@@ -53,7 +53,9 @@ class StoredSteps(Steps):
     ) -> T:
         """`read` gives the value of an entry that stands, or raises its error."""
         call, is_inner = self._call, self.enclosing is not None
-        call.refuse_if_over(asked, is_inner)
+        if self._sequencer.is_over or self._log.fault or call.is_stopped():
+            with self._sequencer.step():
+                await call.refuse_if_over(asked, is_inner)
         self._check(asked)
         stored = self._log.journal.entries.get(asked.name)
         self._check_against(asked, stored, arguments)

@@ -24,7 +24,7 @@ def call_hooks(engine: Engine, run: StoredRun, ends: Micros | None) -> None:
 
 
 def call_stale_hooks(engine: Engine, job: StoredJob, ends: Micros | None) -> bool:
-    """False if a hook's process died, perhaps before the hook was called."""
+    """False if a hook's process died, or didn't get as far as the hook."""
     # This run is never stored. It only names the job in the hooks' log lines.
     label = job.new_run("trigger", engine.host.now(), "stale")
     return _call_each(engine, "on_stale", engine.registry.stale_hooks, Assignment(label, stale_job=job.name), ends)
@@ -33,23 +33,25 @@ def call_stale_hooks(engine: Engine, job: StoredJob, ends: Micros | None) -> boo
 def _call_each(
     engine: Engine, kind: str, hooks: Sequence[Callable[[Any], object]], assignment: Assignment, ends: Micros | None
 ) -> bool:
-    """Returns whether every hook's process lived."""
+    """Returns whether every hook's process lived, and reported that it had reached its hook."""
     lived = True
     for position, hook in enumerate(hooks):
         until = engine.host.now() + _HOOKS_TIME // len(hooks)
-        ended = _call_hook(engine, replace(assignment, hook=position), min(until, (ends or NEVER) - RESERVE))
+        ended, was_reached = _call_hook(
+            engine, replace(assignment, hook=position), min(until, (ends or NEVER) - RESERVE)
+        )
         if ended.cause or ended.ending is None or ended.ending.outcome != "succeeded":
             why = "it timed out" if ended.cause else ended.ending.traceback if ended.ending else ended.death
             name = getattr(hook, "__name__", hook)
             reports.trouble(engine, assignment.run, "hook.failed", f"{kind} hook {name} failed: {why}")
-        lived = lived and bool(ended.cause or ended.ending)
+        lived = lived and was_reached and bool(ended.cause or ended.ending)
     return lived
 
 
-def _call_hook(engine: Engine, assignment: Assignment, until: Micros) -> Exit:
+def _call_hook(engine: Engine, assignment: Assignment, until: Micros) -> tuple[Exit, bool]:
     """In a process of its own, like a task, so that a hook that hangs or crashes harms nothing."""
     deadline = dead_by(until, "timeout", min(GRACE, (until - engine.host.now()) // 10))
     with closing(launch(engine, assignment, deadline)) as called:
         while (ended := called.wait(1)) is None:
             pass
-    return ended
+        return ended, called.progress() is not None

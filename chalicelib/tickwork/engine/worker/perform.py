@@ -68,6 +68,7 @@ def perform(engine: Engine, assignment: Assignment, report: Callable[[Progress],
             with RUN.for_a_run(CurrentRun()):
                 if name := assignment.stale_job:
                     (job,) = engine.persist(lambda: lists.records_of(engine, [engine.table.job(name)]))
+                    report(Progress(0))  # This tells the worker that the hook was reached.
                     return call(engine.registry.stale_hooks[assignment.hook], [job], {})
                 record = engine.persist(lambda: run_record(engine, assignment.run))
                 return call(engine.registry.hooks[assignment.hook], [record], {})

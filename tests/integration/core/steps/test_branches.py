@@ -330,3 +330,19 @@ def test_each_threads_wait_ends_on_time(scheduler, begin, work, again):
     box.advance(300)
     scheduler.signal(run, "signal")
     assert [round(each - began) for each in scheduler.wait(run).result] == [200, 100, 300]
+
+
+def test_end_of_the_task_cancels_no_branch_until_the_steps_under_way_have_ended(scheduler, begin, awork, did, broken):
+    async def careful(run):
+        both = [asyncio.ensure_future(each) for each in (run.astep("charge", awork, "charge", 30), run.asleep("z", 99))]
+        try:
+            await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for each in both:
+                each.cancel()
+
+    async def flow(run):
+        await asyncio.gather(careful(run), run.astep("stock", awork, "stock", 1))
+
+    broken.add("stock")
+    assert (scheduler.wait(begin(flow)[1]).state, did) == ("failed", ["stock", "charge"])
