@@ -366,10 +366,18 @@ class Reference(Toolkit):
 
     def _branch(self, _, coroutine, **__):
         """Each asyncio task that the program makes is a branch of its run, with a lane of its own."""
+        self._note_strays(begun_before=self.loop.time())
         branches = RUN.get().branches
         branches.append(self.spawn(coroutine, lane := (*LANE.get(), len(branches))))
-        branches[-1].lane = lane
+        branches[-1].lane, branches[-1].begun = lane, self.loop.time()
         return branches[-1]
+
+    def _note_strays(self, begun_before=float("inf")):
+        """Code that goes on while a branch of its own still runs is side by side with that branch from then on."""
+        lane = LANE.get()
+        going = (each.lane for each in RUN.get().branches if not each.done() and each.begun < begun_before)
+        if any(len(other) > len(lane) and other[: len(lane)] == lane for other in going):
+            self.with_strays.add(lane)
 
     def task(self, retry=None):
         return lambda function: Task(function, retry)
@@ -379,10 +387,7 @@ class Reference(Toolkit):
 
     def record(self, what):
         lane = LANE.get()
-        # Code that goes on while a branch of its own is still running is side by side with that branch from then on.
-        going = (each.lane for each in RUN.get().branches if not each.done())
-        if any(len(other) > len(lane) and other[: len(lane)] == lane for other in going):
-            self.with_strays.add(lane)
+        self._note_strays()
         self.effects.append(Effect(what, self.loop.time(), (*lane, "beside") if lane in self.with_strays else lane))
 
     def pause(self, seconds):
