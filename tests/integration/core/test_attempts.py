@@ -10,6 +10,7 @@ import pytest
 
 from tests.integration.core.support import history
 from tickwork import Retry, RetryAfter, current_run
+from tickwork.engine.worker import perform
 
 
 @pytest.fixture
@@ -192,6 +193,29 @@ def test_hooks_hear_once_of_each_failed_or_missed_run_even_if_one_hook_is_broken
     assert heard == [("failing", "failed"), ("hanging", "failed"), ("strict", "missed")]
     assert len(logged("hook.failed")) == 6
     assert scheduler.status().healthy
+
+
+@pytest.mark.parametrize(("slow_reads", "expected"), [(2, ["failing"]), (10**6, [])])
+def test_a_hook_that_was_not_reached_in_time_is_tried_again_for_an_hour(
+    scheduler, start, monkeypatch, slow_reads, expected
+):
+    heard, reads, read = [], [], perform.run_record
+
+    def slow_read(*args):
+        reads.append(args)
+        if len(reads) <= slow_reads:
+            time.sleep(100)
+        return read(*args)
+
+    monkeypatch.setattr(perform, "run_record", slow_read)
+    scheduler.on_failure(lambda run: heard.append(run.job))
+    scheduler.job("1 0 * * *", name="failing")(lambda: 1 / 0)
+    box = start()
+    box.advance("70m")
+    tries = len(reads)
+    box.advance("10m")
+    assert heard == expected
+    assert len(reads) == tries > 2
 
 
 def test_every_line_of_a_run_names_it_and_none_has_its_arguments_or_result(scheduler, start, logged):

@@ -133,6 +133,6 @@ def close_out(engine: Engine, run: StoredRun, ends: Micros | None) -> None:
     if run.unreported:
         follow_up(engine, run)
     taken = _kin_told(engine, _listed(engine, taken))
-    if has_hooks:
-        call_hooks(engine, run, ends)
-    engine.table.change(taken, StoredRun.closed)
+    # A run whose hooks weren't reached stays in the index, and comes back when its lease ends.
+    if not has_hooks or call_hooks(engine, run, ends):
+        engine.table.change(taken, StoredRun.closed)

@@ -33,6 +33,9 @@ from tickwork.model.tasks import TaskSpec
 from tickwork.model.values import checked_context
 from tickwork.process.calling import call
 
+# Tells the worker that a hook's process has got as far as calling it.
+_HOOK_REACHED = Progress(0)
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -68,9 +71,10 @@ def perform(engine: Engine, assignment: Assignment, report: Callable[[Progress],
             with RUN.for_a_run(CurrentRun()):
                 if name := assignment.stale_job:
                     (job,) = engine.persist(lambda: lists.records_of(engine, [engine.table.job(name)]))
-                    report(Progress(0))  # This tells the worker that the hook was reached.
+                    report(_HOOK_REACHED)
                     return call(engine.registry.stale_hooks[assignment.hook], [job], {})
                 record = engine.persist(lambda: run_record(engine, assignment.run))
+                report(_HOOK_REACHED)
                 return call(engine.registry.hooks[assignment.hook], [record], {})
         task = engine.task_of(assignment.run)
         assert task is not None
