@@ -38,7 +38,10 @@ def test_cold_worker_that_is_invoked_ahead_starts_on_time_without_a_second_impor
     stage.tick()
     instant = stage.scheduler.get_job("report").next_run_at
     while (early := (instant - datetime.now(UTC)).total_seconds()) < 5:
-        instant += timedelta(seconds=10)
+        # This occurrence is too near, and it would run before the next, so it passes under a pause.
+        stage.scheduler.pause("report")
+        time.sleep(max(early, 0) + 0.1)
+        instant = stage.scheduler.resume("report").next_run_at
     time.sleep(early - 5)
     stage.invoke("worker", sqs_event(Wakeup("job", "report", to_micros(instant), "default").to_json()))
 
