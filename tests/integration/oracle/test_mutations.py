@@ -27,7 +27,7 @@ def suspends_at_once(real, sequencer, only):
     try:
         return real(sequencer, only)
     finally:
-        sequencer.working = working
+        sequencer.working += working
 
 
 def without_blocks(real, suspender, pauses):
@@ -45,7 +45,7 @@ RULES = {
         Mutation(LogEntry, "stands", lambda real, entry: real(entry) and entry.kind != "step"),
         0,
     ),
-    "a run suspends only when no step is under way": (Mutation(Sequencer, "_advance", suspends_at_once), 18),
+    "a run suspends only when no step is under way": (Mutation(Sequencer, "_advance", suspends_at_once), 27),
     "a cancelled step stays cancelled": (Mutation(StoredSteps, "_abandon", nothing), 81),
     "steps complete in their stored order": (Mutation(Sequencer, "take_turn", nothing), 61),
     "a timeout keeps its deadline": (Mutation(Timeouts, "stage_pending", always([])), 94),

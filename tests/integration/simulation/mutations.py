@@ -170,7 +170,7 @@ MUTATIONS = {
     ),
     "a throttle's spacing": Mutation(StoredThrottle, "put_under", then(spacing=1), FLOODS),
     "only a rested throttle starts afresh": Mutation(slots, "is_rested", always(Item.pk.exists()), FLOODS),
-    "a late start takes another slot": Mutation(Throttle, "tolerance", always(LEASE), replace(FLOODS, latency=2)),
+    "a late start takes another slot": Mutation(Throttle, "tolerance", always(LEASE), replace(FLOODS, latency=4)),
     "a line is watched": Mutation(Watch, "opened", lambda _, watch, now: watch, replace(FLOODS, loss=0.2)),
     "only spent tickets are deleted": Mutation(Ticket, "is_spent", always(True), FLOODS),
     "a claim is for the run that was admitted": Mutation(StoredRun, "is_as_admitted", always(True), CROWD),

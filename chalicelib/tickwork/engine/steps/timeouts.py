@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -80,7 +80,9 @@ class Timeouts:
         timeout = _Timeout(name, now + int(min(when - loop.time(), NEVER / SECOND) * SECOND), loop, fire)
         stored = self._log.journal.entries.get(name)
         is_new = stored is None or stored.state == "cleared"
-        timeout.handle = call_at(when, partial(self._pass, timeout) if is_new else bool)
+        # The timer keeps its name and arguments, by which the Sandbox tells a sleep from a wait for a reply.
+        on_time = wraps(callback)(lambda *_: self._pass(timeout) if is_new else None)
+        timeout.handle = call_at(when, on_time, *args)
         if stored and stored.state == "waiting":
             timeout.until = stored.until or now + stored.time_left
             self._expire_on_time(timeout)
