@@ -12,7 +12,7 @@ from tickwork.engine.queries import flow
 from tickwork.errors import DefinitionError
 from tickwork.model.flow_records import LockInfo, ThrottleInfo
 from tickwork.model.instants import read_span
-from tickwork.model.names import check_label, suggestion
+from tickwork.model.names import check_label
 from tickwork.model.options import read_lock
 from tickwork.model.policies import Lock
 
@@ -29,18 +29,18 @@ class ControllingFlow(Declarations):
             task: Halt only this task's runs.
 
         Raises:
-            DefinitionError: The name is close to a declared task's, but isn't one; or 100 tasks are halted already.
+            DefinitionError: No task has that name, or 100 tasks are halted already.
         """
-        name = None if task is None else self._task_name(task)
-        if name and name not in self.registry.tasks and (hint := suggestion(name, self.registry.tasks)):
-            raise DefinitionError(f"No task is named {name!r}, so nothing was halted.{hint}")
-        halt.halt(self._engine(), name)
+        halt.halt(self._engine(), None if task is None else self._task_name(task))
 
     def unhalt(self, task: Task[..., Any] | str | None = None) -> None:
         """Ends a halt.
 
         Args:
             task: End this task's halt. Without it, the halt of everything ends, and those of single tasks stay.
+
+        Raises:
+            DefinitionError: No task has that name.
         """
         halt.unhalt(self._engine(), None if task is None else self._task_name(task))
 

@@ -195,9 +195,12 @@ class ManagingJobs(Declarations):
         Raises:
             JobNotFound: No job has that name.
             DefinitionError: The range is backwards, or has over 10,000 occurrences.
-            StateError: The job has another backfill under way.
+            StateError: The job has another backfill under way. Or, without `rerun`, an occurrence in the range may have
+                had a success that has expired with `history`.
         """
-        return edits.backfill(self._engine(), name, read_instant(start, "start"), read_instant(end, "end"), rerun)
+        return edits.backfill(
+            self._engine(), name, read_instant(start, "start"), read_instant(end, "end"), read_flag(rerun, "rerun")
+        )
 
     def cancel_backfill(self, name: str) -> Job:
         """Ends a job's backfill after its present run, and returns the job. Raises `JobNotFound` if there is none."""

@@ -16,7 +16,6 @@ from tickwork.model.instants import SECOND, read_instant, read_span, to_datetime
 from tickwork.model.logs import LogLine, LogPage
 from tickwork.model.names import check_name
 from tickwork.model.records import Change, Job, Run
-from tickwork.model.run_filter import RunFilter
 from tickwork.model.status_records import Status
 from tickwork.model.task_records import TaskSettings
 from tickwork.schedules.public_holidays import UncoveredYear
@@ -163,11 +162,8 @@ class Observing(Declarations):
         Returns:
             For each name, its runs, latest instant first.
         """
-        engine, wanted = self._engine(), list(names)
-        found = engine.host.map(
-            lambda name: list(runs.records(engine, RunFilter(check_name(name, "job or task")), limit=limit)), wanted
-        )
-        return dict(zip(wanted, found, strict=True))
+        wanted = [check_name(name, "job or task") for name in names]
+        return dict(zip(wanted, runs.latest(self._engine(), wanted, limit), strict=True))
 
     def logs(self, run_id: str, *, log_groups: Sequence[str] | None = None) -> list[LogLine]:
         """Reads what a run printed and logged, and what Tickwork logged about it, from CloudWatch Logs.

@@ -7,7 +7,7 @@ from typing import Any, Unpack, get_args
 from tickwork.api.declaring import Declarations
 from tickwork.api.task import EnqueueOptions, Task, read_request
 from tickwork.durations import Duration
-from tickwork.engine.commands import enqueuing, runs
+from tickwork.engine.commands import enqueuing, retrying, runs
 from tickwork.engine.queries import flow, lists, steps
 from tickwork.engine.queries import runs as finding
 from tickwork.errors import DefinitionError
@@ -197,13 +197,14 @@ class ManagingRuns(Declarations):
         Raises:
             RunNotFound: No run has that id.
             StateError: It hasn't ended, or it is a child whose parent should be retried instead. Or steps ran after
-                its failure, or an undo failed, and it is given neither `from_step` nor `fresh`.
+                its failure, or an undo failed, and it is given neither `from_step` nor `fresh`. Or it stands for
+                several occurrences, which is work for `backfill`.
             DefinitionError: It has no such step, or both `from_step` and `fresh` are given.
         """
         if (fresh := read_flag(fresh, "fresh")) and from_step is not None:
             raise DefinitionError("fresh and from_step are both given. Keep one.")
         from_step = None if from_step is None else check_label(from_step, "step's name")
-        return self._run_record(runs.retry(self._engine(), run_id, fresh=fresh, from_step=from_step))
+        return self._run_record(retrying.retry(self._engine(), run_id, fresh=fresh, from_step=from_step))
 
     def retry_many(
         self,
@@ -221,8 +222,8 @@ class ManagingRuns(Declarations):
         """Retries each run that the filters match, oldest first. Repeating it retries nothing twice.
 
         It leaves out a run that has a retry, one whose key has gone to another run, and an occurrence that a backfill
-        has made good. It passes over a run that has a `resume_obstacle`, or whose steps or arguments have expired, and
-        logs one warning that names them.
+        has made good. It passes over a run that has a `resume_obstacle`, a record of several occurrences, and a run
+        of which too much has expired to tell whether a retry is safe. It logs one warning that names those.
 
         Args:
             name: A job, or a task for its enqueued runs.
@@ -244,8 +245,8 @@ class ManagingRuns(Declarations):
         """
         wanted = RunFilter.read(name, self._task_filter(task), state or "", since, until, key, parent, FINAL_STATES)
         engine = self._engine()
-        matching, passed_over = runs.retriable(engine, finding.by_instant(engine, wanted))
-        found = matching if dry_run else runs.retry_each(engine, matching, progress)
+        matching, passed_over = retrying.retriable(engine, finding.by_instant(engine, wanted))
+        found = matching if dry_run else retrying.retry_each(engine, matching, progress)
         return RetriedRuns(map(self._run_record, found), passed_over)
 
     def cancel_many(
@@ -273,10 +274,14 @@ class ManagingRuns(Declarations):
             The runs that were cancelled, or are being stopped. One that ended meanwhile is left out.
 
         Raises:
-            DefinitionError: A filter is refused.
+            DefinitionError: A filter is refused, or none is given.
             BulkError: AWS failed partway. Make the same call again.
         """
         wanted = RunFilter.read(name, self._task_filter(task), state, since, until, key, parent, OPEN_STATES)
+        if wanted.is_empty and not dry_run:
+            raise DefinitionError(
+                "cancel_many needs a filter, so nothing was cancelled. Give a name, a task or a state."
+            )
         engine = self._engine()
         matching = runs.cancellable(engine, wanted)
         return [

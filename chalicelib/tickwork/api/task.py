@@ -229,7 +229,7 @@ class Task(Generic[P, R]):
         Keyword Args:
             delay: Start this long from now.
             at: Start at this instant.
-            key: One key gives one run, and at most one success, unless that run failed or was cancelled.
+            key: One key gives one run, and at most one success, unless that run ends without success.
             key_for: How long the key still holds after its run has ended. By default, `history`.
             debounce: Needs a key. Start once calls have stopped for this long, with the last call's arguments.
             max_wait: With `debounce`, start this long after the first call at the latest.

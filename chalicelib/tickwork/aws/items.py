@@ -12,7 +12,7 @@ from pynamodb.models import Model
 
 from tickwork.aws.codec import decode, encode, fields_kept_as, from_plain, lowest_format, to_json, to_plain
 from tickwork.errors import NewerFormat, RunNotFound
-from tickwork.model.control import Declared, Halt, Loops, Reconciliation, Ticks
+from tickwork.model.control import Declared, Halt, Loops, MovedTask, Reconciliation, Ticks
 from tickwork.model.herds import AccountQuota, HerdOffers, HerdPlace
 from tickwork.model.instants import DAY, SECOND, Micros
 from tickwork.model.jobs import StoredJob
@@ -37,7 +37,7 @@ JOBS_SHELF, SET_ASIDE_SHELF, LOCKS_SHELF, THROTTLES_SHELF = "jobs", "set-aside",
 RUN_SHELVES = tuple(f"runs#{number}" for number in range(4))
 UNSUCCESSFUL = (RunState.FAILED, RunState.CANCELLED, RunState.SKIPPED, RunState.MISSED)
 
-CONTROL, DECLARED = "control", "declared"
+CONTROL, DECLARED, MOVED = "control", "declared", "moved"
 _CONTROLS: dict[str, type[Stored]] = {
     "halt": Halt,
     "ticks": Ticks,
@@ -96,6 +96,7 @@ class Item(Model):
     shard = NumberAttribute(null=True)
     due = NumberAttribute(null=True)
     # All that a tick needs, in one attribute: "FORMAT QUEUE WRITTEN", then "FOLLOWING TIMING", "running" or "-".
+    # For a run that has been moved, "@" and its time follow.
     wake = UnicodeAttribute(null=True)
     due_index = DueIndex()
 
@@ -193,6 +194,8 @@ class Key(NamedTuple):
                 return cls(f"mention#{record.kind} {record.name}", "mention")
             case Declared():
                 return cls(DECLARED, record.name)
+            case MovedTask():
+                return cls(MOVED, record.name)
         return cls(CONTROL, next(name for name, kind in _CONTROLS.items() if isinstance(record, kind)))
 
     @property
@@ -234,12 +237,19 @@ class Key(NamedTuple):
                 return HerdPlace(queue=self.name.partition("#")[0], number=int(self.sk.partition("#")[2]))
             case "declared":
                 return Declared(name=self.sk)
+            case "moved":
+                return MovedTask(name=self.sk)
         return _CONTROLS.get(self.sk, Stored)()
 
 
-def run_place(run: str) -> str:
+def moved_shelf(task: str, *, unsuccessful: bool) -> str:
+    """An item's key can't change, so a task's moved runs have shelves of their own, which keep them in order."""
+    return f"{MOVED}#{task}#{'unsuccessful' if unsuccessful else 'runs'}"
+
+
+def run_place(run: str, moved_to: Micros | None = None) -> str:
     address = RunAddress.of(run)
-    return f"{address.order} {address.name}"
+    return f"{address.order_at(moved_to)} {address.name}"
 
 
 def shelf_in(lane: int, shelf: str) -> str:
@@ -258,6 +268,9 @@ def shelving(record: Stored, now: Micros) -> tuple[str, str] | None:
             return (SET_ASIDE_SHELF, record.name) if record.fault else (JOBS_SHELF, place)
         case StoredRun() if record.fault:
             return RunState.FAILED.value, run_place(record.id)
+        case StoredRun() if record.is_moved:
+            shelf = moved_shelf(RunAddress.of(record.id).name, unsuccessful=record.state in UNSUCCESSFUL)
+            return shelf, f"{run_place(record.id, record.scheduled)} {record.task}"
         case StoredRun() if not record.task.startswith(PROBE_PREFIX):
             usual = RUN_SHELVES[spread(record.id, len(RUN_SHELVES))]
             shelf = record.state.value if record.state in UNSUCCESSFUL else usual
@@ -276,7 +289,7 @@ def _expiry(record: Stored, now: Micros, history: Micros) -> Micros | None:
         case StoredJob() if record.spent is not None:
             return record.spent + history
         case StoredRun() if record.finished_at is not None and record.due is None:
-            return record.finished_at + max(history, record.key_for or 0)
+            return record.kept_until(history)
         case StoredLock() if not record.kept:
             return record.free_at + DAY
         case LockTokens():
@@ -294,7 +307,8 @@ def _expiry(record: Stored, now: Micros, history: Micros) -> Micros | None:
         case Mention():
             return record.until
         case RunKey() if not record.in_use:
-            return record.at + (history if record.lasts is None else record.lasts)
+            # Even when it has lapsed, it tells a retry of an older run that the key has gone on.
+            return record.at + max(history, record.lasts or 0)
     return None
 
 
@@ -314,6 +328,7 @@ def to_item(record: Stored, now: Micros, history: Micros, lanes: int = 1) -> Raw
         detail = (
             "running" if entry.running else f"{entry.following or 0} {encode(entry.timing)}" if entry.timing else "-"
         )
+        detail += "" if entry.moved_to is None else f"@{entry.moved_to}"
         numbers.update(shard=shard_of("run" if entry.kind == "run" else "job", entry.name, lanes), due=entry.due)
         texts["wake"] = f"{written_in} {entry.queue} {now} {detail}"
     if isinstance(record, StoredThrottle):
@@ -368,7 +383,9 @@ def to_entry(raw: RawItem) -> Entry:
             following, _, timing = detail.partition(" ")
             if timing:
                 return Entry(kind, key.name, due, queue, int(written), False, int(following) or None, _timing(timing))
-            return Entry(kind, key.name, due, queue, int(written), detail == "running")
+            state, _, moved_to = detail.partition("@")
+            entry = Entry(kind, key.name, due, queue, int(written), state == "running")
+            return entry._replace(moved_to=int(moved_to)) if moved_to else entry
     except (LookupError, ValueError):
         pass
     # Woken at its time all the same: a worker reads the whole item, and reports what is wrong with it.

@@ -1,7 +1,7 @@
 """Lazy listings. Indexes only say where to look: each record is then read from the table itself."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
@@ -12,6 +12,7 @@ from pynamodb.expressions.condition import Condition
 from tickwork.aws.items import (
     JOBS_SHELF,
     LOCKS_SHELF,
+    MOVED,
     RUN_SHELVES,
     SET_ASIDE_SHELF,
     THROTTLES_SHELF,
@@ -20,6 +21,7 @@ from tickwork.aws.items import (
     Key,
     RawItem,
     from_item,
+    moved_shelf,
     run_place,
     shelf_in,
     task_in,
@@ -169,44 +171,67 @@ class Listings:
         page: int,
         now: Micros,
         task: str | None = None,
+        moved: Collection[str] = (),
     ) -> Iterator[StoredRun]:
-        """Runs whose instant is in [since, until), newest first, from just after the run `before`.
+        """Runs whose time is in [since, until), newest first, from just after the run `before`.
 
-        With `task`, other tasks' runs are left unread wherever the index can tell them apart.
+        With `task`, other tasks' runs are left unread wherever the index can tell them apart. `moved` are the tasks
+        that have moved runs, which a caller that wants only a job's runs leaves out.
         """
         since, until = span
         first, last = "0" if since is None else stamp(since), "9" if until is None else stamp(until - 1) + _LAST
+        moved = [each for each in moved if name in (None, each) and task in (None, each)]
         if before:
-            last = min(last, RunAddress.of(before).order if name else run_place(before))
+            address = RunAddress.of(before)
+            known = self._table.run(before) if address.name in moved else None
+            last = min(last, f"{known.order if known else address.order} {address.name}")
         if first > last:
             return
-        pages: Iterable[Iterable[Any]]
+        found: Iterable[StoredRun]
         if state is not None and not state.finished:
-            pages = self.read(self._unfinished(name, state, first, last, now), page)
+            found = chain.from_iterable(self.read(self._unfinished(name, state, first, last, now), page))
         elif name:
-            within = Item.sk.between(first, last)
-            size = page if state is None else None
-            pages = [map(_shown, self._merged(self._partitions_of(name), within, "sk", size, forward=False))]
+            found = self._by_their_keys(name, first, last, page if state is None else None)
+            if moved:
+                others = self._on_shelves(_moved_shelves(moved, state), first, last, page)
+                found = heapq.merge(found, others, key=lambda run: run.order, reverse=True)
         else:
             shelves = [each.value for each in UNSUCCESSFUL if state in (None, each)]
             shelves += RUN_SHELVES if state in (None, RunState.SUCCEEDED) else ()
-            size = page if task is None else _SIFTED
-            entries = self._entries(shelves, Item.place.between(first, last), size, forward=False)
-            likely = (raw for raw in entries if task is None or task_in(raw["place"]["S"], 2) in (None, task))
-            pages = self.read(map(Key.of_raw, likely), page)
-        for run in cast(Iterator[StoredRun], chain.from_iterable(pages)):
-            if state in (None, run.state) and run.id != before:
+            found = self._on_shelves([*shelves, *_moved_shelves(moved, state)], first, last, page, task)
+        # A run that is moved while the list is being read may be met twice.
+        seen = {before}
+        for run in found:
+            if state in (None, run.state) and run.id not in seen:
+                seen.update([run.id] if run.is_moved else ())
                 yield run
+
+    def _by_their_keys(self, name: str, first: str, last: str, page: int | None) -> Iterator[StoredRun]:
+        items = self._merged(self._partitions_of(name), Item.sk.between(first, last), "sk", page, forward=False)
+        unmoved = (raw for raw in items if not raw.get("shelf", {}).get("S", "").startswith(f"{MOVED}#"))
+        return cast(Iterator[StoredRun], map(_shown, unmoved))
+
+    def _on_shelves(
+        self, shelves: Sequence[str], first: str, last: str, page: int, task: str | None = None
+    ) -> Iterator[StoredRun]:
+        size = page if task is None else _SIFTED
+        entries = self._entries(shelves, Item.place.between(first, last), size, forward=False)
+        likely = (raw for raw in entries if task is None or task_in(raw["place"]["S"], 2) in (None, task))
+        return chain.from_iterable(self.read(map(Key.of_raw, likely), page))
 
     def _unfinished(self, name: str | None, state: RunState, first: str, last: str, now: Micros) -> list[Key]:
         running = state is RunState.RUNNING
 
         def places(shard: int) -> list[tuple[str, Key]]:
             entries = chain.from_iterable(self.due(shard, now + LEASE + 2 * SKEW if running else None))
-            ids = [entry.name for entry in entries if entry.running == running]
-            if name:
-                return [(key.sk, key) for key in map(Key.of_run, ids) if key.name.startswith(f"{name}@")]
-            return [(run_place(run), Key.of_run(run)) for run in ids]
+            wanted = (each for each in entries if each.running == running)
+            named = (each for each in wanted if name is None or each.name.startswith(f"{name}@"))
+            return [(run_place(each.name, each.moved_to), Key.of_run(each.name)) for each in named]
 
         found = sorted(chain.from_iterable(self._concurrently(places, self.shards("run"))), reverse=True)
         return [key for place, key in found if first <= place <= last]
+
+
+def _moved_shelves(tasks: Iterable[str], state: RunState | None) -> list[str]:
+    kinds = (False, True) if state is None else (state in UNSUCCESSFUL,)
+    return [moved_shelf(task, unsuccessful=kind) for task in tasks for kind in kinds]

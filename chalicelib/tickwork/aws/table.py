@@ -15,12 +15,12 @@ from pynamodb.expressions.update import Action
 
 from tickwork.aws.clients import Clients
 from tickwork.aws.connection import Conflict, Contended, TableConnection, is_throttling
-from tickwork.aws.items import CONTROL, DECLARED, Item, Key, RawItem, from_item, shelving, to_item
+from tickwork.aws.items import CONTROL, DECLARED, MOVED, Item, Key, RawItem, from_item, shelving, to_item
 from tickwork.aws.large_values import LargeValues
 from tickwork.chunking import chunks
 from tickwork.errors import AwsError, RunNotFound
 from tickwork.model import names
-from tickwork.model.control import Control, Declared, Halt, Loops, Reconciliation, Ticks
+from tickwork.model.control import Control, Declared, Halt, Loops, MovedTask, Reconciliation, Ticks
 from tickwork.model.instants import Micros
 from tickwork.model.jobs import StoredJob
 from tickwork.model.layout import LAYOUT_LIFE, PARTITIONS_IN_A_LANE, Layout, lane_of
@@ -76,6 +76,8 @@ class Table:
         self._scale = clients.settings.scale
         # The layout, and when it was read.
         self._layout: tuple[Layout, Micros] | None = None
+        # The tasks that are known to be listed as having moved runs. None is ever taken off that list.
+        self._moved: set[str] = set()
 
     def layout(self) -> Layout:
         """The stage's lanes, as they were at most a minute ago."""
@@ -177,6 +179,9 @@ class Table:
     def declared(self) -> dict[str, Declared]:
         return {raw["sk"]["S"]: cast(Declared, from_item(raw)) for page in self.pages(DECLARED) for raw in page}
 
+    def moved_tasks(self) -> set[str]:
+        return {raw["sk"]["S"] for page in self.pages(MOVED) for raw in page}
+
     def lock(self, name: str, limit: int = 1) -> LockView:
         """A lock's places and the front of its line. That is one request, unless it has over `limit` places."""
         found: list[Stored] = []
@@ -204,8 +209,12 @@ class Table:
     def _versioned(self, record: S) -> tuple[S, dict[str, Any]]:
         """The record with a fresh version, and the attributes and the condition of its write.
 
-        Its large values are written here, before it is.
+        Whatever readers need in order to find all of it is written here, before it is.
         """
+        if isinstance(record, StoredRun) and record.is_moved and record.task not in self._moved:
+            with suppress(Conflict):
+                self.save(MovedTask(name=record.task))
+            self._moved.add(record.task)
         saved = replace(self.values.arranged(record), version=(version := names.new_token()))
         return saved, {
             "attributes": to_item(saved, self._clock.now(), self._history, self.lanes()),

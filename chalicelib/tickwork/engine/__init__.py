@@ -54,8 +54,6 @@ class Engine:
         self.queues = Queues(self.clients, host)
         self.herding = Herding(settings, self.clients, self.table, host.now)
         self.telemetry = Telemetry(settings.stack)
-        # Bulk enqueues that stopped partway, by their content: when, and the runs that they were to store.
-        self.interrupted: dict[str, tuple[Micros, list[StoredRun]]] = {}
         self._loops = (0, Loops())
 
     def has_hooks_for(self, run: StoredRun) -> bool:

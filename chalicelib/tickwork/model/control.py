@@ -115,6 +115,13 @@ class Declared(Stored):
     name: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class MovedTask(Stored):
+    """Says that some of a task's runs have another time than their ids say, so that lists look for those."""
+
+    name: str
+
+
 @dataclass(frozen=True)
 class Control:
     halt: Halt

@@ -100,6 +100,10 @@ class StoredJob(Stored):
     paused: Micros | None = None
     pause_reason: str | None = None
     backfill: StoredBackfill | None = None
+    # When it was first added, if that is known.
+    added: Micros = note(0)
+    # The earliest start of the backfills that reached back before then, and when the first of them was asked for.
+    backfilled: tuple[Micros, ...] = note(())
     # A tombstone keeps the turn for a job that is added again under this name.
     removed: bool = False
     # When it was last removed. Whatever was asked for before then is cancelled, even if the job is added again.
@@ -178,6 +182,12 @@ class StoredJob(Stored):
         if self.paused is None or run.continuing:
             return False
         return not (run.origin == "trigger" and run.retry_of is None and run.asked > self.paused)
+
+    def may_have_run(self, instant: Micros, by: Micros) -> bool:
+        """Whether a run of the occurrence at `instant` may have ended by a given time."""
+        if instant >= self.added:
+            return instant <= by
+        return bool(self.backfilled) and instant >= self.backfilled[0] and self.backfilled[1] <= by
 
     def occurrence_is_due(self, now: Micros) -> bool:
         return self.cursor is not None and self.cursor <= now and self.fault is None
@@ -360,7 +370,11 @@ class StoredJob(Stored):
 
     def backfill_begun(self, backfill: StoredBackfill) -> "StoredJob":
         require(self.backfill is None and not self.removed)
-        return replace(self, backfill=backfill)
+        job = replace(self, backfill=backfill)
+        if backfill.start >= self.added:
+            return job
+        earliest, first_asked = self.backfilled or (backfill.start, backfill.requested)
+        return replace(job, backfilled=(min(earliest, backfill.start), first_asked))
 
     def backfill_cancelled(self) -> "StoredJob":
         return replace(self, backfill=None) if self.backfill else self
@@ -382,7 +396,7 @@ class StoredJob(Stored):
             keeps_anchor = same_interval and self.anchor is not None and not postponed
             anchor = self.anchor if keeps_anchor else start or now - now % SECOND
         job = replace(self, definition=definition, updated=now, anchor=anchor, removed=False, removed_at=self.removal)
-        return replace(job, fault=None, spent=None)
+        return replace(job, fault=None, spent=None, added=self.added if self.version else now)
 
     def as_paused(self, reason: str | None, now: Micros) -> "StoredJob":
         if self.paused is not None and reason in (None, self.pause_reason):

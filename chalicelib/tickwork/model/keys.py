@@ -12,7 +12,7 @@ class RunKey(Stored):
     task: str
     key: str
     run: str = ""
-    # When its run was due, and later when that ended. The item expires with history from then.
+    # When its run was due, and later when that ended. The item is kept for as long as that run's record.
     at: Micros = 0
     # Its run hasn't ended, so the item mustn't expire.
     in_use: bool = note(False)
@@ -35,4 +35,13 @@ def has_lapsed(holder: StoredRun, history: Micros, now: Micros) -> bool:
 
 def holds(holder: StoredRun, history: Micros, now: Micros) -> bool:
     """Whether the run that has a key keeps another from taking it."""
-    return holder.state not in (RunState.FAILED, RunState.CANCELLED) and not has_lapsed(holder, history, now)
+    return not holder.finished or (holder.state is RunState.SUCCEEDED and not has_lapsed(holder, history, now))
+
+
+def is_overtaken(call: StoredRun, before: StoredRun | None, holder: StoredRun) -> bool:
+    """Whether a later debounced or replacing call has landed since `call` read the key's holder as `before`.
+
+    `call` then counts as having come just before that one. Clocks only order calls that were under way together.
+    """
+    has_landed = before is None or (before.id, before.last_call) != (holder.id, holder.last_call)
+    return has_landed and call.last_call is not None and (holder.last_call or 0) >= call.last_call

@@ -109,8 +109,12 @@ class RunAddress(NamedTuple):
 
     @property
     def instant(self) -> Micros:
-        """Where the run is listed. One that is debounced or replaced keeps this, though its own instant moves."""
+        """The time that the run had when it was made."""
         return unstamp(self.order.partition("-")[0])
+
+    def order_at(self, instant: Micros | None) -> str:
+        """What the run sorts by in a list, given the instant that it has been moved to, if it has."""
+        return self.order if instant is None else stamp(instant) + "".join(self.order.partition("-")[1:])
 
     @property
     def id(self) -> str:

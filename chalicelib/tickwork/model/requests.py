@@ -59,6 +59,7 @@ class Request:
             key=self.key,
             key_for=self.key_for,
             first_call=None if self.debounce is None else now,
+            last_call=now if self.supersedes else None,
             depth=depth,
         )
 
@@ -84,7 +85,8 @@ def going_on_from(run: StoredRun, old: StoredRun, from_step: str | None = None) 
 
 def retry_of(old: StoredRun, now: Micros, *, fresh: bool, from_step: str | None = None) -> StoredRun:
     """A new run with a finished one's task, arguments and key. One that didn't succeed goes on from its steps."""
-    run = Request(old.task, old.args, old.kwargs, old.queue, key=old.key, key_for=old.key_for).new_run(now)
+    at = max(old.scheduled, now) if old.job is None else now  # A time that is still to come is kept.
+    run = Request(old.task, old.args, old.kwargs, old.queue, at=at, key=old.key, key_for=old.key_for).new_run(now)
     run = replace(run, retry_of=old.id, large_arguments=old.large_arguments, context=old.context)
     if from_step is not None or (not fresh and old.state != "succeeded"):
         run = going_on_from(run, old, from_step)

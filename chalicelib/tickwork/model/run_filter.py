@@ -50,13 +50,16 @@ class RunFilter:
             None if parent is None else str(parent).strip(),
         )
 
+    @property
+    def is_empty(self) -> bool:
+        return self == RunFilter()
+
     def matches(self, run: StoredRun) -> bool:
         """Apart from `key` and `parent`, which say where to look."""
-        address = RunAddress.of(run.id)
-        in_time = address.instant in range(-NEVER if self.since is None else self.since, self.until or NEVER)
+        in_time = run.listed_at in range(-NEVER if self.since is None else self.since, self.until or NEVER)
         return (
             in_time
-            and self.name in (None, address.name)
+            and self.name in (None, RunAddress.of(run.id).name)
             and self.task in (None, run.task)
             and self.state in (None, run.state)
         )

@@ -16,7 +16,7 @@ from typing import Any, Literal
 from tickwork.model.attempts import Ending, Outcome, Progress, StoredAttempt
 from tickwork.model.instants import DAY, LEASE, NEVER, SECOND, Micros
 from tickwork.model.large_values import LargeValue, arguments_text, digest_of
-from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX
+from tickwork.model.names import DEFAULT_QUEUE, PROBE_PREFIX, RunAddress, run_id
 from tickwork.model.policies import Retry
 from tickwork.model.raised import Raised
 from tickwork.model.stored import Extensible, Stored, note, replace, require, since_format_2
@@ -134,8 +134,11 @@ class StoredRun(Stored):
     key_for: Micros | None = note(None)
     retry_of: str | None = note(None)
     retried_by: str | None = note(None)
-    # For a debounced run: when its first call came, the run with its key that must end first, and the reverse.
+    # When a debounced run's first call came.
     first_call: Micros | None = note(None)
+    # When the debounced or replacing call whose arguments it has was made.
+    last_call: Micros | None = note(None)
+    # For a debounced run: the run with its key that must end first, and the reverse.
     after: str | None = since_format_2(None)
     successor: str | None = note(None)
 
@@ -240,6 +243,26 @@ class StoredRun(Stored):
     def asked(self) -> Micros:
         """When the run was wanted, which is its place in any line."""
         return self.requested or self.scheduled
+
+    @property
+    def is_moved(self) -> bool:
+        """Whether its time isn't the one in its id, as after `replace` or `debounce`, or for a delayed child."""
+        is_movable = self.fault is None and self.origin == "enqueue"
+        return is_movable and not self.id.startswith(run_id(self.id.partition("@")[0], self.scheduled))
+
+    @property
+    def listed_at(self) -> Micros:
+        """Its time, or the one in its id if its item can't be read."""
+        return RunAddress.of(self.id).instant if self.fault else self.scheduled
+
+    @property
+    def order(self) -> str:
+        """What lists sort it by."""
+        return RunAddress.of(self.id).order_at(self.scheduled if self.is_moved else None)
+
+    def kept_until(self, history: Micros) -> Micros:
+        """Until when a finished run's record, steps and values are sure to be there. DynamoDB may delete them later."""
+        return (self.finished_at or 0) + max(history, self.key_for or 0)
 
     @property
     def occurrence(self) -> Micros:
@@ -363,6 +386,7 @@ class StoredRun(Stored):
         run = replace(self._moved(), args=call.args, kwargs=call.kwargs, large_arguments=None, context=call.context)
         if self.retry_of:
             run = replace(run, journal=None, resume=None, meta={}, legs=0, meta_saves=0)
+        run = replace(run, first_call=self.first_call or call.first_call, last_call=call.last_call)
         return replace(run, scheduled=instant, requested=None, due=max(instant, now))
 
     def _still_queued(self) -> "StoredRun":

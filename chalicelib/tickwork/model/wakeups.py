@@ -78,6 +78,8 @@ class Entry(NamedTuple):
     # A job's first instant after `due`, and its timing for the rest. Most ticks need only the former.
     following: Micros | None = None
     timing: Timing | None = None
+    # A run's time, if that isn't the one in its id.
+    moved_to: Micros | None = None
 
     @classmethod
     def of(cls, item: StoredJob | StoredRun | Watch, written: Micros) -> "Entry | None":
@@ -86,7 +88,8 @@ class Entry(NamedTuple):
         if isinstance(item, Watch):
             return cls("watch", item.label, item.due, DEFAULT_QUEUE, written)
         if isinstance(item, StoredRun):
-            return cls("run", item.id, item.due, item.queue, written, item.state is RunState.RUNNING)
+            running, moved_to = item.state is RunState.RUNNING, item.scheduled if item.is_moved else None
+            return cls("run", item.id, item.due, item.queue, written, running, moved_to=moved_to)
         following = item.timing.next_after(item.due) if item.cursor == item.due else item.cursor
         timing = None if item.cursor is None else item.timing
         return cls("job", item.name, item.due, item.definition.queue, written, False, following, timing)

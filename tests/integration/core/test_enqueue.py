@@ -108,7 +108,7 @@ def test_enqueue_many_takes_each_form_of_call(scheduler, start, echo):
     assert runs[4].scheduled_at == box.now
 
 
-def test_bulk_enqueue_that_fails_partway_says_what_was_stored_and_is_safe_to_repeat(scheduler, start, echo, aws):
+def test_bulk_enqueue_that_fails_partway_says_what_was_stored_and_can_be_resumed(scheduler, start, echo, aws):
     box = start()
     aws.calls.clear()
 
@@ -122,7 +122,7 @@ def test_bulk_enqueue_that_fails_partway_says_what_was_stored_and_is_safe_to_rep
         echo.enqueue_many(range(6))
     assert ([run.args for run in failure.value.stored], failure.value.remaining) == ([[0], [1], [2]], [3, 4, 5])
     box.advance(20)
-    echo.enqueue_many(range(6))
+    failure.value.resume()
     box.advance(1)
     assert sorted(run.result for run in scheduler.runs("echo")) == list(range(6))
     echo.enqueue_many(range(6))

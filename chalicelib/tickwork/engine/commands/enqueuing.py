@@ -1,10 +1,8 @@
 """Enqueueing, and what a key does to it."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tickwork.aws.codec import encode
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.chain import CHAIN
@@ -12,15 +10,11 @@ from tickwork.engine.commands.bulk import store_each
 from tickwork.engine.queries.lists import key_and_holder
 from tickwork.engine.steps import resuming
 from tickwork.engine.steps.kin import leave_journal
-from tickwork.errors import BulkError
 from tickwork.model import keys
-from tickwork.model.instants import MINUTE, SECOND, Micros
+from tickwork.model.instants import SECOND, Micros
 from tickwork.model.requests import Request, following, going_on_from
 from tickwork.model.runs import StoredRun
 from tickwork.model.stored import Stored
-
-# For this long, a bulk call that is the same as one that failed is taken for a repeat of it.
-_REPEAT_WINDOW: Micros = 15 * MINUTE
 
 
 def _new_run(engine: Engine, request: Request, now: Micros) -> StoredRun:
@@ -33,15 +27,21 @@ def _store(engine: Engine, request: Request, run: StoredRun) -> tuple[StoredRun,
     """The run, or the one that has its key, and whether it needs a wake-up."""
     if request.key is None:
         return engine.values.as_sent(engine.table.create(run), run), True
+    pointer, holder = key_and_holder(engine, run.task, request.key)
+    before = holder
     for _ in engine.table.tries():
         with suppress(Conflict):
-            stored, needs_wakeup = _store_keyed(engine, request, request.key, run)
+            stored, needs_wakeup = _store_keyed(engine, request, run, pointer, holder)
             return engine.values.as_sent(stored, run), needs_wakeup
+        pointer, holder = key_and_holder(engine, run.task, request.key)
+        if holder and holder.id != run.id and keys.is_overtaken(run, before, holder):
+            return holder, False  # In a burst most calls end here, so they don't keep each other from landing.
     raise AssertionError
 
 
-def _store_keyed(engine: Engine, request: Request, key: str, run: StoredRun) -> tuple[StoredRun, bool]:
-    pointer, holder = key_and_holder(engine, run.task, key)
+def _store_keyed(
+    engine: Engine, request: Request, run: StoredRun, pointer: keys.RunKey, holder: StoredRun | None
+) -> tuple[StoredRun, bool]:
     now, others = engine.host.now(), list[Stored]()
     if holder and holder.id == run.id:
         return holder, True  # This very call stored it, and the answer was lost.
@@ -67,7 +67,7 @@ def _store_keyed(engine: Engine, request: Request, key: str, run: StoredRun) -> 
         run = following(run, predecessor)
         others.append(predecessor.succeeded_by(run.id))
     if holder and holder.key is None and not others:
-        others.append(holder.told_its_key(key))
+        others.append(holder.told_its_key(pointer.key))
     return engine.table.transact([run, pointer.given_to(run), *others])[0], True
 
 
@@ -86,20 +86,19 @@ def enqueue(engine: Engine, request: Request) -> StoredRun:
 
 
 def enqueue_many(engine: Engine, requests: Sequence[Request]) -> list[StoredRun]:
-    """A repeat of a call that failed partway uses the same run ids, so it finds what was stored the first time."""
+    """The runs get their ids first, so that a `BulkError`'s `resume()` finds what was stored before it."""
     now = engine.host.now()
     for queue in {request.queue for request in requests}:
         engine.queues.url(queue)
-    content = hashlib.sha256(encode(list(requests)).encode()).hexdigest()
-    failed_at, runs = engine.interrupted.pop(content, (None, []))
-    if failed_at is None or now > failed_at + _REPEAT_WINDOW:
-        runs = [_new_run(engine, engine.registry.with_context(request, {}), now) for request in requests]
-    advice = "the error's resume() stores the rest. Without keys, another process can't tell which those are"
-    try:
-        return store_each(
-            engine, "runs", list(zip(requests, runs, strict=True)), lambda pair: _store(engine, *pair), advice=advice
-        )
-    except BulkError:
-        recent = {key: kept for key, kept in engine.interrupted.items() if now <= kept[0] + _REPEAT_WINDOW}
-        engine.interrupted = {**recent, content: (engine.host.now(), runs)}
-        raise
+    calls = [(request, _new_run(engine, engine.registry.with_context(request, {}), now)) for request in requests]
+    advice = "the error's resume() stores the rest. A second call would repeat those that have no key"
+    return store_each(engine, "runs", _one_for_each_key(calls), lambda call: _store(engine, *call), advice=advice)
+
+
+def _one_for_each_key(calls: list[tuple[Request, StoredRun]]) -> list[tuple[Request, StoredRun]]:
+    """Calls are stored side by side, so those that share a key all stand for the one that would win in a loop."""
+    winners: dict[str | None, tuple[Request, StoredRun]] = {}
+    for request, run in calls:
+        if request.supersedes or request.key not in winners:
+            winners[request.key] = request, run
+    return [call if call[0].key is None else winners[call[0].key] for call in calls]

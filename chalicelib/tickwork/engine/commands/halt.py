@@ -2,14 +2,21 @@
 
 from tickwork.engine import Engine
 from tickwork.engine.gates import lines
+from tickwork.engine.queries.known_names import require_task
 from tickwork.engine.tick.dispatcher import sweep
 from tickwork.engine.tick.lanes import copy_halt_switch
 from tickwork.errors import DefinitionError
 from tickwork.model.control import Halt, Ticks
 from tickwork.model.lines import Line
+from tickwork.model.names import suggestion
 
 # Every wake-up reads the list, which must stay small.
 MAX_HALTED = 100
+
+
+def _require_halted_or_known(engine: Engine, switch: Halt, task: str) -> None:
+    if not switch.stops(task):
+        require_task(engine, task)
 
 
 def halt(engine: Engine, task: str | None) -> None:
@@ -19,6 +26,7 @@ def halt(engine: Engine, task: str | None) -> None:
     elif len(control.halt.tasks) >= MAX_HALTED and not control.halt.stops(task):
         raise DefinitionError(f"{MAX_HALTED} tasks are halted, which is the limit. Unhalt one, or halt everything.")
     else:
+        _require_halted_or_known(engine, control.halt, task)
         engine.table.change(control.halt, Halt.switched_on_for, task)
     copy_halt_switch(engine, control.layout.lanes)
 
@@ -28,6 +36,9 @@ def unhalt(engine: Engine, task: str | None) -> None:
     if task is None:
         engine.table.change(control.halt, Halt.switched_off, engine.host.now())
     else:
+        _require_halted_or_known(engine, control.halt, task)
+        if not (control.halt.stops(task) or engine.registry.tasks) and (hint := suggestion(task, control.halt.tasks)):
+            raise DefinitionError(f"No task named {task!r} is halted.{hint}")
         engine.table.change(control.halt, Halt.switched_off_for, task)
     copy_halt_switch(engine, control.layout.lanes)
     if task is not None:

@@ -179,7 +179,7 @@ def resume(engine: Engine, name: str) -> StoredJob:
 
 def backfill(engine: Engine, name: str, start: Micros, end: Micros, rerun: bool) -> Backfill:
     job, now = lists.stored_job(engine, name), engine.host.now()
-    instants, until = backfills.past_occurrences(engine, job, start, end, now), min(end, now)
+    instants, until = backfills.past_occurrences(engine, job, start, end, now, rerun), min(end, now)
     first = instants[0] if instants else start
     fill = StoredBackfill(
         f"b{names.request_suffix()}", job.timing, start, until, first, now, len(instants), rerun=rerun

@@ -1,34 +1,18 @@
-"""Triggering, retrying, signalling and cancelling runs."""
+"""Triggering, signalling and cancelling runs."""
 
-import logging
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.commands.bulk import OnProgress, store_each
 from tickwork.engine.gates import turn
 from tickwork.engine.queries import lists
-from tickwork.engine.queries.occurrences import is_made_good
 from tickwork.engine.queries.runs import by_instant
-from tickwork.engine.steps import resuming
 from tickwork.errors import StateError
-from tickwork.model import keys
-from tickwork.model.action_records import PassedOver
-from tickwork.model.cursors import present_occurrence_of
-from tickwork.model.instants import MINUTE
-from tickwork.model.mentions import Mention
-from tickwork.model.requests import retry_of
 from tickwork.model.run_filter import OPEN_STATES, RunFilter
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.steps import Signal
-from tickwork.model.stored import Stored
-
-_NAMED_IN_WARNING = 10
-
-_log = logging.getLogger("tickwork_engine")
 
 
 def trigger(engine: Engine, name: str) -> StoredRun:
@@ -40,141 +24,6 @@ def trigger(engine: Engine, name: str) -> StoredRun:
     turn.line_up(engine, run, job)
     engine.announce(run)
     return replace(run, args=args, kwargs=kwargs)
-
-
-def retry(engine: Engine, run_id: str, *, fresh: bool, from_step: str | None = None) -> StoredRun:
-    run, is_new = _retry(engine, run_id, fresh, from_step)
-    if is_new:
-        engine.announce(run)
-    return run
-
-
-def _retry(engine: Engine, run_id: str, fresh: bool, from_step: str | None = None) -> tuple[StoredRun, bool]:
-    """The run's retry and True, or else the run that stands in the way of one and False."""
-    new = None
-    for _ in engine.table.tries():
-        old, now = lists.stored_run(engine, run_id), engine.host.now()
-        if old.fault or not old.finished:
-            raise StateError(f"Run {old.id} can't be retried: {old.fault or f'it is still {old.state}'}.")
-        if old.retried_by:
-            return lists.stored_run(engine, old.retried_by), new is not None and new.id == old.retried_by
-        if (parent := _parent_that_would_retry(engine, old)) is not None:
-            step = f", with from_step={old.parentage.step!r} if it went on after that step" if old.parentage else ""
-            raise StateError(f"Run {old.id} is a child of {parent}, which runs it again. Retry that{step}.")
-        engine.queues.url(old.queue)
-        job = engine.table.job(engine.job_of(old)) if old.job else None
-        new = new or retry_of(old, now, fresh=fresh, from_step=from_step)
-        new = job.asked_for(new) if job else new
-        writes: list[Stored] = [new, *resuming.takeover(engine, new, old)]
-        writes += [Mention.of_rerun(new)] if new.is_rerun else []
-        if old.key is not None:
-            pointer, holder = lists.key_and_holder(engine, old.task, old.key)
-            if holder and holder.id != old.id:
-                return holder, False
-            if old.state is RunState.SUCCEEDED and keys.holds(old, engine.history, now):
-                return old, False
-            writes.append(pointer.given_to(new))
-        if new.journal and resuming.steps_have_expired(engine, old):
-            raise StateError(
-                f"The steps of run {old.id} have expired with history. Retry it fresh to do them all again."
-            )
-        if new.journal and old.obstacle and from_step is None:
-            raise StateError(resuming.refusal(old))
-        if old.obstacle and old.state is RunState.SKIPPED and not (old.journal or fresh):
-            # Its retry would start from nothing, and so repeat the steps that the backfill took care not to.
-            raise StateError(f"Run {old.id} was passed over by a backfill. {old.reason}")
-        if new.journal:
-            resuming.require_undos_ended(engine, old)
-        if why := resuming.why_undo_is_unwanted(engine, old):
-            raise StateError(f"Run {old.id} is an undo that can't be retried: {why}.")
-        signals = [] if from_step is None else resuming.signals_to_forget(engine, old, from_step)
-        with suppress(Conflict):
-            new = engine.table.transact([*writes, *signals])[0]
-            assert new is not None
-            turn.line_up(engine, new, job)
-            return new, True
-    raise AssertionError
-
-
-def _parent_that_would_retry(engine: Engine, run: StoredRun) -> str | None:
-    """Retrying both a child and its parent would do the child's work twice. Nothing else retries an undo."""
-    if run.parentage is None or run.is_undo or run.state is RunState.SUCCEEDED:
-        return None
-    parent = engine.table.run(run.parentage.parent)
-    while parent and parent.retried_by:
-        parent = engine.table.run(parent.retried_by)
-    return parent.id if parent and parent.state is not RunState.SUCCEEDED else None
-
-
-def _arguments_have_expired(engine: Engine, run: StoredRun) -> bool:
-    """DynamoDB deletes an expired run days after its large arguments have gone."""
-    kept_until = (run.finished_at or 0) + max(engine.history, run.key_for or 0)
-    return run.large_arguments is not None and engine.host.now() + MINUTE >= kept_until
-
-
-def _why_passed_over(engine: Engine, run: StoredRun) -> str | None:
-    if _arguments_have_expired(engine, run):
-        return "its arguments have expired with history"
-    if run.state is RunState.SUCCEEDED:
-        return None
-    if why := resuming.why_undo_is_unwanted(engine, run):
-        return why
-    return "its steps have expired with history" if resuming.steps_have_expired(engine, run) else run.obstacle
-
-
-def retriable(engine: Engine, runs: Iterable[StoredRun]) -> tuple[list[StoredRun], list[PassedOver]]:
-    """Those of the runs that a bulk retry would retry, oldest first, and those that it passes over with a warning.
-
-    Work that was made good already is in neither list.
-    """
-
-    def is_wanted(run: StoredRun) -> bool:
-        if _parent_that_would_retry(engine, run):
-            return False
-        if run.key is not None:
-            holder = lists.key_and_holder(engine, run.task, run.key)[1]
-            lapsed = keys.has_lapsed(run, engine.history, engine.host.now())
-            return holder is None or (holder.id == run.id and (run.state is not RunState.SUCCEEDED or lapsed))
-        return run.job is None or run.state is RunState.SUCCEEDED or not is_made_good(engine, run)
-
-    found = [run for run in runs if run.finished and not run.fault and run.retried_by is None]
-    wanted = [run for run, keep in zip(found, engine.host.map(is_wanted, found), strict=True) if keep]
-    timing_of = cache(lambda job: engine.table.job(job).timing)
-
-    def work_of(run: StoredRun) -> object:
-        """Two failures of one occurrence, such as its own run and a backfill's, are one piece of work."""
-        if run.jitter is None:
-            return run.id
-        timing = timing_of(engine.job_of(run))
-        return run.job, present_occurrence_of(run, timing) if timing.usable else run.occurrence
-
-    judged = [(run, _why_passed_over(engine, run)) for run in {work_of(run): run for run in wanted[::-1]}.values()]
-    if passed_over := [PassedOver(run.id, why) for run, why in judged if why]:
-        _warn_of(passed_over)
-    return [run for run, why in judged if not why], passed_over
-
-
-def _warn_of(passed_over: list[PassedOver]) -> None:
-    named, others = passed_over[:_NAMED_IN_WARNING], len(passed_over) - _NAMED_IN_WARNING
-    _log.warning(
-        "%s%s Retry each by itself, with from_step or fresh.",
-        " ".join(each.message for each in named),
-        f" The result's passed_over has {others:,} more." if others > 0 else "",
-        extra={"passed_over": len(passed_over)},
-    )
-
-
-def retry_each(engine: Engine, runs: list[StoredRun], progress: OnProgress) -> list[StoredRun]:
-    """The new runs. One that something else retried meanwhile has none."""
-    started = set()
-
-    def store(run: StoredRun) -> tuple[StoredRun, bool]:
-        found, is_new = _retry(engine, run.id, False)
-        if is_new:
-            started.add(found.id)
-        return found, is_new
-
-    return [run for run in store_each(engine, "retries", runs, store, progress) if run.id in started]
 
 
 def signal(engine: Engine, run_id: str, name: str, value: object) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from tickwork.engine import Engine
 from tickwork.model.cursors import present_occurrence_of
-from tickwork.model.instants import DAY, Micros
+from tickwork.model.instants import DAY, MINUTE, Micros
+from tickwork.model.jobs import StoredJob
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.timing import Timing
 
@@ -14,6 +15,8 @@ _GOOD = (RunState.SUCCEEDED, RunState.QUEUED, RunState.RUNNING)
 _PERIODS_SEARCHED = 60
 # Other holidays may have put a run this far to either side.
 _LONGEST_MOVE = 14 * DAY
+# No backfill has more occurrences.
+MAX_BACKFILL = 10_000
 
 
 def _runs_of(engine: Engine, job: str, timing: Timing, instants: Sequence[Micros]) -> dict[Micros, list[StoredRun]]:
@@ -27,7 +30,7 @@ def _runs_of(engine: Engine, job: str, timing: Timing, instants: Sequence[Micros
     until = last + max(timing.jitter or 0, period, reach) + 1
     found: dict[Micros | None, list[StoredRun]] = defaultdict(list)
     for run in engine.listings.runs(job, None, (since, until), None, 100, engine.host.now()):
-        if run.job == job and (run.state in _GOOD or run.journal):
+        if run.job == job and run.last is None:
             found[present_occurrence_of(run, timing)].append(run)
     return {instant: found[instant - offset] for instant in instants}
 
@@ -44,13 +47,32 @@ def made_good(engine: Engine, job: str, timing: Timing, instants: Sequence[Micro
 def stopped_partway(engine: Engine, job: str, timing: Timing, instant: Micros, besides: str) -> StoredRun | None:
     """The occurrence's latest run, if that has steps and didn't succeed. Run `besides` doesn't count."""
     runs = [run for run in _runs_of(engine, job, timing, [instant])[instant] if run.id != besides]
+    runs = [run for run in runs if run.state in _GOOD or run.journal]
     latest = max(runs, key=lambda run: (run.retried_by is None, run.asked), default=None)
     return latest if latest and latest.state not in _GOOD else None
 
 
 def is_made_good(engine: Engine, run: StoredRun) -> bool:
-    """Whether another run of the same occurrence, such as a backfill's, has succeeded or is under way."""
+    """Whether another run of the same occurrence, or of each that it stands for, has succeeded or is under way."""
     job = engine.table.job(engine.job_of(run))
     if not job.timing.usable or (occurrence := present_occurrence_of(run, job.timing)) is None:
         return False
-    return bool(made_good(engine, run.job or "", job.timing, [occurrence + job.timing.offset]))
+    first = occurrence + job.timing.offset
+    instants = (
+        [first] if run.last is None else job.timing.between(first, first + run.last - run.scheduled, MAX_BACKFILL)
+    )
+    return bool(instants) and len(made_good(engine, run.job or "", job.timing, instants)) == len(instants)
+
+
+def forgotten(engine: Engine, job: StoredJob, timing: Timing, instants: Sequence[Micros]) -> list[Micros]:
+    """Those of the instants whose occurrence has no record left, and may have had a success that has expired."""
+    horizon = engine.host.now() - engine.history + MINUTE
+    doubtful = [instant for instant in instants if job.may_have_run(instant, by=horizon)]
+
+    def tells(run: StoredRun) -> bool:
+        """A success after this run would still have its record."""
+        return run.state in _GOOD or (bool(run.attempts) and (run.finished_at or 0) > horizon)
+
+    return [
+        instant for instant, runs in _runs_of(engine, job.name, timing, doubtful).items() if not any(map(tells, runs))
+    ]

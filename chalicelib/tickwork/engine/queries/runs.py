@@ -1,7 +1,7 @@
 """Finding runs: by a filter, and in either of two orders."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tickwork.engine import Engine
@@ -27,24 +27,36 @@ def records(
     return lists.at_most((run_record(engine, run) for run in found), limit)
 
 
+def latest(engine: Engine, names: Sequence[str], limit: int | None) -> list[list[Run]]:
+    """The latest runs of each of several jobs or tasks."""
+    page, moved = lists.page_size(limit), engine.table.moved_tasks()
+
+    def of(name: str) -> list[Run]:
+        found = engine.listings.runs(name, None, (None, None), None, page, engine.host.now(), moved=moved)
+        return [run_record(engine, run) for run in lists.at_most(found, limit)]
+
+    return engine.host.map(of, names)
+
+
 def by_instant(engine: Engine, wanted: RunFilter, after: str | None = None, page: int = 100) -> Iterator[StoredRun]:
     """The latest instant first, from just after the run `after`."""
     found: Iterator[StoredRun]
     if wanted.parent is not None:
         found = steps.children(engine, lists.stored_run(engine, wanted.parent), after)
     elif wanted.key is not None:
-        keyed = sorted(_with_key(engine, wanted, wanted.key), key=lambda run: _address(run.id), reverse=True)
-        found = (run for run in keyed if after is None or _address(run.id) < _address(after))
+        keyed = sorted(_with_key(engine, wanted, wanted.key), key=_address, reverse=True)
+        last = _address(lists.stored_run(engine, after)) if after else None
+        found = (run for run in keyed if last is None or _address(run) < last)
     else:
         # The run named by `after` is read too, and then left out.
         size, span = min(page + bool(after), 100), (wanted.since, wanted.until)
-        found = engine.listings.runs(wanted.name, wanted.state, span, after, size, engine.host.now(), wanted.task)
+        now, moved = engine.host.now(), engine.table.moved_tasks()
+        found = engine.listings.runs(wanted.name, wanted.state, span, after, size, now, wanted.task, moved)
     return filter(wanted.matches, found)
 
 
-def _address(run: str) -> tuple[str, str]:
-    address = RunAddress.of(run)
-    return address.order, address.name
+def _address(run: StoredRun) -> tuple[str, str]:
+    return run.order, RunAddress.of(run.id).name
 
 
 def _with_key(engine: Engine, wanted: RunFilter, key: str) -> Iterator[StoredRun]:
@@ -63,16 +75,17 @@ def _by_activity(engine: Engine, wanted: RunFilter, after: str | None, page: int
     ahead = replace(wanted, since=max(wanted.since or 0, now + 1))
     asked = engine.listings.reruns(now - LATELY, _MAX_RERUNS)
     last = lists.stored_run(engine, after) if after else None
-    if last and RunAddress.of(last.id).instant > now and last.id not in asked:
+    if last and last.listed_at > now and last.id not in asked:
         yield from by_instant(engine, ahead, after, page)
         return
 
     def position(run: StoredRun) -> tuple[Micros, tuple[str, str]]:
-        return asked.get(run.id, RunAddress.of(run.id).instant), _address(run.id)
+        return asked.get(run.id, run.listed_at), _address(run)
 
     start = position(last) if last else (NEVER, ("", ""))
-    ids = sorted(asked, key=lambda run: (asked[run], _address(run)), reverse=True)
-    ids = [run for run in ids if (asked[run], _address(run)) < start and wanted.name in (None, RunAddress.of(run).name)]
+    places = {run: (at, (RunAddress.of(run).order, RunAddress.of(run).name)) for run, at in asked.items()}
+    ids = sorted(places, key=places.__getitem__, reverse=True)
+    ids = [run for run in ids if places[run] < start and wanted.name in (None, RunAddress.of(run).name)]
     reruns = filter(wanted.matches, engine.listings.runs_in_order(ids, page))
     due = replace(wanted, until=min(wanted.until or NEVER, now + 1, start[0] + 1))
     others = by_instant(engine, due, None if after in asked else after, page)

@@ -16,8 +16,7 @@ _MOST_SIGNALS = 90
 
 def steps_have_expired(engine: Engine, run: StoredRun) -> bool:
     # The minute keeps a retry clear of the worker that deletes them.
-    kept_until = (run.finished_at or 0) + max(engine.history, run.key_for or 0)
-    return run.journal is not None and engine.host.now() + MINUTE >= kept_until
+    return run.journal is not None and engine.host.now() + MINUTE >= run.kept_until(engine.history)
 
 
 def continues(engine: Engine, new: StoredRun, old: StoredRun) -> bool:

@@ -12,7 +12,7 @@ from tickwork.engine import Engine
 from tickwork.engine.commands.standing import change_standing
 from tickwork.engine.gates import turn
 from tickwork.engine.gates.contract import Candidate
-from tickwork.engine.queries.occurrences import made_good, stopped_partway
+from tickwork.engine.queries.occurrences import forgotten, made_good, stopped_partway
 from tickwork.engine.steps import resuming
 from tickwork.engine.worker.finish import follow_up
 from tickwork.errors import AwsError
@@ -28,6 +28,7 @@ from tickwork.model.standing import HoldUp
 
 _MAX_STEPS = 25
 _BACKFILL_LOOKAHEAD = 20
+_FORGOTTEN = "the occurrence may have had a success that expired while the backfill was under way"
 
 
 @dataclass
@@ -182,10 +183,18 @@ class Settlement:
         if wanted is not None:
             self.engine.table.create(Mention.of_rerun(run := job.backfill_run(wanted, now)))
             old = stopped_partway(self.engine, job.name, fill.timing, wanted, besides=run.id)
-            if old and resuming.continues(self.engine, run, old):
+            if not fill.rerun and forgotten(self.engine, job, fill.timing, [wanted]):
+                self._skip(replace(run, obstacle=_FORGOTTEN), f"Not run, because {_FORGOTTEN}. Retry it fresh.", now)
+            elif old and resuming.continues(self.engine, run, old):
                 self._go_on_from(old, run, now)
             else:
                 self._offer_turn(self._begin(run, self.job, now))
+
+    def _skip(self, run: StoredRun, why: str, now: Micros) -> None:
+        skipped = run.created_by(self.owner).dismissed(Dismissal(RunState.SKIPPED, why), now, hooks=False)
+        if (record := self.engine.table.create(skipped)).owner == self.owner:
+            follow_up(self.engine, record)
+        self._offer_turn(record)
 
     def _go_on_from(self, old: StoredRun, run: StoredRun, now: Micros) -> None:
         """A backfill's run takes over the steps of the occurrence's failed run, or says why it can't."""
@@ -194,8 +203,7 @@ class Settlement:
             self._offer_turn(record)
         elif old.obstacle:
             run = replace(run, obstacle=f"in run {old.id} of the same occurrence, {old.obstacle}")
-            skipped = run.dismissed(Dismissal(RunState.SKIPPED, resuming.refusal(old)), now, hooks=False)
-            follow_up(engine, engine.table.save(skipped))
+            self._skip(run, resuming.refusal(old), now)
         else:
             run = going_on_from(run, old)
             self.mine = engine.table.transact([run, *resuming.takeover(engine, run, old)])[0]
