@@ -78,6 +78,17 @@ def test_a_job_runs_while_its_holidays_are_known_and_is_then_set_aside(scheduler
             scheduler.add_job("other", "pay", "0 9 * * *", calendar="DE")
 
 
+def test_a_job_stops_where_make_up_days_are_unpublished_unless_it_lists_them(scheduler):
+    listed = Calendar("CN", open=["2028-01-02"], complete_through=2028)
+    with Sandbox(scheduler, now="2027-12-31T08:58:30Z") as box:
+        scheduler.add_job("unlisted", "pay", "0 9 * * *", calendar="CN")
+        scheduler.add_job("job", "pay", "0 9 * * *", calendar=listed)
+        box.advance("P2DT1H")
+        assert starts(scheduler) == ["12-31 09 succeeded", "01-02 09 succeeded"]
+        assert scheduler.get_job("job").parsed_schedule().calendar == listed
+        assert scheduler.status().set_aside == ("unlisted",)
+
+
 def test_a_declared_job_goes_on_once_its_holidays_are_known_again(scheduler, release):
     release(last_year=2027)
     scheduler.job("0 9 * * *", name="job", calendar="DE")(lambda: None)

@@ -21,11 +21,12 @@ class StoredCalendar(Extensible):
     shift: int = 0
     closed: tuple[str, ...] = ()
     open: tuple[str, ...] = ()
+    complete_through: int | None = None
 
     @classmethod
     def of(cls, calendar: Calendar) -> "StoredCalendar":
         closed, opened = (tuple(sorted(map(str, days))) for days in (calendar.closed, calendar.open))
-        return cls(calendar.code, calendar.off_days, calendar.shift, closed, opened)
+        return cls(calendar.code, calendar.off_days, calendar.shift, closed, opened, calendar.complete_through)
 
 
 @dataclass(frozen=True)

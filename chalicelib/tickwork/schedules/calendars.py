@@ -10,12 +10,15 @@ from typing import Any, Literal, get_args
 
 from tickwork.errors import ScheduleError
 from tickwork.schedules import public_holidays
+from tickwork.schedules.clock import LAST_YEAR
 
 OffDays = Literal["skip", "before", "after"]
 
 MAX_SHIFT, MAX_OWN_DATES = 250, 1_000
 DAY = timedelta(days=1)
 _WEEKEND = frozenset({5, 6})
+# The years that `complete_through` can speak for. It says nothing of those before the package's tables begin.
+_OWN_YEARS = range(public_holidays.REFERENCE_YEARS[0], LAST_YEAR + 1)
 
 
 @dataclass(frozen=True, init=False)
@@ -30,6 +33,8 @@ class Calendar:
         shift: Then moves every occurrence by this many working days, from -250 to 250.
         closed: Days off of your own, as dates or as text such as "2030-12-24".
         open: Working days of your own. `closed` and `open` hold at most 1,000 dates between them.
+        complete_through: A year up to which `closed` and `open` supply whatever the package lacks, such as days that
+            a government has only just announced. Without it, a year that the package has only in part is refused.
 
     Raises:
         ScheduleError: The code is unknown, `holidays` isn't installed, or another argument is wrong.
@@ -40,6 +45,7 @@ class Calendar:
     shift: int
     closed: frozenset[date]
     open: frozenset[date]
+    complete_through: int | None
 
     def __init__(
         self,
@@ -49,12 +55,17 @@ class Calendar:
         shift: int = 0,
         closed: Iterable[date | str] = (),
         open: Iterable[date | str] = (),
+        complete_through: int | None = None,
     ) -> None:
         choice = off_days.strip().lower() if isinstance(off_days, str) else off_days
         if choice not in get_args(OffDays):
             raise ScheduleError(f"off_days is {off_days!r:.80}. Give 'skip', 'before' or 'after'.")
         if type(shift) is not int or abs(shift) > MAX_SHIFT:
             raise ScheduleError(f"shift must be a whole number of working days, from -{MAX_SHIFT} to {MAX_SHIFT}.")
+        if complete_through is not None and (type(complete_through) is not int or complete_through not in _OWN_YEARS):
+            raise ScheduleError(
+                f"complete_through is {complete_through!r:.80}. Give a year from {_OWN_YEARS[0]} to {_OWN_YEARS[-1]}."
+            )
         days_closed, days_open = _read_dates(closed, "closed"), _read_dates(open, "open")
         if len(days_closed) + len(days_open) > MAX_OWN_DATES:
             raise ScheduleError(f"closed and open have over {MAX_OWN_DATES:,} dates. Leave out those that are past.")
@@ -62,6 +73,7 @@ class Calendar:
             raise ScheduleError(f"{min(both)} is both closed and open. Keep it in one of them.")
         code = None if code is None else public_holidays.read_code(code)
         vars(self).update(code=code, off_days=choice, shift=shift, closed=days_closed, open=days_open)
+        vars(self).update(complete_through=complete_through)
 
     def is_working_day(self, day: date) -> bool:
         """Returns whether a date is worked. Raises `ScheduleError` for a year that `holidays` doesn't cover."""
@@ -70,6 +82,8 @@ class Calendar:
             return day in self.open
         if self.code is None:
             return day.weekday() not in _WEEKEND
+        if _OWN_YEARS[0] <= day.year <= (self.complete_through or 0):
+            return day not in public_holidays.listed_days_off(self.code, day.year)
         return day not in public_holidays.days_off(self.code, day.year)
 
     @property

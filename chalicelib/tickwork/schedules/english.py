@@ -46,6 +46,8 @@ def describe_calendar(calendar: Calendar) -> str:
         if days:
             listed = _join([describe_date(day) for day in sorted(days)]) if len(days) <= 3 else f"{len(days):,} dates"
             words += f", also {state} on {listed}"
+    if calendar.complete_through:
+        words += f", taken as complete through {calendar.complete_through}"
     return words
 
 

@@ -12,7 +12,7 @@ from tickwork.schedules.clock import FIRST_YEAR, LAST_YEAR, SECOND
 from tickwork.schedules.cron import Cron
 from tickwork.schedules.dialects import AWS, BARE, PREFIXES, Dialect, read_cron
 from tickwork.schedules.intervals import Interval, mean_length
-from tickwork.schedules.spellings import EXAMPLES, advice_for_text, respelt
+from tickwork.schedules.spellings import EXAMPLES, advice_for_text, respelt, split_zone
 from tickwork.schedules.zones import load_zone
 
 Rule = Cron | Interval
@@ -35,7 +35,7 @@ _PASTED = {
     **dict.fromkeys(map(ord, "\u2010\u2011\u2013\u2212"), "-"),
 }
 _SPARE_SPACE = re.compile(r" (?=[()=:])|(?<=[(=:]) ")
-_PREFIX = re.compile(r"(?:CRON_)?TZ=(?P<zone>\S*) ?|(?P<dialect>(?!rrule:)[a-z]+):", re.IGNORECASE)
+_PREFIX = re.compile(r"(?:CRON_)?TZ=(?P<zone>\S*) ?|(?P<dialect>(?!rrule:)[a-z]+):|USING CRON ", re.IGNORECASE)
 _BRACKETED_ZONE = re.compile(r"(?<=[0-9Zz])\[([A-Za-z][^\]]*)\]")
 
 
@@ -57,13 +57,19 @@ def read_text(text: str) -> Reading:
 @lru_cache(maxsize=4096)
 def _read(typed: str) -> Reading:
     text = _SPARE_SPACE.sub("", " ".join(typed.translate(_PASTED).split()).strip(f" {_QUOTES}"))
+    text, last_zone = split_zone(text)
+    if last_zone:
+        # One spelling is stored and shown, wherever the zone was written.
+        text = f"CRON_TZ={load_zone(last_zone).key} {text.strip(_QUOTES)}"
     body, dialects, zones = text, [], []
     while prefix := _PREFIX.match(body):
         body = body[prefix.end() :]
         if prefix["dialect"]:
             dialects.append(prefix["dialect"].lower())
-        else:
+        elif prefix["zone"] is not None:
             zones.append(load_zone(prefix["zone"].strip(_QUOTES)))
+        else:
+            text = text.removesuffix(prefix[0] + body) + body
     if (usual := respelt(body)) != body:
         text, body = text.removesuffix(body) + usual, usual
     zones += map(load_zone, _BRACKETED_ZONE.findall(body))
@@ -73,7 +79,8 @@ def _read(typed: str) -> Reading:
         rule = _read_body(_BRACKETED_ZONE.sub("", body).strip(f" {_QUOTES}"), _dialect(dialects))
     except DefinitionError as error:
         if not re.search(r"[0-9]{4}-[0-9]{2}-|[(]", body) and (advice := advice_for_text(body)):
-            raise ScheduleError(f"{text!r} isn't a schedule. {advice}") from None
+            zone = f" Keep 'CRON_TZ={zones[0].key}' in front." if zones else ""
+            raise ScheduleError(f"{text!r} isn't a schedule. {advice}{zone}") from None
         raise ScheduleError(f"{text!r} {error}") from None
     return Reading(text, rule, zones[0] if zones else None)
 

@@ -3,6 +3,8 @@
 import re
 import threading
 import warnings
+from collections import defaultdict
+from collections.abc import Callable
 from datetime import date
 from difflib import get_close_matches
 from functools import cache, lru_cache
@@ -10,10 +12,14 @@ from typing import Any
 
 from tickwork.errors import ScheduleError
 
-# Some holidays come from tables of lunar dates, and the package goes on without them once a table ends. So a year
-# isn't covered if several holidays that each of these years has are missing from it and from the years after it.
-_REFERENCE_YEARS = (2024, 2025, 2026)
+# Some days off come from tables, of lunar dates or of each year's decree, and the package goes on without them once a
+# table ends. That shows as holidays which each of these years has, and which a later year and those after it lack.
+REFERENCE_YEARS = (2024, 2025, 2026)
 _SEVERAL, _YEARS_AFTER = 3, 7
+# Days off that are declared at short notice happen to have one name here, and no table of them is ever complete.
+_DECLARED_AT_SHORT_NOTICE = frozenset({"BW", "GH"})
+# These publish each year's days off ahead, under names that change from year to year.
+_PUBLISHED_YEARLY = frozenset({"MM", "PH", "XPHS", "XSAU"})
 # Catching warnings changes the state of the whole process.
 _LOADING = threading.Lock()
 
@@ -98,39 +104,74 @@ def _load(code: str, year: int) -> tuple[Any, bool]:
     return found, in_range and not any(warning.category is UserWarning for warning in warned)
 
 
-def _names(code: str, year: int) -> set[str]:
-    """Without remarks in brackets, such as "(estimated)"."""
-    found = _load(code, year)[0]
-    return {re.split(r" ?[(\uff08]", name)[0] for day in found for name in found.get_list(day)}
+def _by_name(code: str, year: int) -> dict[str, set[date]]:
+    """The dates of each holiday. Names are without remarks in brackets, such as "(estimated)"."""
+    found, dates = _load(code, year)[0], defaultdict(set)
+    for day in found:
+        for name in found.get_list(day):
+            dates[re.split(r" ?[(\uff08]", name)[0]].add(day)
+    return dates
+
+
+def _follows_a_rule(code: str, name: str) -> bool:
+    """Whether a holiday keeps to a date, to a weekday of a month or to Easter, and so needs no table."""
+    from dateutil.easter import easter
+
+    rules: tuple[Callable[[date], object], ...] = (
+        lambda day: (day.month, day.day),
+        lambda day: (day.month, day.weekday()),
+        lambda day: day - easter(day.year),
+    )
+    years = [_by_name(code, year)[name] for year in REFERENCE_YEARS]
+    # A year in which it falls on a weekend may have one more date, on which it is observed.
+    fewest = min(map(len, years))
+    return any(len(set.intersection(*(set(map(rule, days)) for days in years))) == fewest for rule in rules)
 
 
 def _is_covered(code: str, year: int) -> bool:
     found, complete = _load(code, year)
     # The last few years have too few after them to judge by, so they share the verdict of the one before.
     year = min(year, found.end_year - _YEARS_AFTER)
-    if not complete or year <= _REFERENCE_YEARS[-1]:
+    if not complete or year <= REFERENCE_YEARS[-1]:
         return complete
-    missing = set.intersection(*(_names(code, each) for each in _REFERENCE_YEARS))
+    if _entity_of(found) in _PUBLISHED_YEARLY and year > max(found.special_public_holidays):
+        return False
+    missing = set.intersection(*(set(_by_name(code, each)) for each in REFERENCE_YEARS))
     for later in range(year, year + _YEARS_AFTER + 1):
-        missing -= _names(code, later)
-        if len(missing) < _SEVERAL:
+        missing.difference_update(_by_name(code, later))
+        if not missing:
             return True
-    return False
+    # One or two holidays that need no table have been abolished or renamed.
+    abolished = len(missing) < _SEVERAL and all(_follows_a_rule(code, name) for name in missing)
+    return abolished or _entity_of(found) in _DECLARED_AT_SHORT_NOTICE
+
+
+def _entity_of(found: Any) -> str:
+    """The code of a country or a market, whichever of its aliases was asked for."""
+    return str(getattr(found, "market", None) or found.country)
 
 
 @lru_cache(maxsize=4096)
 def days_off(code: str, year: int) -> frozenset[date]:
-    """Returns a year's holidays and weekend days, less those that are worked to make up for a holiday.
+    """As `listed_days_off`, for a year that the package has in full.
 
     Raises:
         UncoveredYear: The package lacks that year's holidays, or some of them.
     """
     if not _is_covered(code, year):
+        own = f"Calendar({code!r}, closed=[...], open=[...], complete_through={year})"
         raise UncoveredYear(
-            f"the calendar {code!r} isn't known for {year}: holidays {version()} doesn't cover that year. "
-            "Upgrade the package, or list the days yourself with Calendar(closed=[...]).",
+            f"the calendar {code!r} isn't known for {year}: holidays {version()} lacks some or all of that year's "
+            "days off. Upgrade the package, or list the days yourself with "
+            f"{own if year >= REFERENCE_YEARS[0] else 'Calendar(closed=[...])'}.",
             year,
         )
+    return listed_days_off(code, year)
+
+
+@lru_cache(maxsize=4096)
+def listed_days_off(code: str, year: int) -> frozenset[date]:
+    """Returns a year's holidays and weekend days, less those that are worked to make up for a holiday."""
     found = _load(code, year)[0]
     # The day that makes up for a holiday near the new year is listed under the holiday's year.
     made_up = {day for near in (year - 1, year + 1) for day in _load(code, near)[0].weekend_workdays}
@@ -141,7 +182,7 @@ def days_off(code: str, year: int) -> frozenset[date]:
 @lru_cache(maxsize=1024)
 def weekdays_never_worked(code: str) -> frozenset[int]:
     """Returns the weekend's days, with Monday as 0; or none if some are worked to make up for holidays."""
-    years = [_load(code, year)[0] for year in _REFERENCE_YEARS]
-    week = [date(_REFERENCE_YEARS[-1], 12, day) for day in range(1, 8)]
+    years = [_load(code, year)[0] for year in REFERENCE_YEARS]
+    week = [date(REFERENCE_YEARS[-1], 12, day) for day in range(1, 8)]
     worked = any(found.weekend_workdays for found in years)
     return frozenset(() if worked else (day.weekday() for day in week if years[-1].is_weekend(day)))

@@ -17,6 +17,7 @@ from tickwork.schedules.forms import Rule, read_text
 from tickwork.schedules.intervals import Interval
 from tickwork.schedules.public_holidays import UncoveredYear
 from tickwork.schedules.spellings import advice_for_object
+from tickwork.schedules.unix_cron import five_fields
 from tickwork.schedules.working_days import OnWorkingDays
 from tickwork.schedules.zones import load_zone
 
@@ -155,6 +156,17 @@ class Schedule:
             return None
         return rule.period.elapsed
 
+    def as_unix_cron(self) -> tuple[str, timedelta] | None:
+        """Returns five cron fields with this schedule's local times, and how long after each of those it runs.
+
+        The fields may have L, LW and #. They say nothing of bounds, or of what happens when the clocks change. There
+        are none for an interval, a calendar, years, several seconds in a minute, or days that unix cron can't name.
+        """
+        rule = self.rule
+        if not isinstance(rule, Cron) or self.calendar or len(rule.seconds) > 1 or not (fields := five_fields(rule)):
+            return None
+        return fields, self.offset + SECOND * rule.seconds[0]
+
     def by_minute(self) -> "ByMinute":
         """Returns the cheapest way to list many occurrences."""
         rule = self.rule
@@ -246,7 +258,8 @@ def parse_schedule(
     text, rule, own_zone = read_text(spec if isinstance(spec, str) else _as_text(spec))
     if isinstance(rule, Cron) and rule.misreading and not stored:
         prefix = "unix:" if len(text.split()) - text.upper().count("TZ=") == 5 else "cronexpr:"
-        raise ScheduleError(f"{text!r} {rule.misreading} To keep cron's reading, start with {prefix!r}.")
+        kept = f" Either way, keep the zone {own_zone.key}." if own_zone else ""
+        raise ScheduleError(f"{text!r} {rule.misreading} To keep cron's reading, start with {prefix!r}.{kept}")
     zone = load_zone(timezone)
     if own_zone and own_zone is not zone and zone.key != "UTC":
         raise ScheduleError(f"{text!r} is in {own_zone.key}, but timezone is {zone.key!r}. Keep one of the two.")

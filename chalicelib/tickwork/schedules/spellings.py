@@ -7,7 +7,8 @@ from typing import Any
 
 from tickwork.durations import format_duration, parse_duration
 from tickwork.errors import DefinitionError
-from tickwork.schedules.fields import WEEKDAY_NAMES
+from tickwork.schedules.fields import MONTH_NAMES, WEEKDAY_NAMES
+from tickwork.schedules.zones import is_zone_or_city
 
 EXAMPLES = "'0 9 * * MON-FRI', '@daily', '@every 5m' or 'R/2030-01-01T09:00/P1D'"
 
@@ -19,6 +20,12 @@ _LENGTH = re.compile(r"every ([0-9].*)|(?![0-9]{8}$)([1-9][0-9]*(?:\.[0-9]+)?(?:
 _TIME_OF_DAY = re.compile(
     r"(?<![\w:/-])([01]?[0-9]|2[0-3])(?=:| ?[ap]m\b)(?::([0-5][0-9]))?(?::00)?(?: ?([ap])m)?(?![\w:/])"
 )
+# Nearly every schedule ends in a cron field, and is spared the search for a zone and the compiling of its patterns.
+_CRON_FIELD = re.compile(r"(?!-)(?:[0-9*?,/#-]|MON|TUE|WED|THU|FRI|SAT|SUN)+", re.IGNORECASE)
+_DAY_OR_MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in (*WEEKDAY_NAMES, *MONTH_NAMES, "Sept", "Last"))
+# Whoever ends a schedule with one of these means a zone, though it may not be one.
+_AREA_AND_CITY = rf"(?!(?:{_DAY_OR_MONTH})\b)[a-z]{{2,}} ?/ ?[a-z][\w /+-]*"
+_OFFSET_OR_ABBREVIATION = rf"(?:UTC|GMT) ?[+-][0-9:]+|[+-]\d\d:?\d\d|(?!{_DAY_OR_MONTH})[a-z]{{1,4}}T|MSK|Z"
 _CRON_FOR = {
     r"every ?second|secondly": "@every 1s",
     r"every.?minute|minutely": "* * * * *",
@@ -40,6 +47,24 @@ def respelt(text: str) -> str:
             if not (length[1] or "").isdigit():
                 return f"@every {format_duration(parse_duration(length[1] or length[2]))}"
     return _GAP_IN_FIELD.sub("", text)
+
+
+def split_zone(text: str) -> tuple[str, str | None]:
+    """Returns the text without a time zone at its end, where Snowflake puts one, and that zone's name as written."""
+    if _CRON_FIELD.fullmatch(text.rpartition(" ")[2]) or " " not in text:
+        return text, None
+
+    def at_end(name: str) -> re.Match[str] | None:
+        return re.search(rf"""(?: ['"\[]?(?:(?:CRON_)?TZ=)?|\()({name})[\])]?$""", text, re.IGNORECASE)
+
+    last_words = map(at_end, ("[a-z]+ [a-z]+", r"[a-z][\w+-]*"))
+    found = (
+        at_end(_AREA_AND_CITY)
+        or next((words for words in last_words if words and is_zone_or_city(words[1])), None)
+        # Without a star it may be a date and time, whose offset is its own.
+        or (at_end(_OFFSET_OR_ABBREVIATION) if "*" in text else None)
+    )
+    return (text[: found.start()], found[1]) if found else (text, None)
 
 
 def advice_for_text(text: str) -> str | None:

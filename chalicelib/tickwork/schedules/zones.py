@@ -50,6 +50,16 @@ def _lookup_key(name: str) -> str:
     return "/".join("_".join(part.split()) for part in name.lower().split("/"))
 
 
+def is_zone_or_city(name: str) -> bool:
+    """Returns whether this is a zone's name, or the last part of one."""
+    return _lookup_key(name).rpartition("/")[2] in _last_parts()
+
+
+@cache
+def _last_parts() -> frozenset[str]:
+    return frozenset(key.rpartition("/")[2] for key in _keys())
+
+
 def zone_advice(name: str) -> str:
     """Returns a sentence on what to write for an unknown zone. It doesn't quote `name`."""
     wanted = _lookup_key(name)[:80]

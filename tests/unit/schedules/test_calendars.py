@@ -1,17 +1,20 @@
 import random
+import re
 import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice, takewhile
+from pathlib import Path
 
 import holidays
 import pytest
 
 from tickwork import ScheduleError, parse_schedule
-from tickwork.schedules import Calendar
+from tickwork.schedules import Calendar, public_holidays
 from tickwork.schedules.outlook import outlook
 
 DAY = timedelta(days=1)
+SCHEDULES_PAGE = Path(__file__).parents[3] / "docs/schedules.md"
 
 
 def at(text):
@@ -110,6 +113,51 @@ def test_a_year_whose_holidays_are_missing_is_an_error(code, year):
         parse_schedule("0 9 * * *", calendar=code).next_after(at(f"{year}-06-01"))
 
 
+@pytest.mark.parametrize(
+    ("code", "last"),
+    [
+        (code, int(year))
+        for year, codes in re.findall(r"^\| (20\d\d) \| (.*) \|$", SCHEDULES_PAGE.read_text("utf-8"), re.MULTILINE)
+        for code in re.findall(r"`(\w+)`", codes)
+    ]
+    + [("CHN", 2027), ("PHL", 2027), ("SSE", 2027), ("NZ-AUK", 2052)],
+)
+def test_a_calendar_ends_with_the_last_year_whose_days_off_are_all_published(code, last):
+    assert runs("0 9 * * *", code, f"{last}-06-01", 1).startswith(f"{last}-06")
+    with pytest.raises(ScheduleError, match=f"isn't known for {last + 1}.*complete_through={last + 1}"):
+        runs("0 9 * * *", code, f"{last + 1}-06-01", 1)
+
+
+@pytest.mark.parametrize("code", ["US", "GB-ENG", "DE-BY", "ES-MD", "JP", "KR", "SA", "TW", "GH", "BW", "KW", "NYSE"])
+def test_one_off_holidays_and_abolished_make_up_days_do_not_end_a_calendar(code):
+    assert runs("0 9 * * *", code, "2028-06-01", 1).startswith("2028-06")
+
+
+@pytest.mark.parametrize(("code", "name"), [("DK", "Ascension"), ("CA", "Canada Day"), ("AU-NSW", "King's Birthday")])
+def test_a_holiday_that_is_abolished_does_not_end_a_calendar(monkeypatch, code, name):
+    by_name = public_holidays._by_name
+    dates = getattr(holidays, code[:2])(subdiv=code[3:] or None, years=2026, language="en_US").get_named(name)
+    (gone,) = (own for own, days in by_name(code, 2026).items() if dates[0] in days)
+
+    def without(code, year):
+        return {own: days for own, days in by_name(code, year).items() if year < 2028 or own != gone}
+
+    monkeypatch.setattr(public_holidays, "_by_name", without)
+    assert public_holidays._is_covered(code, 2028)
+
+
+def test_days_that_the_package_lacks_can_be_listed_for_a_year_and_no_longer():
+    own = {"code": "CN", "closed": ["2028-01-31"], "open": ["2028-01-23"]}
+    with pytest.raises(ScheduleError, match="isn't known for 2028"):
+        runs("0 9 * * *", own, "2028-01-22", 1)
+    calendar = Calendar(**own, complete_through=2028)
+    assert runs("0 9 * * *", calendar, "2028-01-22", 3) == "2028-01-23 2028-01-24 2028-02-01"
+    assert "complete through 2028" in parse_schedule("@daily", calendar=calendar).describe()
+    for year in (1949, 2029):
+        with pytest.raises(ScheduleError, match=f"isn't known for {year}"):
+            calendar.is_working_day(date(year, 6, 1))
+
+
 def test_an_unknown_year_does_not_matter_after_the_end_and_is_owned_up_to_in_an_outlook():
     assert runs("0 9 L * *", "US", "2100-11-01", 5, end=at("2100-12-15")) == "2100-11-30"
     ahead = outlook(parse_schedule("0 9 15 * *", calendar="US"), at("2100-11-01"))
@@ -142,6 +190,7 @@ def test_a_code_is_found_however_it_is_written(typed):
         ({"off_days": "next"}, "'skip', 'before' or 'after'"),
         ({"offdays": "skip"}, "Did you mean 'off_days'"),
         ({"shift": 251}, "from -250 to 250"),
+        ({"complete_through": "2028"}, "Give a year from 2024"),
         ({"shift": True}, "whole number"),
         ({"closed": [datetime.now(UTC)]}, "isn't a date"),
         ({"closed": "2031-01-01", "open": "2031-01-01"}, "both closed and open"),
