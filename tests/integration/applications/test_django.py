@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -97,3 +98,10 @@ def test_projects_own_tests_can_use_a_sandbox(project):
     command = [sys.executable, "-m", "django", "test", "orders", "--settings", "shop.settings"]
     done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
     assert done.returncode == 0 and "Ran 4 tests" in done.stderr, done.stderr
+
+
+def test_backend_agrees_with_djangos_own():
+    """Django's settings belong to the whole process, so these tests have one to themselves."""
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", Path(__file__).with_name("two_backends.py")]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

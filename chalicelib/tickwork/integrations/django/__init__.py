@@ -4,8 +4,9 @@ from typing import Unpack
 
 from django.utils.module_loading import autodiscover_modules
 
-from tickwork import Scheduler, TaskOptions
+from tickwork import Run, Scheduler, TaskOptions
 from tickwork.integrations.django.backend import Backend
+from tickwork.integrations.django.calling import finish_if_cut_short
 from tickwork.integrations.django.catalogue import CATALOGUE
 from tickwork.integrations.django.connections import tidy_connections
 
@@ -28,5 +29,11 @@ def install(scheduler: Scheduler, **options: Unpack[TaskOptions]) -> None:
     if CATALOGUE.scheduler is scheduler:
         return
     scheduler.middleware(tidy_connections)
+    scheduler.on_failure(_signal_failure)
     CATALOGUE.serve(scheduler, options)
     autodiscover_modules("tasks")
+
+
+def _signal_failure(run: Run) -> None:
+    if run.task in CATALOGUE:
+        tidy_connections(run, lambda: finish_if_cut_short(CATALOGUE.task(run.task), run))

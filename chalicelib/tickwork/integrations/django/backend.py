@@ -9,8 +9,10 @@ from django.utils.module_loading import autodiscover_modules, import_string
 
 from tickwork import RunNotFound, Scheduler
 from tickwork.integrations.django import results
+from tickwork.integrations.django.calling import send
 from tickwork.integrations.django.catalogue import CATALOGUE, queue_of
 from tickwork.integrations.django.framework import BaseTaskBackend, InvalidTask, exceptions, signals
+from tickwork.integrations.django.values import plain_arguments
 
 _own_scheduler = cache(Scheduler)
 
@@ -54,11 +56,11 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         self.validate_task(task)
         if (name := CATALOGUE.name_of(task)) is None:
             raise InvalidTask(f"No worker looks for this task on queue {task.queue_name!r}. List that in QUEUES.")
-        call, at = results.new_result(task, "", args, kwargs), task.run_after
+        (args, kwargs), at = plain_arguments([args, kwargs]), task.run_after
         at = timezone.make_aware(at) if at and timezone.is_naive(at) else at
-        run = self.scheduler.enqueue(name, call.args, call.kwargs, at=at, queue=queue_of(task.queue_name))
+        run = self.scheduler.enqueue(name, args, kwargs, at=at, queue=queue_of(task.queue_name))
         result = results.result_of(task, run)
-        signals.task_enqueued.send(type(self), task_result=result)
+        send(signals.task_enqueued, result)
         return result
 
     def get_result(self, result_id: str) -> Any:

@@ -1,15 +1,11 @@
 """The Django tasks that this program has imported. A run names one of these, and nothing is imported by its name."""
 
-import traceback
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
 from typing import Any
 
-from tickwork import Scheduler, TickworkError, current_run, is_failure
-from tickwork.integrations.django import results
-from tickwork.integrations.django.framework import base, signals
+from tickwork import Scheduler
+from tickwork.integrations.django.calling import perform
 
 
 def queue_of(queue_name: str) -> str:
@@ -53,7 +49,7 @@ class Catalogue:
 
     def _declare(self, name: str) -> None:
         def run(*args: Any, **kwargs: Any) -> Any:
-            return _perform(self.task(name), args, kwargs)
+            return perform(self.task(name), args, kwargs)
 
         defined, queue_name = self._entries[name]
         # A new task process imports the modules that the tasks say they are from.
@@ -64,42 +60,6 @@ class Catalogue:
 
 def _name_on(task: Any, queue_name: str) -> str:
     return f"{task.module_path}:{queue_of(queue_name)}"
-
-
-def _perform(task: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Calls the task between Django's signals for its start and its end."""
-    run, now, sender = current_run(), datetime.now(UTC), type(task.get_backend())
-    times = {"enqueued_at": results.enqueued_at(run.context, run.scheduled_at), "started_at": now}
-    started = results.new_result(
-        task,
-        run.id,
-        args,
-        kwargs,
-        "RUNNING",
-        last_attempted_at=now,
-        worker_ids=results.worker_ids(run.attempt),
-        **times,
-    )
-
-    def ended(status: str, **fields: Any) -> Any:
-        return replace(started, status=base.TaskResultStatus[status], finished_at=datetime.now(UTC), **fields)
-
-    if not run.resumed:
-        signals.task_started.send(sender, task_result=started)
-    try:
-        context = [base.TaskContext(task_result=started)] if task.takes_context else []
-        value = task.call(*context, *args, **kwargs)
-    except BaseException as error:
-        if is_failure(error):
-            path = f"{type(error).__module__}.{type(error).__qualname__}"
-            run.meta.setdefault(results.ERROR_CLASSES, {})[str(run.attempt)] = path
-            with suppress(TickworkError):  # The task's own error is the one to record.
-                run.save_meta()
-            errors = [base.TaskError(exception_class_path=path, traceback=traceback.format_exc())]
-            signals.task_finished.send(sender, task_result=ended("FAILED", errors=errors))
-        raise
-    signals.task_finished.send(sender, task_result=results.with_return_value(ended("SUCCESSFUL"), value))
-    return value
 
 
 CATALOGUE = Catalogue()

@@ -10,7 +10,7 @@ from django.core.cache import close_caches
 from django.db import connections, reset_queries
 from django.db.backends.signals import connection_created
 
-from tickwork import CurrentRun
+from tickwork import CurrentRun, Run
 
 # Each thread has connections of its own, and the ORM serves async code from a thread that it keeps for that.
 _threads_with_connections: set[int] = set()
@@ -23,7 +23,7 @@ def _note_thread(**_: object) -> None:
 connection_created.connect(_note_thread)
 
 
-def tidy_connections(run: CurrentRun, call: Callable[[], Any]) -> Any:
+def tidy_connections(run: CurrentRun | Run, call: Callable[[], Any]) -> Any:
     """Middleware that closes each connection that is broken, or older than its CONN_MAX_AGE."""
     # A transaction that is open already is a test's, which has a Sandbox run the task.
     spared = [each for each in connections.all(initialized_only=True) if each.in_atomic_block]

@@ -14,7 +14,6 @@ _STATUSES = {"queued": "READY", "running": "RUNNING", "succeeded": "SUCCESSFUL"}
 
 
 def new_result(task: Any, run_id: str, args: Any, kwargs: Any, status: str = "READY", **fields: Any) -> Any:
-    """Raises TypeError for an argument that isn't JSON, as with any of Django's backends."""
     times = dict.fromkeys(("enqueued_at", "started_at", "last_attempted_at", "finished_at"))
     fields = {**times, "errors": [], "worker_ids": [], **fields}
     status = base.TaskResultStatus[status]
@@ -59,7 +58,12 @@ def result_of(task: Any, run: Run) -> Any:
     return with_return_value(result, run.result)
 
 
+def class_raised(run: Run, attempt: Attempt) -> str | None:
+    """The dotted path of the exception's class, if the attempt ended with one that the task raised."""
+    return run.meta.get(ERROR_CLASSES, {}).get(str(attempt.number)) if attempt.outcome == "failed" else None
+
+
 def _error(run: Run, attempt: Attempt) -> Any:
-    raised = run.meta.get(ERROR_CLASSES, {}).get(str(attempt.number)) if attempt.outcome == "failed" else None
-    path = raised or ("builtins.TimeoutError" if attempt.outcome == "timed_out" else "tickwork.RunFailed")
+    otherwise = "builtins.TimeoutError" if attempt.outcome == "timed_out" else "tickwork.RunFailed"
+    path = class_raised(run, attempt) or otherwise
     return base.TaskError(exception_class_path=path, traceback=attempt.traceback or attempt.error)
