@@ -80,6 +80,7 @@ def _current(span: Span) -> Iterator[None]:
         except BaseException as error:
             if is_failure(error) or isinstance(error, TaskStopped):
                 span.record_exception(error)
-                span.set_attribute("error.type", type(error).__qualname__)
-                span.set_status(StatusCode.ERROR, f"{type(error).__name__}: {error}")
+                kind = type(error)
+                span.set_attribute("error.type", f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins."))
+                span.set_status(StatusCode.ERROR, f"{kind.__name__}: {error}")
             raise

@@ -11,7 +11,7 @@ from sentry_sdk.types import Event, Hint
 from sentry_sdk.utils import event_from_exception
 
 from tickwork import Attempt, CurrentRun, Run, Scheduler, TickworkError, is_failure
-from tickwork.integrations.sentry_monitors import check_in
+from tickwork.integrations.sentry_monitors import CheckIn
 
 # OpenTelemetry has a header named "baggage" too, so Sentry's goes under another key of the context.
 _KEYS = {"sentry-trace": "sentry-trace", "baggage": "sentry-baggage"}
@@ -36,25 +36,27 @@ def install(scheduler: Scheduler, monitors: bool = False) -> None:
     ignore_logger_for_events("tickwork.telemetry")
     scheduler.on_enqueue(_carry_trace)
 
-    def tell_monitor(run: CurrentRun | Run, status: str) -> None:
+    def monitor_of(run: CurrentRun | Run) -> Callable[[str], None]:
         if monitors and run.job and run.origin == "schedule":
-            check_in(scheduler, run.job, run.id, run.scheduled_at, status)
+            return CheckIn(scheduler, run.job, run).send
+        return lambda status: None
 
     @scheduler.middleware
     def watch(run: CurrentRun, call: Callable[[], Any]) -> Any:
         if run.attempt > 1 and not run.resumed:
             _report_previous_attempt(scheduler, run)
+        tell_monitor = monitor_of(run)
         with _scope_of(run, run.attempt):
             if run.attempt == 1 and not run.resumed:
-                tell_monitor(run, "in_progress")
+                tell_monitor("in_progress")
             try:
                 result = _traced(run, call)
             except SystemExit as ending:
                 if not is_failure(ending):
-                    tell_monitor(run, "ok")
+                    tell_monitor("ok")
                 raise
             if not run.suspended:
-                tell_monitor(run, "ok")
+                tell_monitor("ok")
             return result
 
     @scheduler.on_failure
@@ -65,7 +67,7 @@ def install(scheduler: Scheduler, monitors: bool = False) -> None:
             elif run.error:
                 _report_outside_task(run, "TaskNotStarted", run.error, None)
             if run.state == "failed":
-                tell_monitor(run, "error")
+                monitor_of(run)("error")
 
 
 def _carry_trace(context: dict[str, str]) -> None:

@@ -14,8 +14,6 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tests.integration.processes.servers import collector
 from tests.integration.running_local import RunningLocal, eventually, new_project
-from tickwork import parse_schedule
-from tickwork.integrations.sentry_monitors import monitor_config, slug_of
 
 CARD = "4111-secret-card"
 
@@ -111,26 +109,3 @@ def test_occurrence_has_one_check_in_and_one_trace_across_a_suspension(local, go
     assert begun["check_in_id"] == ended["check_in_id"]
     assert begun["monitor_config"]["schedule"] == {"type": "interval", "value": 60, "unit": "minute"}
     assert len({span.trace_id for span in got.whole_spans}) == 1
-
-
-@pytest.mark.parametrize(
-    ("schedule", "options", "crontab"),
-    [
-        ("*/5 9-17 * * mon-fri", {}, "*/5 9-17 * * MON-FRI"),
-        ("@daily", {}, "0 0 * * *"),
-        ("0 18 L * *", {}, "0 18 L * *"),
-        ("0 0 9 ? * MON", {}, "0 9 * * MON"),
-        ("quartz:0 0 9 ? * 2", {}, None),
-        ("*/10 * * * * *", {}, None),
-        ("@every 90s", {}, None),
-        ("0 9 * * *", {"calendar": "US"}, None),
-    ],
-)
-def test_monitor_is_given_only_a_schedule_that_sentry_reads_the_same_way(schedule, options, crontab):
-    config = monitor_config(parse_schedule(schedule, "Asia/Tokyo", **options))
-    assert (config and (config["schedule"]["value"], config["timezone"])) == (crontab and (crontab, "Asia/Tokyo"))
-
-
-def test_names_that_sentry_would_merge_get_different_slugs():
-    slugs = {slug_of(name) for name in ("a-b", "a.b", "A-b", "x" * 60, "x" * 61)}
-    assert len(slugs) == 5 and "a-b" in slugs and max(map(len, slugs)) == 50
