@@ -77,7 +77,7 @@ class Parameters:
         if name not in self._annotations:
             if isinstance(found := annotation_of(innermost(self._function), name), Unresolved):
                 return found
-            self._annotations[name] = Any if is_plain(found) else found
+            self._annotations[name] = Any if is_plain(found, True) else found
         return self._annotations[name]
 
 

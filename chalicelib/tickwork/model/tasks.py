@@ -111,11 +111,14 @@ def name_pattern(policy: Lock | Throttle) -> str:
 
 
 class _NameFormatter(string.Formatter):
-    """Puts a typed value into a name in its JSON form, unless the field has a format of its own."""
+    """Puts a typed value into a name in its brief JSON form, unless the field has a format of its own.
+
+    So a datetime names the same lock whether or not its sender knew the zone's name.
+    """
 
     def format_field(self, value: Any, format_spec: str) -> Any:
         if not format_spec and is_typed_class(type(value)) and not isinstance(value, tuple):
-            value = json_form(value, "it", MAX_ARGUMENTS)
+            value = json_form(value, "it", MAX_ARGUMENTS, brief=True)
         return format(value, format_spec)
 
 

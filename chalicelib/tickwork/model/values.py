@@ -46,7 +46,7 @@ def _least_size(value: object) -> int:
     return len(value) * (1 if isinstance(value, str) else 2) if isinstance(value, str | list) else 0
 
 
-def _is_exact_json(value: object, limit: int) -> bool:
+def is_exact_json(value: object, limit: int) -> bool:
     """A quick look, which is true only for JSON's own types in a quantity that is cheap to print."""
     level, room = [value], limit
     for _ in range(MAX_DEPTH + 1):
@@ -73,7 +73,7 @@ def json_size(value: object, what: str, limit: int, *, enums: bool = False) -> i
 
     With `enums`, a member that is also a string or a number may come back as that.
     """
-    if not _is_exact_json(value, limit):
+    if not is_exact_json(value, limit):
         _check_each_member(value, what, limit, enums)
     try:
         size = len(dumps(value))

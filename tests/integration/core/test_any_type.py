@@ -22,7 +22,7 @@ _OFFSETS = st.integers(-23 * 60, 23 * 60).map(lambda minutes: timezone(timedelta
 DISTINCT = [
     (datetime, st.datetimes(timezones=st.none() | _OFFSETS | st.timezones())),
     (date, st.dates()),
-    (time, st.times(timezones=st.none() | _OFFSETS)),
+    (time, st.times(timezones=st.none() | _OFFSETS | st.timezones())),
     (timedelta, st.timedeltas()),
     (UUID, st.uuids()),
     (Decimal, st.decimals(allow_nan=False, allow_infinity=False)),
@@ -78,14 +78,16 @@ KINDS = st.recursive(
 
 
 def exactly(value):
-    """Tells apart what `==` doesn't: types, a Decimal's precision, and an instant's offset."""
+    """Tells apart what `==` doesn't: types, a Decimal's precision, and an instant's offset and zone."""
     if dataclasses.is_dataclass(value) or isinstance(value, pydantic.BaseModel):
         return type(value), exactly(vars(value))
     if isinstance(value, list | tuple | dict):
         return type(value), [exactly(each) for each in (value.items() if isinstance(value, dict) else value)]
     if isinstance(value, set):
         return set, sorted(map(repr, value))
-    return type(value), value.isoformat() if isinstance(value, datetime | time) else repr(value)
+    if isinstance(value, datetime | time):
+        return type(value), value.isoformat(), getattr(value.tzinfo, "key", "UTC")
+    return type(value), repr(value)
 
 
 def test_generated_values_of_generated_types_come_back(scheduler, start):

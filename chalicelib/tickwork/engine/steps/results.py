@@ -30,9 +30,13 @@ def is_simple(value: object) -> bool:
     return value is None or type(value) is bool or (type(value) is int and value.bit_length() < 64)
 
 
-def to_stored(name: str, function: Callable[..., Any], value: Any) -> Any:
+def _annotation(function: Callable[..., Any], scalar: str | None) -> Any:
+    return conversion.scalar_named(scalar) if scalar else result_annotation(function)
+
+
+def to_stored(name: str, function: Callable[..., Any], value: Any, scalar: str | None = None) -> Any:
     """What a function returned, as the JSON value to store."""
-    what, annotation = f"the result of step {name!r}", result_annotation(function)
+    what, annotation = f"the result of step {name!r}", _annotation(function, scalar)
     stored, problem = conversion.kept(value, annotation, what, MAX_RESULT)
     if problem:
         raise DefinitionError(problem)
@@ -58,7 +62,7 @@ def _changed_key(value: object) -> str | None:
 
 def from_stored(name: str, function: Callable[..., Any], stored: Any, scalar: str | None = None) -> Any:
     """A stored result as the task sees it. It is a copy, so that what the task does to it changes no record."""
-    annotation = conversion.scalar_named(scalar) if scalar else result_annotation(function)
+    annotation = _annotation(function, scalar)
     if is_simple(stored) and is_plain(annotation):
         return stored
     try:
@@ -70,15 +74,16 @@ def from_stored(name: str, function: Callable[..., Any], stored: Any, scalar: st
 
 def with_result(entry: LogEntry, function: Callable[..., Any], value: Any, now: Micros) -> LogEntry:
     """The function has had its effect, so the step has succeeded even if its result can't be stored."""
-    if is_simple(value) and is_plain(result_annotation(function)):
+    is_untyped = is_plain(result_annotation(function))
+    if is_untyped and is_simple(value):
         return entry.succeeded(value, now)
+    # Such as from `uuid4` or `datetime.now`, which have no annotation.
+    scalar = conversion.scalar_name(value) if is_untyped else None
     try:
-        entry = entry.succeeded(to_stored(entry.key, function, value), now)
+        entry = entry.succeeded(to_stored(entry.key, function, value, scalar), now)
     except DefinitionError as error:
         return replace(entry.succeeded(None, now), error=str(error))
-    if (scalar := conversion.scalar_name(value)) and is_plain(result_annotation(function)):
-        return replace(entry, scalar=scalar)  # Such as from `uuid4` or `datetime.now`, which have no annotation.
-    return entry
+    return replace(entry, scalar=scalar) if scalar else entry
 
 
 class _Sketch(reprlib.Repr):

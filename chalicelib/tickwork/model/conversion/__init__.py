@@ -9,15 +9,16 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum, EnumType
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from tickwork.errors import DefinitionError
-from tickwork.model.conversion.annotations import Unresolved, is_plain, is_typed_class
-from tickwork.model.values import MAX_DEPTH, NotJson, dumps, json_size
+from tickwork.model.conversion.annotations import Unresolved, bare, is_plain, is_typed_class
+from tickwork.model.values import MAX_DEPTH, NotJson, dumps, is_exact_json, json_size
 
 
 class _TypedValues(NamedTuple):
-    written: Callable[[object, int], Any]
+    written: Callable[[object, int, bool], Any]
     read: Callable[..., Any]
     difference: Callable[..., str | None]
     scalars: dict[str, type]
@@ -25,24 +26,27 @@ class _TypedValues(NamedTuple):
 
 @cache
 def _typed_values() -> _TypedValues:
-    from tickwork.model.conversion import comparing, reading, writing
+    from tickwork.model.conversion import comparing, reading, scalars, writing
 
-    return _TypedValues(writing.written, reading.read, comparing.difference, reading.SCALARS_BY_NAME)
-
-
-def json_form(value: object, what: str, limit: int) -> Any:
-    """A private copy of the value as JSON values. Raises `DefinitionError` if it has none within `limit` bytes."""
-    return _written(value, what, limit)[0]
+    return _TypedValues(writing.written, reading.read, comparing.difference, scalars.SCALARS_BY_NAME)
 
 
-def _written(value: object, what: str, limit: int) -> tuple[Any, bool]:
+def json_form(value: object, what: str, limit: int, *, brief: bool = False) -> Any:
+    """A private copy of the value as JSON values. Raises `DefinitionError` if it has none within `limit` bytes.
+
+    The `brief` form leaves out what only an annotation would read, such as a zone's name.
+    """
+    return _written(value, what, limit, brief)[0]
+
+
+def _written(value: object, what: str, limit: int, brief: bool) -> tuple[Any, bool]:
     """The value's JSON form, and whether it was JSON already."""
     if value is None or isinstance(value, str | int | float | list | dict):
         with suppress(NotJson):
             json_size(value, what, limit)
             return json.loads(dumps(value)), True
     try:
-        value = _typed_values().written(value, limit)
+        value = _typed_values().written(value, limit, brief)
     except RecursionError:
         raise DefinitionError(f"{what} is nested more than {MAX_DEPTH} deep, or contains itself.") from None
     except Exception as error:
@@ -55,7 +59,7 @@ def typed(stored: Any, annotation: Any, what: str) -> Any:
     """The value that JSON stands for under an annotation. Raises `DefinitionError` if it stands for none."""
     if stored is None:
         # None is let through, since `due: date = None` is common. It may also be the value of an enum's member.
-        members = annotation if isinstance(annotation, EnumType) else ()
+        members = kind if isinstance(kind := bare(annotation), EnumType) else ()
         return next((member for member in cast(Iterable[Enum], members) if member.value is None), None)
     if is_plain(annotation):
         return stored
@@ -71,12 +75,13 @@ def sendable(value: object, annotation: Any, what: str, limit: int, *, as_json: 
     if value is None or is_plain(annotation):
         try:
             json_size(value, what, limit)
+            return value
         except NotJson as error:
-            raise DefinitionError(f"{error}{_how_to_annotate(annotation, error.kind)}") from None
-        return value
-    stored, is_json = _written(value, what, limit)
-    if problem := _change_on_the_way(value, stored, annotation, what, is_json=is_json, exactly=True, as_json=as_json):
-        raise DefinitionError(f"{problem}. Send what the annotation says, or make the annotation say what is sent.")
+            if is_plain(annotation, True):
+                raise DefinitionError(f"{error}{_how_to_annotate(annotation, error.kind)}") from None
+    stored, problem = _checked(value, annotation, what, limit, exactly=True, as_json=as_json)
+    if problem:
+        raise DefinitionError(problem)
     return stored
 
 
@@ -85,14 +90,9 @@ def kept(value: object, annotation: Any, what: str, limit: int) -> tuple[Any, st
 
     The work is done by now, so this refuses only a value that has no JSON form within `limit` bytes.
     """
-    stored, is_json = _written(value, what, limit)
-    if stored is None or is_plain(annotation):
-        return stored, None
-    try:
-        problem = _change_on_the_way(value, stored, annotation, what, is_json=is_json, exactly=False, as_json=False)
-    except DefinitionError as error:
-        return stored, str(error)
-    return stored, problem and f"{problem}."
+    if value is None or is_plain(annotation):
+        return json_form(value, what, limit, brief=True), None
+    return _checked(value, annotation, what, limit, exactly=False, as_json=False)
 
 
 def scalar_name(value: object) -> str | None:
@@ -106,18 +106,50 @@ def scalar_named(name: str) -> Any:
     return _typed_values().scalars.get(name, Any)
 
 
-def _change_on_the_way(
-    value: object, stored: Any, annotation: Any, what: str, *, is_json: bool, exactly: bool, as_json: bool
+def _checked(
+    value: object, annotation: Any, what: str, limit: int, *, exactly: bool, as_json: bool
+) -> tuple[Any, str | None]:
+    """The value's JSON form, and how the value would change on its way, if it would."""
+
+    def problem_with(stored: Any) -> str | None:
+        try:
+            if is_json:
+                change = _change_of_json(value, stored, annotation, what, exactly=exactly, as_json=as_json)
+            else:
+                arriving = _read_back(stored, annotation, what)
+                change = _typed_values().difference(value, arriving, what, exactly=exactly)
+        except DefinitionError as error:
+            return str(error)
+        return change and f"{change}. Use what the annotation says, or make the annotation say what is used."
+
+    stored, is_json = _written(value, what, limit, False)
+    # A subclass, such as a Counter, has more to lose than the JSON that it equals.
+    is_json = is_json and (as_json or is_exact_json(value, limit))
+    if (problem := problem_with(stored)) and not is_json:
+        # A named tuple has to be an array where the annotation asks only for a tuple or a sequence.
+        brief = json_form(value, what, limit, brief=True)
+        if brief != stored and not problem_with(brief):
+            return brief, None
+    return stored, problem
+
+
+def _read_back(stored: Any, annotation: Any, what: str) -> Any:
+    if stored is None:
+        return typed(stored, annotation, what)
+    return _typed_values().read(stored, annotation, what, "compare")
+
+
+def _change_of_json(
+    value: object, stored: Any, annotation: Any, what: str, *, exactly: bool, as_json: bool
 ) -> str | None:
     read, difference = _typed_values().read, _typed_values().difference
     arriving = read(stored, annotation, what)
-    if not is_json:
-        return difference(value, arriving, what, exactly=exactly)
-    meant = read(stored, annotation, what, warily=True)
+    if as_json:
+        return None
     # A float stands for a Decimal only where JSON is all that the sender has.
-    if exactly and isinstance(value, float) and scalar_name(arriving) == "Decimal":
-        meant = value
-    return None if as_json else difference(meant, arriving, what)
+    is_inexact = exactly and isinstance(value, float) and scalar_name(arriving) == "Decimal"
+    meant = value if is_inexact else read(stored, annotation, what, "meant")
+    return difference(meant, arriving, what)
 
 
 def _how_to_annotate(annotation: Any, kind: type) -> str:
@@ -125,4 +157,5 @@ def _how_to_annotate(annotation: Any, kind: type) -> str:
         return f" Its annotation can't be evaluated ({annotation.why}), so import that type at the top of the module."
     if not is_typed_class(kind):
         return ""
-    return f" Or put {kind.__name__} in the parameter's annotation, and enqueue from a program that declares the task."
+    name = "Path" if issubclass(kind, Path) else kind.__name__
+    return f" Or put {name} in the parameter's annotation, and enqueue from a program that declares the task."

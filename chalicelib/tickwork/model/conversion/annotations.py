@@ -3,13 +3,16 @@
 import dataclasses
 import functools
 import inspect
+import os
 import sys
 import typing
-from collections import abc, deque
-from datetime import date, time, timedelta
+from collections import Counter, OrderedDict, abc, defaultdict, deque
+from datetime import date, datetime, time, timedelta
 from enum import Enum
+from pathlib import Path, PurePath
 from types import CellType, SimpleNamespace, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from zoneinfo import ZoneInfo
 
 # What a JSON array arrives as, by the container that the annotation names.
 ARRAYS: dict[Any, type] = {
@@ -19,11 +22,23 @@ ARRAYS: dict[Any, type] = {
     tuple: tuple,
     deque: deque,
 }
-MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+# The same for a JSON object.
+MAPPINGS: dict[Any, type] = {
+    **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping), dict),
+    **{kind: kind for kind in (Counter, OrderedDict, defaultdict)},
+}
 UNIONS = (Union, UnionType)
+JSON_TYPES = (str, int, float, list, dict)
 
 # These are recognised without importing them: a program that has one in an annotation has done that.
 _LOADED_BY_USERS = (("decimal", "Decimal"), ("uuid", "UUID"), ("pydantic.main", "BaseModel"))
+_TEXTS_LOADED_BY_USERS = (
+    ("fractions", "Fraction"),
+    *(("ipaddress", f"IPv{version}{kind}") for version in (4, 6) for kind in ("Address", "Network")),
+)
+_PYDANTIC_TYPES = ("AwareDatetime", "NaiveDatetime", "Secret", "SecretStr", "SecretBytes", "Url", "MultiHostUrl")
+# What was in the future when it was sent may be past when it is read, so pydantic isn't asked about these.
+_PYDANTIC_TENSES = {"PastDate": date, "FutureDate": date, "PastDatetime": datetime, "FutureDatetime": datetime}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,11 +71,46 @@ def is_typed_dict(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, dict) and hasattr(kind, "__required_keys__")
 
 
+def is_named_tuple(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
+def is_pydantic_type(kind: Any) -> bool:
+    """Whether it is one of pydantic's URLs, addresses, secrets and kinds of datetime. An `EmailStr` is just a str."""
+    return isinstance(kind, type) and any(
+        each.__name__ != "EmailStr"
+        if each.__module__ == "pydantic.networks"
+        else each.__module__.startswith("pydantic") and each.__name__ in _PYDANTIC_TYPES
+        for each in kind.__mro__
+    )
+
+
+def is_json_subclass(kind: Any) -> bool:
+    """Such as `class Sku(str)`."""
+    if not isinstance(kind, type) or kind in (*JSON_TYPES, bool) or kind in MAPPINGS:
+        return False
+    return issubclass(kind, JSON_TYPES) and not (issubclass(kind, Enum) or is_typed_dict(kind) or is_record(kind))
+
+
+def gives_way_to_json(kind: Any) -> bool:
+    """Whether a union's plain member is preferred to the class, so that a string under `str | Path` stays one."""
+    texts = (PurePath, ZoneInfo, *(loaded_class(*home) for home in _TEXTS_LOADED_BY_USERS))
+    is_text = isinstance(kind, type) and issubclass(kind, texts)
+    return is_text or is_pydantic_type(kind) or is_json_subclass(kind)
+
+
 def is_typed_class(kind: Any) -> bool:
     """Whether instances of the class can be sent, though JSON has no such thing."""
     known = (date, time, timedelta, Enum, bytes, bytearray, tuple, set, frozenset, deque)
     known_too = tuple(loaded_class(*home) for home in _LOADED_BY_USERS)
-    return is_record(kind) or (isinstance(kind, type) and issubclass(kind, (known, known_too)))
+    is_known = isinstance(kind, type) and issubclass(kind, (known, known_too))
+    return is_known or is_record(kind) or gives_way_to_json(kind)
+
+
+@functools.cache
+def stand_in(abstract: type, concrete: type) -> type:
+    """The class that a sender's check reads an abstract container as, to show that any such container may be sent."""
+    return type(concrete.__name__, (concrete,), {"stands_for": abstract})
 
 
 def bare(annotation: Any) -> Any:
@@ -74,30 +124,56 @@ def bare(annotation: Any) -> Any:
         elif type(annotation).__name__ == "TypeAliasType":
             annotation = annotation.__value__
         elif type(origin).__name__ == "TypeAliasType":
-            annotation = origin.__value__[get_args(annotation)]
+            annotation = _filled_in(origin.__value__, origin.__type_params__, get_args(annotation))
+        elif (origin or annotation) is os.PathLike:
+            return Path
+        elif isinstance(annotation, type) and annotation.__module__ == "pydantic.types":
+            return _PYDANTIC_TENSES.get(annotation.__name__, annotation)
         else:
             return annotation
 
 
+def _filled_in(annotation: Any, variables: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
+    given = dict(zip(variables, arguments, strict=False))
+    if isinstance(annotation, TypeVar):
+        return given.get(annotation, Any)
+    free = () if isinstance(annotation, type) else getattr(annotation, "__parameters__", ())
+    return annotation[tuple(given.get(each, Any) for each in free)] if free else annotation
+
+
+def field_annotation(annotation: Any, name: str) -> Any:
+    """The annotation of a class's field, with the arguments of a generic class filled in."""
+    kind = get_origin(annotation) or annotation
+    return _filled_in(annotation_of(kind, name), getattr(kind, "__parameters__", ()), get_args(annotation))
+
+
 @functools.lru_cache(maxsize=4096)
-def is_plain(annotation: Any, _within: tuple[Any, ...] = ()) -> bool:
-    """Whether JSON passes through the annotation untouched and unchecked."""
+def is_plain(annotation: Any, concrete: bool = False, _within: tuple[Any, ...] = ()) -> bool:
+    """Whether JSON passes through the annotation untouched and unchecked.
+
+    With `concrete`, it must also have no abstract container, such as a `Sequence`, under which a tuple may be sent.
+    """
     if annotation in (Any, str, int, float, bool) or annotation in _within:
         return True
     within, annotation = (*_within, annotation), bare(annotation)
     origin, members = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Literal:
         return not any(is_typed_class(type(member)) for member in members)
-    if is_typed_dict(origin):
-        members = (*members, *(annotation_of(origin, name) for name in origin.__annotations__))
-    elif origin in MAPPINGS:
-        if members and bare(members[0]) in (int, float, bool):
+    if origin not in UNIONS:
+        if not isinstance(origin, type) or (made := ARRAYS.get(origin) or MAPPINGS.get(origin)) is None:
+            return not (is_typed_class(origin) or is_typed_dict(origin))
+        if made not in (list, dict) or (concrete and made is not origin):
             return False
-    elif origin not in UNIONS and not (isinstance(origin, type) and origin in ARRAYS):
-        return not is_typed_class(origin)
-    elif ARRAYS.get(origin, list) is not list:
-        return False
-    return all(is_plain(member, within) for member in members)
+        if made is dict and members and not _may_be_text(members[0]):
+            return False
+    return all(is_plain(member, concrete, within) for member in members)
+
+
+def _may_be_text(key: Any) -> bool:
+    origin, members = get_origin(key := bare(key)), get_args(key)
+    if origin is Literal:
+        return any(isinstance(member, str) for member in members)
+    return any(map(_may_be_text, members)) if origin in UNIONS else key not in (int, float, bool, type(None))
 
 
 def innermost(function: Any) -> Any:

@@ -1,73 +1,134 @@
 """Whether a value that was read back is the one that was sent. `==` alone would let 1 pass for Decimal("1.0")."""
 
-from collections import deque
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, time
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
-from typing import Any
+from pathlib import PurePath
+from typing import Any, get_args, get_origin
+from zoneinfo import ZoneInfo
 
-from tickwork.model.conversion.annotations import field_names, is_model, is_record
+from tickwork.model.conversion import zoned
+from tickwork.model.conversion.annotations import JSON_TYPES, UNIONS, bare, field_names, is_model, is_record, stand_in
+from tickwork.model.conversion.pydantic_types import is_secret
 from tickwork.model.values import a_kind
 
 Parts = list[tuple[str, Any]]
 
-_JSON_TYPES = (str, int, float, list, dict)
+_KEY = "'s key"
 
 
 def difference(sent: Any, arriving: Any, what: str, *, exactly: bool = True) -> str | None:
     """Says where the two first differ, if they do. Unless `exactly`, a value's JSON form may stand for it."""
     kind: Any = type(sent)
-    if kind is int and type(arriving) is float and sent == arriving:
-        return None  # pydantic does this to a default such as `rate: float = 0`.
-    if kind is not type(arriving) and not _is_plain_subclass(sent, arriving):
-        if not exactly and (kind in _JSON_TYPES or type(arriving) in _JSON_TYPES or sent == arriving):
-            return None
-        return f"{what} is {a_kind(kind)}, but would arrive as {a_kind(type(arriving))}"
-    if (split := _splitter(kind)) is None:
-        return None if _essence(sent) == _essence(arriving) else f"{what} would arrive with another value"
+    if kind is not type(arriving):
+        if kind is int and type(arriving) is float and sent == arriving:
+            return None  # pydantic does this to a default such as `rate: float = 0`.
+        sent, arriving = _as_any_container(sent, arriving)
+        kind = type(sent)
+        if kind is not type(arriving) and not _passes_for(sent, arriving):
+            if not exactly and _is_json_form(sent, arriving):
+                return None
+            return f"{what} is {a_kind(kind)}, but would arrive as {a_kind(type(arriving))}"
+    if (split := _splitter(type(arriving))) is None:  # type: ignore[arg-type]
+        return _other_value(sent, arriving, what)
     parts, arriving_parts = split(sent), split(arriving)
     if len(parts) != len(arriving_parts):
         return f"{what} would arrive with other members"
     for (step, part), (_, other) in zip(parts, arriving_parts, strict=True):
-        if part is not other and (found := difference(part, other, step, exactly=exactly)):
-            return what + found
+        if part is not other:
+            # A key that became a string would no longer find its value.
+            is_exact = exactly or (step is _KEY and not isinstance(part, str))
+            if found := difference(part, other, step, exactly=is_exact):
+                return what + found
     return None
 
 
-def _is_plain_subclass(sent: Any, arriving: Any) -> bool:
-    """Such as a defaultdict, or a framework's own kind of string. It counts as plain JSON."""
-    return type(arriving) in _JSON_TYPES and isinstance(sent, type(arriving)) and not isinstance(sent, Enum | bool)
+def _other_value(sent: Any, arriving: Any, what: str) -> str | None:
+    if isinstance(sent, datetime | time) and zoned.loses_its_zone(sent):
+        return f"{what} would lose its zone, which isn't a zoneinfo.ZoneInfo with a name"
+    if _essence(sent) == _essence(arriving):
+        return None
+    if is_secret(sent):
+        return f"{what} is a secret, which isn't stored. Pass its name, and look it up"
+    return f"{what} would arrive with another value"
+
+
+def _as_any_container(sent: Any, arriving: Any) -> tuple[Any, Any]:
+    """The two as containers of one class, if the annotation is an abstract one that takes both."""
+    if abstract := getattr(type(arriving), "stands_for", None):
+        concrete = type(arriving).__bases__[0]
+        if isinstance(sent, abstract) and isinstance(sent, Mapping) == (concrete is dict):
+            if concrete is list and isinstance(sent, set | frozenset):
+                return sorted(sent, key=_order), sorted(arriving, key=_order)
+            return concrete(sent), concrete(arriving)
+        return sent, concrete(arriving)
+    return sent, arriving
+
+
+def _passes_for(sent: Any, arriving: Any) -> bool:
+    """Such as a defaultdict or a framework's own kind of string for plain JSON, or a `Path` for a `PurePath`."""
+    is_base = type(arriving) in JSON_TYPES or isinstance(arriving, PurePath | ZoneInfo)
+    return is_base and isinstance(sent, type(arriving)) and not isinstance(sent, Enum | bool)
+
+
+def _is_json_form(sent: Any, arriving: Any) -> bool:
+    if isinstance(sent, tuple) and isinstance(arriving, dict):
+        return False  # Unpacking it would give a named tuple's names.
+    is_json = isinstance(sent, JSON_TYPES) and not isinstance(sent, Enum)
+    return is_json or type(arriving) in JSON_TYPES or bool(sent == arriving)
 
 
 @lru_cache(maxsize=4096)
 def _splitter(kind: Any) -> Callable[[Any], Parts] | None:
     """For a container's type, a function that gives the members, each with the way to it."""
     if is_model(kind):
-        return _model_parts
+        return _model_splitter(kind)
     if issubclass(kind, Enum):
         return None
     if is_record(kind):
         steps = [(f".{name}", name) for name in field_names(kind)]
         return lambda record: [(step, getattr(record, name, None)) for step, name in steps]
+    if issubclass(kind, defaultdict):
+        return lambda mapping: [(".default_factory", mapping.default_factory), *_dict_parts(mapping)]
+    if issubclass(kind, deque):
+        return lambda members: [(".maxlen", members.maxlen), ("", list(members))]
     if issubclass(kind, dict):
         return _dict_parts
     if issubclass(kind, set | frozenset):
         return lambda members: [("'s member", member) for member in sorted(members, key=_order)]
-    if issubclass(kind, list | tuple | deque):
+    if issubclass(kind, list | tuple):
         return lambda members: [(f"[{at}]", member) for at, member in enumerate(members)]
     return None
 
 
 def _dict_parts(mapping: dict[Any, Any]) -> Parts:
-    return [part for key, member in mapping.items() for part in (("'s key", key), (f"[{key!r:.40}]", member))]
+    return [part for key, member in mapping.items() for part in ((_KEY, key), (f"[{key!r:.40}]", member))]
 
 
-def _model_parts(model: Any) -> Parts:
-    fields = {name: getattr(model, name) for name in type(model).model_fields}
-    others = {**(model.model_extra or {}), **(model.__pydantic_private__ or {})}
-    return [(f".{name}", value) for name, value in (*fields.items(), *sorted(others.items()))]
+def _model_splitter(kind: Any) -> Callable[[Any], Parts]:
+    steps = [(f".{name}", name, _is_sequence(field.annotation)) for name, field in kind.model_fields.items()]
+    any_sequence = stand_in(Sequence, list)
+
+    def parts(model: Any) -> Parts:
+        found = []
+        for step, name, is_sequence in steps:
+            value = getattr(model, name)
+            found.append((step, any_sequence(value) if is_sequence and type(value) is list else value))
+        others = {**(model.model_extra or {}), **(model.__pydantic_private__ or {})}
+        found += [(f".{name}", value) for name, value in sorted(others.items())]
+        # A root model's JSON is only its root's, so that always counts as set.
+        was_set = "" if kind.__pydantic_root_model__ else " ".join(sorted(model.model_fields_set))
+        return [*found, (".model_fields_set", was_set)]
+
+    return parts
+
+
+def _is_sequence(annotation: Any) -> bool:
+    origin = get_origin(annotation := bare(annotation))
+    return any(map(_is_sequence, get_args(annotation))) if origin in UNIONS else origin is Sequence
 
 
 def _order(member: Any) -> str:
@@ -78,5 +139,5 @@ def _order(member: Any) -> str:
 
 def _essence(value: Any) -> Any:
     if isinstance(value, datetime | time):
-        return value.replace(tzinfo=None), value.utcoffset(), value.tzinfo is None
-    return str(value) if isinstance(value, Decimal) else value
+        return value.replace(tzinfo=None).isoformat(), value.utcoffset(), zoned.suffix(value)
+    return str(value) if isinstance(value, Decimal | ZoneInfo) else value

@@ -2,43 +2,58 @@
 
 import base64
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, MappingView
 from contextvars import ContextVar
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from functools import cache, partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from cattrs import BaseConverter
 from isodate import duration_isoformat
 
-from tickwork.model.conversion.annotations import field_names, is_model, is_record
+from tickwork.model.conversion import pydantic_types, zoned
+from tickwork.model.conversion.annotations import field_names, is_model, is_named_tuple, is_pydantic_type, is_record
+from tickwork.model.conversion.scalars import ADDRESSES
 from tickwork.model.values import dumps
 
-# How many more members may be written, so that a huge value is refused without being walked to its end.
-_room: ContextVar[list[int]] = ContextVar("tickwork_room")
+
+@dataclass(slots=True)
+class _Writing:
+    limit: int
+    brief: bool
+    # How many more members may be written, so that a huge value is refused without being walked to its end.
+    room: int
 
 
+_writing: ContextVar[_Writing] = ContextVar("tickwork_writing")
 _converter = BaseConverter()
 
 
-def written(value: object, limit: int) -> Any:
-    """The value as JSON values. What has no such form is left as it is."""
-    token = _room.set([limit // 2, limit])
+def written(value: object, limit: int, brief: bool = False) -> Any:
+    """The value as JSON values. What has no such form is left as it is.
+
+    The `brief` form is for JSON that no annotation will read. It has no zones' names and no list of a model's unset
+    fields, and a named tuple is an array.
+    """
+    token = _writing.set(_Writing(limit, brief, limit // 2))
     try:
         return _converter.unstructure(value)
     finally:
-        _room.reset(token)
+        _writing.reset(token)
 
 
 def _spend(members: int) -> None:
-    room = _room.get()
-    room[0] -= members
-    if room[0] < 0:
-        raise ValueError(f"it is over the limit of {room[1]:,} bytes as JSON. Store it, and pass a reference.")
+    writing = _writing.get()
+    writing.room -= members
+    if writing.room < 0:
+        raise ValueError(f"it is over the limit of {writing.limit:,} bytes as JSON. Store it, and pass a reference.")
 
 
 def _array(members: Collection[Any]) -> list[Any]:
@@ -65,12 +80,17 @@ def _record(names: list[str], record: object) -> dict[str, Any]:
     return {name: _converter.unstructure(getattr(record, name)) for name in names}
 
 
-def _datetime(instant: datetime) -> str:
-    # In an hour that the clocks repeat or skip, Python holds an instant unequal to any in another zone.
-    offset, zone = instant.utcoffset(), getattr(instant.tzinfo, "key", None)
-    if zone and offset is not None and instant != instant.replace(tzinfo=timezone(offset)):
-        return f"{instant.isoformat()}[{zone}]"
-    return instant.isoformat()
+def _named_tuple(members: Any) -> Any:
+    return _array(members) if _writing.get().brief else _record(members._fields, members)
+
+
+def _moment(moment: datetime | time) -> str:
+    if (suffix := zoned.suffix(moment)) and _writing.get().brief:
+        # In an hour that the clocks repeat or skip, Python holds an instant unequal to any in another zone.
+        offset = moment.utcoffset()
+        if offset is None or moment == moment.replace(tzinfo=timezone(offset)):
+            return moment.isoformat()
+    return moment.isoformat() + suffix
 
 
 def _base64(data: bytes) -> str:
@@ -80,8 +100,10 @@ def _base64(data: bytes) -> str:
 
 @cache
 def _hook_for(kind: Any) -> Callable[[Any], Any]:
-    if is_model(kind):
-        return lambda model: model.model_dump(mode="json", by_alias=False, round_trip=True)
+    if is_model(kind) or is_pydantic_type(kind):
+        return lambda value: pydantic_types.write(value, brief=_writing.get().brief)
+    if is_named_tuple(kind) and not issubclass(kind, Enum):
+        return _named_tuple
     if is_record(kind) and not issubclass(kind, Enum):
         return partial(_record, field_names(kind, init_only=True))
     return next((hook for kinds, hook in _HOOKS if issubclass(kind, kinds)), lambda value: value)
@@ -90,13 +112,14 @@ def _hook_for(kind: Any) -> Callable[[Any], Any]:
 # The first that matches is used: an enum may also be a string, and a datetime is also a date.
 _HOOKS: list[tuple[Any, Callable[[Any], Any]]] = [
     (Enum, lambda member: _converter.unstructure(member.value)),
-    (datetime, _datetime),
-    ((date, time), lambda value: value.isoformat()),
+    ((datetime, time), _moment),
+    (date, lambda value: value.isoformat()),
     (timedelta, duration_isoformat),
-    ((Decimal, UUID), str),
+    ((Decimal, Fraction, UUID, PurePath, *ADDRESSES), str),
+    (ZoneInfo, lambda zone: zone.key or zone),
     ((bytes, bytearray), _base64),
     ((set, frozenset), _set),
-    ((list, tuple, deque), _array),
+    ((list, tuple, deque, range, MappingView), _array),
     (Mapping, _mapping),
 ]
 
