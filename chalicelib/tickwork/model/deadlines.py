@@ -1,12 +1,14 @@
 """When an execution must be stopped, so that it is dead before anything that it relies on lapses."""
 
-from tickwork.model.instants import SECOND, SKEW, Micros
+from tickwork.model.instants import MINUTE, SECOND, SKEW, Micros
 from tickwork.model.locks import StoredLock
 
 # Between the exception and the kill.
 GRACE: Micros = 2 * SECOND
 # What is kept of Lambda's time for recording the outcome.
 RESERVE: Micros = 5 * SECOND
+# A timeout counts from the task's first line. Importing the app and reading the run may take this long before that.
+PREPARATION: Micros = 2 * MINUTE
 # A task is dead this long before its lease lapses, which covers the next holder's clock being ahead.
 _LEASE_MARGIN: Micros = 2 * SKEW + SECOND
 

@@ -1,16 +1,19 @@
 """What a supervisor and the thing that runs a task say to each other."""
 
+import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Protocol
 
 from tickwork.model.attempts import Ending, Progress
-from tickwork.model.instants import Micros
+from tickwork.model.instants import SECOND, Micros
 
 Cause = Literal["timeout", "at_most_for", "lambda", "lease", "lost", "cancel"]
+# The soft and hard deadlines, on the monotonic clock, and their cause.
+Limits = tuple[float, float, str]
 
-# How a task reports its progress.
-Report = Callable[[Progress], None]
+# How a task reports its progress, and the deadline of its timeout once that has begun to count.
+Report = Callable[["Progress | Deadline"], None]
 # Makes log lines of one record of a task's output.
 Stamp = Callable[[str], str]
 # Carries out a request in a task process.
@@ -32,6 +35,28 @@ class Deadline:
     soft: Micros
     hard: Micros
     cause: Cause
+
+    def on_monotonic_clock(self, now: Micros) -> "Limits":
+        """The same in the form that a guard takes, given the time on its own clock."""
+        offset = time.monotonic() - now / SECOND
+        return self.soft / SECOND + offset, self.hard / SECOND + offset, self.cause
+
+
+def earliest(deadlines: list[Deadline]) -> Deadline:
+    """The deadline that keeps all of them. It has the cause of the first to come."""
+    first = min(deadlines, key=lambda deadline: deadline.soft)
+    return replace(first, hard=min(deadline.hard for deadline in deadlines))
+
+
+class Reported(NamedTuple):
+    """What a task has reported so far."""
+
+    progress: Progress | None = None
+    timeout: Deadline | None = None
+
+    def including(self, news: Progress | Deadline) -> "Reported":
+        """The same after one more report."""
+        return Reported(self.progress, news) if isinstance(news, Deadline) else Reported(news, self.timeout)
 
 
 @dataclass(frozen=True)
@@ -101,6 +126,9 @@ class Execution(Protocol):
 
     def progress(self) -> Progress | None:
         """What the task last reported, if anything."""
+
+    def timeout(self) -> Deadline | None:
+        """The deadline that the task reported at its first line, if it has. That is kept whatever other is set."""
 
     def close(self) -> None:
         """Kills the task if it is still running."""

@@ -8,6 +8,7 @@ The guard depends on neither. It lives as long as its task process, and one run 
 
     supervisor -> guard    "run", with the deadline; then "deadline" whenever that moves
     guard -> task process  "run"
+    task process -> guard  "timeout" at the task's first line, with a deadline that holds beside the supervisor's
     task process -> guard  "returned" when the function has, and "done" when its output is flushed
     guard -> supervisor    "verdict". If the process can't serve another run, it and all that it started are dead
 """
@@ -65,6 +66,7 @@ class _Guard:
         """Between runs there is no deadline, so Lambda may freeze everything for as long as it likes."""
         self._soft = self._hard = self._flush_by = math.inf
         self._cause: str | None = None
+        self._timeout: tuple[float, float, str] = math.inf, math.inf, "timeout"
         self._told = self._returned = False
 
     def watch(self) -> None:
@@ -112,7 +114,10 @@ class _Guard:
             case "deadline" if self._told:  # A task that has been told to stop can't be reprieved.
                 self._hard = min(self._hard, message["deadline"][1])
             case "deadline" if self._cause:
-                self._soft, self._hard, self._cause = message["deadline"]
+                self._set_deadline(*message["deadline"])
+            case "timeout" if self._cause and not self._told:
+                self._timeout = tuple(message["deadline"])
+                self._set_deadline(self._soft, self._hard, self._cause)
             case "returned" if not self._told:
                 self._returned, self._flush_by = True, time.monotonic() + FLUSH_SECONDS
             case "done" if self._told:
@@ -124,6 +129,10 @@ class _Guard:
                 if not self._spent:
                     self._give_verdict()
                     self._rest()
+
+    def _set_deadline(self, soft: float, hard: float, cause: str) -> None:
+        self._soft, _, self._cause = min((soft, hard, cause), self._timeout)
+        self._hard = min(hard, self._timeout[1])
 
     def _enforce(self) -> None:
         now = time.monotonic()

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Literal
 
 from tickwork.model.attempts import Progress
-from tickwork.model.instants import SECOND, Micros
-from tickwork.process.execution import Body, Deadline, Exit, Program, Recipe, Stamp
+from tickwork.model.instants import Micros
+from tickwork.process.execution import Body, Deadline, Exit, Limits, Program, Recipe, Stamp
 from tickwork.process.forking import surviving_signals
 from tickwork.process.output import OutputLog
 from tickwork.process.pinning import Sources
 from tickwork.process.procfs import resident_bytes
 from tickwork.process.sharing import drop_idle_connections, obstacle_to_forking
 from tickwork.process.task_loop import ImportRequest
-from tickwork.process.task_process import Limits, TaskProcess
+from tickwork.process.task_process import TaskProcess
 
 # Well inside a lease, since nobody renews one meanwhile. A slower import goes on under supervision.
 _IMPORT_PATIENCE_SECONDS = 20
@@ -186,8 +186,7 @@ class WarmExecution:
             self._process, self._exit = None, Exit(None, None, f"its process couldn't be started: {error}")
 
     def _limits(self) -> Limits:
-        offset = time.monotonic() - self._now() / SECOND
-        return self._deadline.soft / SECOND + offset, self._deadline.hard / SECOND + offset, self._deadline.cause
+        return self._deadline.on_monotonic_clock(self._now())
 
     def _begin(self, seconds: float) -> None:
         """Hands over the run, if the process is ready within `seconds`."""
@@ -224,7 +223,11 @@ class WarmExecution:
 
     def progress(self) -> Progress | None:
         """See `Execution.progress`."""
-        return self._process.progress() if self._begun and self._process else None
+        return self._process.reported().progress if self._begun and self._process else None
+
+    def timeout(self) -> Deadline | None:
+        """See `Execution.timeout`."""
+        return self._process.reported().timeout if self._begun and self._process else None
 
     def close(self) -> None:
         """See `Execution.close`."""

@@ -7,6 +7,7 @@ import pkgutil
 import signal
 import sys
 import threading
+import time
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import NamedTuple
 from tickwork.model.attempts import Ending, Progress
 from tickwork.process.ambient import begin_run
 from tickwork.process.event_loop import SHARED_LOOP, SharedLoop
-from tickwork.process.execution import Performer, Recipe, TaskStopped
+from tickwork.process.execution import Deadline, Performer, Recipe, Reported, TaskStopped
 from tickwork.process.flushing import flush_everything
 from tickwork.process.links import Channel, Links, read_slot, write_slot
 from tickwork.process.pinning import Sources, import_from
@@ -92,6 +93,7 @@ class _TaskLoop:
         self._links, self._guard, self._perform = links, guard, perform
         self._pid = os.getpid()
         self._told = self._running = False
+        self._reported = Reported()
         self._event_loop = SharedLoop(adopt=True)
         SHARED_LOOP.set(self._event_loop)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -120,11 +122,15 @@ class _TaskLoop:
 
         os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=forget_handler)
 
-    def _report(self, progress: Progress) -> None:
-        write_slot(self._links.progress, pickle.dumps(progress))
+    def _report(self, news: Progress | Deadline) -> None:
+        self._reported = self._reported.including(news)
+        write_slot(self._links.progress, pickle.dumps(self._reported))
+        if isinstance(news, Deadline):
+            self._guard.send("timeout", deadline=news.on_monotonic_clock(time.time_ns() // 1000))
 
     def run(self, request: RunRequest) -> None:
         begin_run()
+        self._reported = Reported()
         change_environment(request.environment)
         ending = self._call(request.text)
         if os.getpid() != self._pid:

@@ -14,9 +14,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from tickwork.model.attempts import Progress
 from tickwork.process import boot
-from tickwork.process.execution import Exit, Performer
+from tickwork.process.execution import Exit, Limits, Performer, Reported
 from tickwork.process.family import Family, send_signal
 from tickwork.process.forking import fork, lead_session
 from tickwork.process.guard import guard
@@ -26,9 +25,6 @@ from tickwork.process.output import PIPE_BYTES, OutputLog
 from tickwork.process.task_logging import TaskLogging
 from tickwork.process.task_loop import ImportRequest, RunReply, RunRequest, serve
 from tickwork.process.tidying import EnvironmentSnapshot
-
-# The soft and hard deadlines, on the monotonic clock, and their cause.
-Limits = tuple[float, float, str]
 
 # How long the guard has to do its job before the supervisor does it instead.
 _GUARD_PATIENCE_SECONDS = 0.5
@@ -153,10 +149,10 @@ class TaskProcess:
         self._limits = limits
         self._guard.send("deadline", deadline=limits)
 
-    def progress(self) -> Progress | None:
-        """What the run last reported."""
+    def reported(self) -> Reported:
+        """What the run has reported."""
         data = read_slot(self._links.progress)
-        return pickle.loads(data) if data else None
+        return pickle.loads(data) if data else Reported()
 
     def await_exit(self, seconds: float, log: OutputLog) -> Exit | None:
         """Waits up to `seconds` for the run to end, and relays its output to `log`."""

@@ -13,7 +13,18 @@ from typing import Any, NamedTuple, TypeVar
 from tickwork.model.attempts import Ending, Progress
 from tickwork.model.instants import SECOND, Micros
 from tickwork.process.event_loop import SHARED_LOOP, SharedLoop
-from tickwork.process.execution import Body, Cause, Deadline, Execution, Exit, Program, Stamp, TaskStopped
+from tickwork.process.execution import (
+    Body,
+    Cause,
+    Deadline,
+    Execution,
+    Exit,
+    Program,
+    Reported,
+    Stamp,
+    TaskStopped,
+    earliest,
+)
 from tickwork.process.output import OutputLog
 from tickwork.process.task_logging import TaskLogging
 from tickwork.testing.timeline import Actor, Timeline
@@ -75,7 +86,7 @@ class InlineExecution:
         self._loop = SharedLoop(adopt=False, make=self._borrow_loop)
         self._loop.app_packages = host.machine.app_packages
         self._asyncio = _AsyncioState(None, None)
-        self._progress: Progress | None = None
+        self._reported = Reported()
         self._told: Cause | None = None
         self._exit: Exit | None = None
         self._waiter: Actor | None = None
@@ -114,8 +125,12 @@ class InlineExecution:
         finally:
             self._asyncio = _switch_asyncio(outer)
 
-    def _report(self, progress: Progress) -> None:
-        self._progress = progress
+    def _report(self, news: Progress | Deadline) -> None:
+        self._reported = self._reported.including(news)
+        if isinstance(news, Deadline) and not self._told:
+            self._deadline = earliest([self._deadline, news])
+            if (soft := news.soft + self._offset) < self._host.timeline.now + SECOND:
+                self._host.timeline.at(soft, self._enforce)  # The next regular look may come too late.
 
     def _finish(self, ending: Ending | None, death: str = "") -> None:
         self._log.finish()
@@ -134,6 +149,7 @@ class InlineExecution:
             self._finish(None, death)
 
     def set_deadline(self, deadline: Deadline) -> None:
+        deadline = earliest([deadline, self._reported.timeout or deadline])
         self._deadline = (
             replace(self._deadline, hard=min(self._deadline.hard, deadline.hard)) if self._told else deadline
         )
@@ -153,7 +169,10 @@ class InlineExecution:
         timeline.at(min(now + SECOND, deadline.hard if self._told else deadline.soft) + self._offset, self._enforce)
 
     def progress(self) -> Progress | None:
-        return self._progress
+        return self._reported.progress
+
+    def timeout(self) -> Deadline | None:
+        return self._reported.timeout
 
     def wait(self, seconds: float) -> Exit | None:
         if self._exit is None:

@@ -3,9 +3,10 @@
 import copy
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, timedelta
 from functools import cache, partial
+from typing import Any
 
 from tickwork.aws.codec import decode, encode
 from tickwork.engine import Engine
@@ -22,6 +23,7 @@ from tickwork.errors import DefinitionError
 from tickwork.model.attempts import Ending, Progress
 from tickwork.model.conversion.annotations import result_annotation
 from tickwork.model.cursors import interval_of
+from tickwork.model.deadlines import GRACE
 from tickwork.model.instants import Micros, to_datetime
 from tickwork.model.jobs import StoredJob
 from tickwork.model.names import PROBE_PREFIX
@@ -32,6 +34,7 @@ from tickwork.model.stored import replace
 from tickwork.model.tasks import TaskSpec
 from tickwork.model.values import checked_context
 from tickwork.process.calling import call
+from tickwork.process.execution import Deadline, Report
 
 # Tells the worker that a hook's process has got as far as calling it.
 _HOOK_REACHED = Progress(0)
@@ -43,7 +46,9 @@ class Assignment:
 
     run: StoredRun
     lock_token: int | None = None
-    # When the task will be told to stop, if anything but a cancellation or a lost lease will do so.
+    # When the task's first line is expected.
+    starts_at: Micros = 0
+    # When the task will be told to stop, if Lambda's limit or its lock's cap will do so.
     stops_at: Micros | None = None
     # When half of the invocation has gone, after which a run with steps moves to a new one.
     moves_at: Micros | None = None
@@ -65,7 +70,7 @@ class Assignment:
         return replace(found, run=replace(found.run, version=version))
 
 
-def perform(engine: Engine, assignment: Assignment, report: Callable[[Progress], None]) -> Ending:
+def perform(engine: Engine, assignment: Assignment, report: Report) -> Ending:
     with CHAIN.for_a_run(Chain(assignment.run.queue, assignment.hops, assignment.run.depth + 1)):
         if assignment.hook is not None:
             with RUN.for_a_run(CurrentRun()):
@@ -81,7 +86,7 @@ def perform(engine: Engine, assignment: Assignment, report: Callable[[Progress],
         return _call_task(engine, assignment, task, report)
 
 
-def _call_task(engine: Engine, assignment: Assignment, task: TaskSpec, report: Callable[[Progress], None]) -> Ending:
+def _call_task(engine: Engine, assignment: Assignment, task: TaskSpec, report: Report) -> Ending:
     run = assignment.run
 
     @cache
@@ -90,6 +95,11 @@ def _call_task(engine: Engine, assignment: Assignment, task: TaskSpec, report: C
             return run.interval
         return interval_under(engine.persist(lambda: engine.table.job(engine.job_of(run))), run)
 
+    preparation = _Preparation(engine, assignment, task, _LogReadOnce(engine, run, interval))
+    if (ready := call(preparation.carry_out, [], {}, task.retry)).outcome != "succeeded":
+        return ready
+    if task.timeout is not None:
+        assignment = _start_timeout(assignment, engine.host.now(), task.timeout, report)
     terms = Terms(
         retry=task.retry,
         package=str(getattr(task.function, "__module__", "")).partition(".")[0],
@@ -100,11 +110,10 @@ def _call_task(engine: Engine, assignment: Assignment, task: TaskSpec, report: C
         meta=lambda: current.meta,
         checked_meta=lambda: current.checked_meta(),
     )
-    invocation = Invocation(engine, StepLog(engine, run, interval), terms)
+    invocation = Invocation(engine, preparation.log, terms)
     current = _current_run(engine, assignment, invocation, interval, report)
-    ready = call(partial(_get_ready, engine, assignment, task, invocation, current), [], {}, task.retry)
-    if ready.outcome != "succeeded":
-        return ready
+    current.args, current.kwargs = preparation.args, preparation.kwargs
+    current.meta = copy.deepcopy(invocation.open())
     is_probe = run.task.startswith(PROBE_PREFIX)
     invocation.steps.wrappers = [] if is_probe else [partial(each, current) for each in engine.registry.step_wrappers]
     with RUN.for_a_run(current):
@@ -123,15 +132,42 @@ def interval_under(job: StoredJob, run: StoredRun) -> tuple[Micros, ...]:
     return ()
 
 
-def _get_ready(
-    engine: Engine, assignment: Assignment, task: TaskSpec, invocation: Invocation, current: CurrentRun
-) -> None:
-    """Reads the arguments and the steps, and then waits for the throttle's slot, unless that is for a step's try."""
-    current.args, current.kwargs = copy.deepcopy(engine.persist(lambda: engine.values.arguments(assignment.run)))
-    current.meta = copy.deepcopy(invocation.open())
-    slot = None if assignment.run.retries_step else assignment.slot
-    if slot is not None and (throttle := task.throttle_for(current.args, current.kwargs)):
-        start_on_time(engine, throttle, slot)
+class _LogReadOnce(StepLog):
+    """It is read before the wait for a slot, and so before there is an `Invocation` to ask for that."""
+
+    def read(self) -> None:
+        if not self.is_ready(unwinds=False):
+            super().read()
+
+
+@dataclass
+class _Preparation:
+    """All that may take time before the task's first line, so that none of it is on the task's timeout."""
+
+    engine: Engine
+    assignment: Assignment
+    task: TaskSpec
+    log: StepLog
+    args: list[Any] = field(default_factory=list)
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def carry_out(self) -> None:
+        """Reads the arguments and the steps, and waits for the throttle's slot, unless that is for a step's try."""
+        engine, run = self.engine, self.assignment.run
+        self.args, self.kwargs = copy.deepcopy(engine.persist(lambda: engine.values.arguments(run)))
+        if run.journal:
+            self.log.read()
+        slot = None if run.retries_step else self.assignment.slot
+        if slot is not None and (throttle := self.task.throttle_for(self.args, self.kwargs)):
+            start_on_time(engine, throttle, slot)
+
+
+def _start_timeout(assignment: Assignment, now: Micros, timeout: Micros, report: Report) -> Assignment:
+    """Has the task stopped `timeout` from now. Returns the assignment with its instants moved to match."""
+    report(Deadline(now + timeout, now + timeout + GRACE, "timeout"))
+    expected, stops_at = (min(at + timeout, assignment.stops_at or at + timeout) for at in (assignment.starts_at, now))
+    moves_at = assignment.moves_at and assignment.moves_at + stops_at - expected
+    return replace(assignment, stops_at=stops_at, moves_at=moves_at)
 
 
 def _current_run(
@@ -139,7 +175,7 @@ def _current_run(
     assignment: Assignment,
     invocation: Invocation,
     interval: Callable[[], tuple[Micros, ...]],
-    report: Callable[[Progress], None],
+    report: Report,
 ) -> CurrentRun:
     run, stops_at = assignment.run, assignment.stops_at
     scheduled_at = to_datetime(run.scheduled, zone_named(run.timezone))

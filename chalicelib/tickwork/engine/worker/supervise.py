@@ -12,13 +12,13 @@ from tickwork.engine.worker.perform import Assignment
 from tickwork.errors import AwsError, LockLost
 from tickwork.model import deadlines
 from tickwork.model.attempts import Ending, Outcome, Progress
-from tickwork.model.deadlines import GRACE, RESERVE
+from tickwork.model.deadlines import GRACE, PREPARATION, RESERVE
 from tickwork.model.instants import LEASE, RENEW_EVERY, SECOND, Micros, show_span
 from tickwork.model.locks import StoredLock
 from tickwork.model.policies import Retry
 from tickwork.model.runs import StoredRun
 from tickwork.model.tasks import TaskSpec
-from tickwork.process.execution import Cause, Deadline, Exit
+from tickwork.process.execution import Cause, Deadline, Exit, earliest
 
 # How often to look for a cancellation: this often at first, and less often as the task goes on.
 _LOOK_OFTEN: Micros = 2 * SECOND
@@ -39,11 +39,6 @@ def dead_by(instant: Micros, cause: Cause, grace: Micros = GRACE) -> Deadline:
     return Deadline(instant - grace, instant, cause)
 
 
-def earliest(deadlines: list[Deadline]) -> Deadline:
-    first = min(deadlines, key=lambda deadline: deadline.soft)
-    return replace(first, hard=min(deadline.hard for deadline in deadlines))
-
-
 @dataclass(frozen=True)
 class Executed:
     """How an execution ended, with the run and the lock as they were last stored."""
@@ -58,7 +53,7 @@ class Executed:
 def execute(candidate: Candidate, run: StoredRun, ends: Micros | None) -> Executed:
     engine, task = candidate.engine, candidate.task
     reports.started(engine, run)
-    prepare(engine, task.isolate)  # Before the deadlines are set, so that an import uses none of the task's timeout.
+    prepare(engine, task.isolate)
     supervisor = Supervisor(engine, task, run, candidate.lock, candidate.slot, ends)
     ending = supervisor.execute()
     return Executed(supervisor.run, ending, supervisor.progress, task.retry, supervisor.lock)
@@ -81,13 +76,21 @@ class Supervisor:
         self._lease = self.run.due or 0
         self._began, self._looked, self._saved = now, now, now - SECOND
         self._limits: list[Deadline] = []
-        if self.task.timeout is not None:
-            self._limits.append(dead_by(max(now, self.slot or 0) + self.task.timeout + GRACE, "timeout"))
+        # When the task's first line is expected. Its timeout counts from when that really comes.
+        self._starts_at = max(now, self.slot or 0)
+        self._timeout = self._timeout_until_started()
         if self.lock and self.lock.cap is not None:
             self._limits.append(dead_by(self.lock.cap, "at_most_for", min(GRACE, (self.lock.cap - now) // 10)))
         if self.ends is not None:
             left = self.ends - now
             self._limits.append(dead_by(self.ends - min(RESERVE, left // 5), "lambda", min(GRACE, left // 10)))
+
+    def _timeout_until_started(self) -> Deadline | None:
+        """Stops a run that never gets to its first line. One that has missed its slot has to wait for another."""
+        if self.task.timeout is None:
+            return None
+        wait = 2 * self.task.throttle.period if self.slot and self.task.throttle else 0
+        return dead_by(self._starts_at + PREPARATION + wait + self.task.timeout + GRACE, "timeout")
 
     def execute(self) -> Ending:
         self._upkeep()
@@ -98,6 +101,7 @@ class Supervisor:
         assignment = Assignment(
             self.run,
             lock_token=self.lock.token if self.lock else None,
+            starts_at=self._starts_at,
             stops_at=stops_at,
             moves_at=self._halfway(),
             slot=self.slot,
@@ -108,17 +112,21 @@ class Supervisor:
                 self.progress = execution.progress() or self.progress
                 if ended:
                     return self._ending(ended)
+                self._timeout = execution.timeout() or self._timeout
                 self._upkeep()
                 if deadline != (deadline := self._deadline()):
                     execution.set_deadline(deadline)
 
     def _halfway(self) -> Micros | None:
         """Through the invocation. A lock's cap doesn't count, since a new invocation would have the same."""
-        ends = [limit.soft for limit in self._limits if limit.cause in ("timeout", "lambda")]
+        ends = [limit.soft for limit in self._limits if limit.cause == "lambda"]
+        if self.task.timeout is not None:
+            ends.append(self._starts_at + self.task.timeout)
         return (self._began + min(ends)) // 2 if ends else None
 
     def _deadline(self) -> Deadline:
-        return earliest([*self._limits, dead_by(deadlines.last_safe_instant(self._lease, self.lock), "lease")])
+        lease = dead_by(deadlines.last_safe_instant(self._lease, self.lock), "lease")
+        return earliest([*filter(None, [self._timeout]), *self._limits, lease])
 
     def _upkeep(self) -> None:
         now = self.engine.host.now()
