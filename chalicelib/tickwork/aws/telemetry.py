@@ -1,5 +1,6 @@
 """JSON log lines through Powertools. Metrics ride in the same lines, in CloudWatch's embedded format."""
 
+import itertools
 import json
 import logging
 import os
@@ -9,20 +10,17 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from aws_lambda_powertools import Logger
 from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
 
 from tickwork.aws.metrics import embedded
 from tickwork.model.runs import StoredRun
 
-# Not "tickwork": Chalice puts a handler of its own on the logger that has the app's name.
 _LOGGER = "tickwork.telemetry"
 # Well inside the size of a CloudWatch log event, even if every character of a piece has to be escaped.
 _LONGEST_LINE, _PIECE = 200_000, 16_000
-# What Powertools reads of a Lambda context, and the keys that it makes of them. The log group implies the others.
-_CONTEXT_FIELDS = ("aws_request_id", "function_name", "invoked_function_arn", "memory_limit_in_mb")
+# Powertools has these names for them. Its own flag for a cold start is left for the app's Logger to use up.
 _INVOCATION_KEYS = ("function_request_id", "cold_start")
-_IMPLIED_KEYS = ("function_name", "function_memory_size", "function_arn")
+_invocations = itertools.count()
 # What logging libraries call a line's level and its text, and Python's name for each of their levels.
 _LEVEL_KEYS = ("level", "levelname", "severity", "log.level")
 _MESSAGE_KEYS = ("message", "msg", "event")
@@ -60,11 +58,10 @@ def _to_json(line: object) -> str:
 
 
 @cache
-def _logger() -> Logger:
-    # The level is fixed because alarms count on the metrics in INFO lines.
-    logger = Logger(service=_LOGGER, level="INFO", logger_handler=_StdoutHandler(), logger_formatter=_formatter())
-    logger.remove_keys(["service"])
-    logging.getLogger(_LOGGER).propagate = False
+def _logger() -> logging.Logger:
+    """It is outside the tree of loggers, where the app's settings can't silence the metrics that alarms count on."""
+    logger = logging.Logger(_LOGGER)
+    logger.addHandler(_StdoutHandler())
     return logger
 
 
@@ -83,15 +80,13 @@ class Telemetry:
     @contextmanager
     def invocation(self, context: object) -> Iterator[None]:
         """If `context` is Lambda's, the block's lines give its request id, and say whether it is a cold start."""
-        if not all(hasattr(context, field) for field in _CONTEXT_FIELDS):
+        if (request_id := getattr(context, "aws_request_id", None)) is None:
             yield
             return
-        _logger().inject_lambda_context(lambda *_: None, log_event=False)(None, context)
-        _logger().remove_keys(_IMPLIED_KEYS)
-        try:
+        is_provisioned = os.environ.get("AWS_LAMBDA_INITIALIZATION_TYPE") == "provisioned-concurrency"
+        is_cold = next(_invocations) == 0 and not is_provisioned
+        with _formatter().append_context_keys(cold_start=is_cold, function_request_id=request_id):
             yield
-        finally:
-            _logger().remove_keys(_INVOCATION_KEYS)
 
     def keys(self, run: StoredRun) -> dict[str, Any]:
         """The keys that name `run` in a line."""
@@ -104,14 +99,16 @@ class Telemetry:
         extra = {"action": action, "stack": self._stack, **keys}
         if metrics:
             extra.update(embedded(self._stack, metrics))
-        getattr(_logger(), level)(message, extra=extra)
+        number = logging.getLevelNamesMapping()[level.upper()]
+        # Handled directly, since `logging.disable` would stop it otherwise.
+        _logger().handle(_logger().makeRecord(_LOGGER, number, "", 0, message, (), None, extra=extra))
 
     def output_lines(self, text: str, run: StoredRun | None = None) -> str:
         """A record that a task process wrote, as a log line of `run`; or as several, if it is too long for one.
 
         A JSON object keeps its fields. One whose name Tickwork needs gets the prefix `task_`.
         """
-        invocation = _logger().get_current_keys()
+        invocation = _formatter().get_current_keys()
         ours = {
             **{key: invocation[key] for key in _INVOCATION_KEYS if key in invocation},
             "stack": self._stack,
@@ -123,7 +120,8 @@ class Telemetry:
         head = {
             "level": level or ("ERROR" if text.startswith(_TRACEBACK_STARTS) else "INFO"),
             "message": next((fields[key] for key in _MESSAGE_KEYS if key in fields), "" if "_aws" in fields else text),
-            "timestamp": fields.get("timestamp") or _formatter().formatTime(logging.makeLogRecord({})),
+            "timestamp": fields.get("timestamp")
+            or _formatter().formatTime(logging.LogRecord("", 0, "", 0, "", (), None)),
         }
         needed = {"action", "run_id"} if "_aws" in fields else {"run_id", *ours}  # A metric's dimensions must stay.
         line = {**head, **ours}

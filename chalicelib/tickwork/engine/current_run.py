@@ -139,6 +139,10 @@ class CurrentRun(TakesSteps):
         if self._save:
             self._save(meta)
 
+    def _disconnect(self) -> None:
+        """Once the run is over, a thread that still holds it stores no progress and no meta."""
+        self._report = self._save = None
+
     def continue_later(self, delay: Duration = 0) -> None:
         """Saves `meta` and ends this invocation. The task is called again with the same attempt, turn and lock.
 

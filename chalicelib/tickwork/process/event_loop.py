@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -28,6 +28,24 @@ def current_task() -> "asyncio.Task[Any] | None":
     return sys.modules["asyncio"].current_task() if running_loop() else None
 
 
+def loop_holder() -> dict[str, Any]:
+    """Where asyncio keeps the thread's current loop. Its public way to ask would make a loop if there were none."""
+    policy = getattr(sys.modules.get("asyncio.events"), "_event_loop_policy", None)
+    return getattr(getattr(policy, "_local", None), "__dict__", {})
+
+
+def current_loop() -> "asyncio.AbstractEventLoop | None":
+    """The one that has been set for the calling thread, if any."""
+    return loop_holder().get("_loop")
+
+
+def _modules_awaited_by(task: "asyncio.Task[Any]") -> Iterator[str]:
+    coroutine: Any = task.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame.f_globals.get("__name__", "")
+        coroutine = coroutine.cr_await
+
+
 class SharedLoop:
     """An event loop that is made on first use, since importing asyncio takes longer than a run.
 
@@ -39,6 +57,8 @@ class SharedLoop:
         self._adopt = adopt
         self._make = make
         self._loop: asyncio.AbstractEventLoop | None = None
+        # The ids are of the tasks and timers that an import has left on it, which are kept alive here.
+        self._residents: dict[int, object] = {}
         # The top-level packages that hold the app's own code, as opposed to its libraries'.
         self.app_packages = {"app", "chalicelib"}
         # The task on it is being cancelled because its run was told to stop.
@@ -49,7 +69,19 @@ class SharedLoop:
         """Whether a task is on it now."""
         return self._loop is not None and self._loop.is_running()
 
-    def _open(self) -> "asyncio.AbstractEventLoop":
+    def adopt_current(self) -> None:
+        """After an import: the loop that it has set, and what it has started there, are for every run."""
+        if loop := current_loop():
+            self._loop = loop
+            self._residents = {id(work): work for work, _ in self._pending()}
+
+    def make_current(self) -> None:
+        """Has `get_event_loop` find it, although the last run may have closed it or called `asyncio.run`."""
+        if "asyncio" in sys.modules:
+            self.open()
+
+    def open(self) -> "asyncio.AbstractEventLoop":
+        """The loop, which is a new one if the last was closed."""
         import asyncio
 
         if self._loop is None and self._adopt:
@@ -63,7 +95,7 @@ class SharedLoop:
 
     def run(self, awaitable: Awaitable[T]) -> T:
         """Returns what `awaitable` does, or raises what it does."""
-        loop = self._open()
+        loop = self.open()
         task = loop.create_task(_awaited(awaitable))
         try:
             return loop.run_until_complete(task)
@@ -75,17 +107,25 @@ class SharedLoop:
                     loop.run_until_complete(task)
                 self.is_stopping = False
 
+    def _pending(self) -> Iterator[tuple[object, list[str]]]:
+        """Its tasks and timers, each with the modules whose code it runs. None if another thread is running it."""
+        if self._loop is None or self._loop.is_closed() or self.running:
+            return
+        import asyncio
+
+        for task in asyncio.all_tasks(self._loop):
+            yield task, list(_modules_awaited_by(task))
+        for timer in getattr(self._loop, "_scheduled", ()):
+            callback = getattr(timer._callback, "func", timer._callback)
+            yield timer, [getattr(callback, "__module__", None) or ""]
+
     def has_strays(self) -> bool:
         """Whether the app's own code is still pending. It would go on during another run, outside its lock.
 
         A library's pending tasks, such as a pool's housekeeping, don't count.
         """
-        if self._loop is None:
-            return False
-        import asyncio
-
-        frames = (frame for task in asyncio.all_tasks(self._loop) for frame in task.get_stack(limit=1))
-        return any(frame.f_globals.get("__name__", "").partition(".")[0] in self.app_packages for frame in frames)
+        modules = (module for work, modules in self._pending() if id(work) not in self._residents for module in modules)
+        return any(module.partition(".")[0] in self.app_packages for module in modules)
 
     def close(self) -> None:
         """Cancels what is pending. The next run gets a new loop."""

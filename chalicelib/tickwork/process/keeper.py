@@ -101,7 +101,7 @@ class Keeper:
         may_fork, self._may_fork = self._may_fork and not self.pool, False
         obstacle = obstacle_to_forking() if may_fork else None
         if may_fork and not obstacle:
-            return TaskProcess.forked(program.perform)
+            return TaskProcess.forked(program.perform, is_first=True)
         if self._recipe == "unknown":
             self._recipe = program.recipe()
         if isinstance(recipe := self._recipe, Recipe):
@@ -170,7 +170,7 @@ class WarmExecution:
 
     def __init__(self, body: Body, deadline: Deadline, stamp: Stamp, now: Callable[[], Micros]) -> None:
         self._body, self._now = body, now
-        self._log = OutputLog(stamp, sys.stdout)
+        self._log = OutputLog(stamp, sys.stdout, body.program.stamp)
         self._deadline = deadline
         self._begun = False
         self._while_running = ExitStack()

@@ -4,23 +4,28 @@ import gc
 import os
 import socket
 import stat
+import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from urllib3 import PoolManager
 
 from tickwork.process.procfs import HAS_PROC, open_descriptors, process_table
+from tickwork.process.task_logging import lambdas_handlers
 
 # A thread that has been joined takes a moment more to end. Lambda's runtime client joins one before each invocation.
 _THREAD_PATIENCE_SECONDS = 0.1
 
 
 def obstacle_to_forking() -> str | None:
-    """Why a fork wouldn't be as good as a new import: a thread or child to lose, or a connection to share.
+    """Why a fork wouldn't be as good as a new import: a thread, child or log level to lose, or a connection to share.
 
     It may close idle HTTP connections to remove that obstacle.
     """
+    if lambdas_handlers() and (module := _caller_of_basic_config()):
+        return f"{module} calls logging.basicConfig, which does nothing beside Lambda's log handler unless force=True"
     try:
         if threads := [thread.name for thread in threading.enumerate() if thread is not threading.current_thread()]:
             return f"it has started the thread {threads[0]!r}"
@@ -41,6 +46,17 @@ def drop_idle_connections() -> None:
     for found in gc.get_objects():
         if issubclass(type(found), PoolManager):
             found.clear()
+
+
+def _caller_of_basic_config() -> str | None:
+    """A module of the app's that has such a call. One that did nothing leaves no trace, so the source is searched."""
+    packages = {"app", "chalicelib", os.environ.get("_HANDLER", "").partition(".")[0]}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in packages and not name.startswith("chalicelib.tickwork"):
+            with suppress(OSError, AttributeError, TypeError):
+                if b"basicConfig(" in Path(vars(module).get("__file__") or "").read_bytes():
+                    return name
+    return None
 
 
 def _has_native_threads() -> bool:

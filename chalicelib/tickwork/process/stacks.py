@@ -18,3 +18,9 @@ def innermost_frames() -> dict[int, FrameType]:
         finally:
             if collects:
                 gc.enable()
+
+
+def collector_is_enabled() -> bool:
+    """As the app has it, whatever another thread is doing in `innermost_frames`."""
+    with _looking:
+        return gc.isenabled()

@@ -1,20 +1,30 @@
-"""Making each `logging` record of a task one line of JSON on its output, with its own level."""
+"""Making each `logging` record of a task one line of JSON on its output, with its own level.
 
+Which records there are is for the app to say: no logger's level is changed here.
+"""
+
+import copy
 import json
 import logging
+import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
+from functools import cache, partial, wraps
 from logging.handlers import MemoryHandler, QueueHandler, QueueListener
 from typing import Any
 
 from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
 
+from tickwork.process.ambient import is_stray
+from tickwork.process.output import STRAY_MARK
+
 # The format of the handler that Chalice gives to the logger with the app's name.
 _CHALICE_FORMAT = "%(name)s - %(levelname)s - %(message)s"
 _PLAIN = logging.Formatter()
+# A stray thread's record has this attribute, since a queue or a buffer may have another thread write it.
+_STRAY = "tickwork_stray"
 _to_json = partial(json.dumps, separators=(",", ":"), default=str)
 
 
@@ -26,27 +36,58 @@ def queue_listeners() -> list[QueueListener]:
 
 @cache
 def _json_formatter() -> logging.Formatter:
-    return LambdaPowertoolsFormatter(
-        utc=True, use_rfc3339=True, location=None, json_serializer=_to_json, logger="%(name)s"
-    )
+    return LambdaPowertoolsFormatter(utc=True, use_rfc3339=True, location=None, json_serializer=_to_json)
 
 
 def _line(record: logging.LogRecord, formatter: logging.Formatter) -> str:
-    text = formatter.format(record)
+    text, head = formatter.format(record), {"level": record.levelname, "logger": record.name}
     if text.startswith("{"):
         with suppress(ValueError, RecursionError):
-            return _to_json({"level": record.levelname, **json.loads(text)})
+            return _to_json({**head, **json.loads(text)})
     if type(formatter) is logging.Formatter:  # It only lays out what the JSON has as fields.
-        return _json_formatter().format(record)
-    return _to_json({"level": record.levelname, "message": text})  # A class of the app's may be hiding secrets.
+        vars(named := copy.copy(record)).setdefault("logger", record.name)
+        return _json_formatter().format(named)
+    return _to_json({**head, "message": text})  # A class of the app's may be hiding secrets.
 
 
 def _write(handler: logging.Handler, record: logging.LogRecord) -> None:
     try:
-        sys.stdout.write(_line(record, handler.formatter or _PLAIN) + "\n")
+        mark = STRAY_MARK if hasattr(record, _STRAY) else ""
+        sys.stdout.write(mark + _line(record, handler.formatter or _PLAIN) + "\n")
         sys.stdout.flush()
     except Exception:
         handler.handleError(record)
+
+
+def lambdas_handlers() -> list[logging.Handler]:
+    """Those that Lambda's runtime has put on the root logger. They write past the task's output."""
+    return [handler for handler in logging.root.handlers if _is_lambdas(handler)]
+
+
+def _is_lambdas(part: object) -> bool:
+    return type(part).__name__.startswith("LambdaLogger") or type(part).__module__.startswith("awslambdaric")
+
+
+def _is_chalices(handler: logging.Handler) -> bool:
+    return type(handler) is logging.StreamHandler and getattr(handler.formatter, "_fmt", None) == _CHALICE_FORMAT
+
+
+@contextmanager
+def _wrapped(target: object, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """In the block, `wrapper` is called in place of the function, which it gets as its first argument."""
+    original = getattr(target, name)
+    setattr(target, name, wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
+    try:
+        yield
+    finally:
+        setattr(target, name, original)
+
+
+def _make_record(original: Callable[..., logging.LogRecord], *args: Any, **kwargs: Any) -> logging.LogRecord:
+    record = original(*args, **kwargs)
+    if is_stray():
+        setattr(record, _STRAY, None)  # The JSON leaves out a field that is None.
+    return record
 
 
 class TaskLogging(logging.Handler):
@@ -57,18 +98,22 @@ class TaskLogging(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._consoles = [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
+        self.consoles = [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
 
-    def _is_console(self, handler: logging.Handler | None) -> bool:
-        return isinstance(handler, logging.StreamHandler) and any(
-            handler.stream is stream for stream in (sys.stdout, sys.stderr, *self._consoles)
-        )
+    def is_console(self, handler: logging.Handler | None) -> bool:
+        """Whether `handler` writes to the task's output."""
+        if not isinstance(handler, logging.StreamHandler):
+            return handler is self
+        streams = (sys.stdout, sys.stderr, *self.consoles)
+        return any(handler.stream is stream for stream in streams) or _is_chalices(handler)
 
     def _shows(self, handler: logging.Handler | None) -> bool:
         if isinstance(handler, QueueHandler):
             listeners = (listener for listener in queue_listeners() if listener.queue is handler.queue)
             return any(self._shows(each) for listener in listeners for each in listener.handlers)
-        return self._shows(handler.target) if isinstance(handler, MemoryHandler) else self._is_console(handler)
+        if isinstance(handler, MemoryHandler):
+            return self._shows(handler.target)
+        return handler is not self and self.is_console(handler)
 
     def emit(self, record: logging.LogRecord) -> None:
         """Writes the record, unless it is the console's already."""
@@ -77,51 +122,54 @@ class TaskLogging(logging.Handler):
             if any(map(self._shows, logger.handlers)):
                 return
             logger = logger.parent
+        if self.formatter:  # It was meant for Lambda's handler, whose records have this attribute.
+            vars(record).setdefault("aws_request_id", None)
         _write(self, record)
+
+    def _basic_config(self, original: Callable[..., None], **options: Any) -> None:
+        """`basicConfig` would do nothing while the root has a handler, and this one isn't the app's."""
+        logging.root.removeHandler(self)
+        try:
+            original(**options)
+        finally:
+            logging.root.addHandler(self)
+
+    def _emit(self, original: Callable[..., None], handler: logging.Handler, record: logging.LogRecord) -> None:
+        (_write if self.is_console(handler) else original)(handler, record)
+
+    @contextmanager
+    def _on_root(self) -> Iterator[None]:
+        logging.root.addHandler(self)
+        try:
+            with _wrapped(logging, "basicConfig", self._basic_config):
+                yield
+        finally:
+            logging.root.removeHandler(self)
+
+    @contextmanager
+    def as_lambdas_runtime(self) -> Iterator[None]:
+        """Goes around the app's import, which in Lambda finds a root level and handler, as the worker's did."""
+        with ExitStack() as stack:
+            if "AWS_LAMBDA_RUNTIME_API" in os.environ:
+                level = os.environ.get("AWS_LAMBDA_LOG_LEVEL", "").upper().replace("TRACE", "DEBUG")
+                logging.root.setLevel(logging.getLevelNamesMapping().get(level, logging.root.level))
+                stack.enter_context(self._on_root())
+            yield
+
+    def replace_lambdas_handler(self) -> None:
+        """Takes it off the root, whose lines wouldn't name the run, and keeps what the app has set on it."""
+        for handler in lambdas_handlers():
+            logging.root.removeHandler(handler)
+            self.setLevel(handler.level)
+            self.filters += [each for each in handler.filters if not _is_lambdas(each)]
+            self.setFormatter(None if _is_lambdas(handler.formatter) else handler.formatter)
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         """In the block, the app's console handlers write JSON too, whenever they were made."""
-        root, emit = logging.getLogger(), logging.StreamHandler.emit
-
-        def emit_as_json(handler: "logging.StreamHandler[Any]", record: logging.LogRecord) -> None:
-            (_write if self._is_console(handler) else emit)(handler, record)
-
-        with ExitStack() as undo:
-
-            def change(target: object, name: str, value: object) -> None:
-                undo.callback(setattr, target, name, getattr(target, name))
-                setattr(target, name, value)
-
-            def change_level(logger: logging.Logger, level: int) -> None:
-                undo.callback(logger.setLevel, logger.level)
-                logger.setLevel(level)
-
-            change(logging.StreamHandler, "emit", emit_as_json)
-            # Lambda's own handler writes past the task's output, so its lines wouldn't name the run.
-            kept = [handler for handler in root.handlers if not type(handler).__name__.startswith("LambdaLogger")]
-            change(root, "handlers", [*kept, self])
-            if root.level == logging.WARNING:
-                # Nobody has chosen a level. A task's own INFO lines are wanted, but not botocore's.
-                change_level(root, logging.INFO)
-                if not logging.getLogger("botocore").level:
-                    change_level(logging.getLogger("botocore"), logging.WARNING)
-            for logger in _silenced_by_chalice():
-                change(logger, "handlers", [handler for handler in logger.handlers if not _is_chalices(handler)])
-                change(logger, "propagate", True)
-                if logger.level == logging.ERROR:
-                    change_level(logger, logging.NOTSET)
+        with (
+            self._on_root(),
+            _wrapped(logging.StreamHandler, "emit", self._emit),
+            _wrapped(logging.Logger, "makeRecord", _make_record),
+        ):
             yield
-
-
-def _is_chalices(handler: logging.Handler) -> bool:
-    return type(handler) is logging.StreamHandler and getattr(handler.formatter, "_fmt", None) == _CHALICE_FORMAT
-
-
-def _silenced_by_chalice() -> list[logging.Logger]:
-    """Chalice cuts the logger with the app's name off from the root, and drops its lines below ERROR."""
-    return [
-        logger
-        for logger in list(logging.root.manager.loggerDict.values())
-        if isinstance(logger, logging.Logger) and not logger.propagate and any(map(_is_chalices, logger.handlers))
-    ]

@@ -9,18 +9,24 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from tickwork.model.attempts import Ending, Progress
-from tickwork.process.ambient import begin_run
-from tickwork.process.event_loop import SHARED_LOOP, SharedLoop
+from tickwork.process.ambient import one_run
+from tickwork.process.event_loop import SHARED_LOOP, SharedLoop, current_loop
 from tickwork.process.execution import Deadline, Performer, Recipe, Reported, TaskStopped
 from tickwork.process.flushing import flush_everything
+from tickwork.process.imports import watching_imports
 from tickwork.process.links import Channel, Links, read_slot, write_slot
+from tickwork.process.output import mark_strays_on
 from tickwork.process.pinning import Sources, import_from
+from tickwork.process.settings.loggers import LoggingSetup
 from tickwork.process.task_logging import TaskLogging
+from tickwork.process.threads import pass_runs_on
 from tickwork.process.tidying import Baseline, change_environment
 
 
@@ -65,7 +71,8 @@ def import_and_serve(links: Links, guard: Channel) -> None:
     try:
         if wanted.preamble:
             pkgutil.resolve_name(wanted.preamble)()
-        perform = pkgutil.resolve_name(wanted.recipe.loader)(*wanted.recipe.arguments)
+        with logging.as_lambdas_runtime():
+            perform = pkgutil.resolve_name(wanted.recipe.loader)(*wanted.recipe.arguments)
     except BaseException as error:
         ending = Ending("crashed", traceback=traceback.format_exc()[-16_000:])
         reply = RunReply(ending, f"its process couldn't import the app: {type(error).__name__}: {error!s:.1000}")
@@ -79,8 +86,12 @@ def import_and_serve(links: Links, guard: Channel) -> None:
 
 def serve(links: Links, guard: Channel, perform: Performer, logging: TaskLogging) -> None:
     """Carries out a request each time that the guard says so, until it has gone."""
+    logging.replace_lambdas_handler()
+    for stream in (sys.stdout, sys.stderr, *logging.consoles):
+        mark_strays_on(stream)
+    pass_runs_on()
     with logging.installed():
-        loop = _TaskLoop(links, guard, perform)
+        loop = _TaskLoop(links, guard, perform, logging)
         flush_everything()
         guard.send("ready", group=os.getpgrp())
         while not guard.ended:
@@ -89,16 +100,36 @@ def serve(links: Links, guard: Channel, perform: Performer, logging: TaskLogging
 
 
 class _TaskLoop:
-    def __init__(self, links: Links, guard: Channel, perform: Performer) -> None:
+    def __init__(self, links: Links, guard: Channel, perform: Performer, logging: TaskLogging) -> None:
         self._links, self._guard, self._perform = links, guard, perform
         self._pid = os.getpid()
         self._told = self._running = False
         self._reported = Reported()
         self._event_loop = SharedLoop(adopt=True)
+        self._event_loop.adopt_current()
+        self._event_loop.make_current()
         SHARED_LOOP.set(self._event_loop)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self._keep_handler_from_children()
         self._baseline = Baseline(links.output)
+        self._logging_setup = LoggingSetup(logging, self._event_loop.app_packages)
+        # Each run gets a copy, so that what one binds for its logs or traces isn't there for the next.
+        self._context = contextvars.copy_context()
+
+    @contextmanager
+    def _keeping_import(self, name: str) -> Iterator[None]:
+        """What a module sets up when a task first imports it is for every run, since it won't be set up again."""
+        context, loop = contextvars.copy_context(), current_loop()
+        with self._baseline.settings.keeping(name):
+            yield
+        for variable, value in contextvars.copy_context().items():
+            if variable not in context or context[variable] is not value:
+                kept = self._context.copy()  # Two threads can't be in one context at once.
+                kept.run(variable.set, value)
+                self._context = kept
+        if current_loop() is not loop and threading.current_thread() is threading.main_thread():
+            self._event_loop.adopt_current()
+        pass_runs_on()
 
     def _stop(self, *_: object) -> None:
         self._told = True
@@ -129,7 +160,10 @@ class _TaskLoop:
             self._guard.send("timeout", deadline=news.on_monotonic_clock(time.time_ns() // 1000))
 
     def run(self, request: RunRequest) -> None:
-        begin_run()
+        with one_run(), watching_imports(self._keeping_import):
+            self._run(request)
+
+    def _run(self, request: RunRequest) -> None:
         self._reported = Reported()
         change_environment(request.environment)
         ending = self._call(request.text)
@@ -146,8 +180,7 @@ class _TaskLoop:
         try:
             self._running = True
             signal.signal(signal.SIGTERM, self._stop)
-            # In a copy, so that what one run binds for its logs or traces isn't there for the next.
-            return contextvars.copy_context().run(self._perform, text, self._report)
+            return self._context.copy().run(self._perform, text, self._report)
         except TaskStopped:
             return None
         finally:
@@ -160,9 +193,21 @@ class _TaskLoop:
             return "the run was stopped"
         if self._baseline.has_stray_threads():
             return "the run left a thread at work"
-        if self._event_loop.has_strays():
-            return "the run left an asyncio task pending"
         if shortage := self._baseline.shortage(request.memory):
             return shortage
-        self._baseline.restore()
+        if lasting := self._put_back_settings():
+            return lasting
+        self._event_loop.make_current()
+        return "the run left an asyncio task or timer pending" if self._event_loop.has_strays() else None
+
+    def _put_back_settings(self) -> str | None:
+        """Or says why that can't be done."""
+        settings = self._baseline.settings
+        now = settings.read()
+        if changed := self._logging_setup.keep(settings, now):
+            return f"the run changed the handlers, filters or formatter of {changed}. Set up logging at import"
+        try:
+            self._baseline.restore(now)
+        except (OSError, ValueError) as error:
+            return f"the run changed a setting of the process that can't be put back ({error})"
         return None

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import pickle
+import random
 import signal
 import socket
 import subprocess
@@ -15,6 +16,7 @@ from functools import partial
 from typing import Any
 
 from tickwork.process import boot
+from tickwork.process.event_loop import current_loop
 from tickwork.process.execution import Exit, Limits, Performer, Reported
 from tickwork.process.family import Family, send_signal
 from tickwork.process.forking import fork, lead_session
@@ -81,15 +83,23 @@ class TaskProcess:
         self._family = Family(self._pid, mark)
 
     @classmethod
-    def forked(cls, perform: Performer) -> "TaskProcess":
-        """A copy of this process, which has the app already."""
-        logging = TaskLogging()
+    def forked(cls, perform: Performer, *, is_first: bool = False) -> "TaskProcess":
+        """A copy of this process, which has the app already. Only the first may go on with its random numbers."""
+        logging, loop, random_state = TaskLogging(), current_loop(), random.getstate()
+
+        def be_task_process(links: Links, channel: Channel) -> None:
+            # Python reseeds `random` in a fork, and from 3.12 it forgets the thread's event loop.
+            if is_first:
+                random.setstate(random_state)
+                if loop:
+                    sys.modules["asyncio"].set_event_loop(loop)
+            serve(links, channel, perform, logging)
 
         def be_guard(links: Links, mark: int) -> None:
             lead_session()
             gc.freeze()  # Otherwise the first full collection would copy every page that is shared.
             signal.set_wakeup_fd(-1)
-            guard(links, mark, lambda channel: serve(links, channel, perform, logging))
+            guard(links, mark, partial(be_task_process, links))
 
         return cls(lambda links, mark: fork(lambda: be_guard(links, mark)))
 

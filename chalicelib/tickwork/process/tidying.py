@@ -1,9 +1,10 @@
 """Putting a task process back as its import left it, and noticing what a run left that can't be put back."""
 
-import _signal  # type: ignore[import-not-found]
 import errno
+import faulthandler
 import math
 import os
+import random
 import resource
 import signal
 import sys
@@ -13,7 +14,10 @@ from collections.abc import Mapping
 from concurrent.futures import thread as executors
 
 from tickwork.process.forking import redirect_streams
+from tickwork.process.output import mark_strays_on
 from tickwork.process.procfs import open_descriptors, resident_bytes
+from tickwork.process.settings import SETTINGS, Snapshot, Values
+from tickwork.process.settings.kernel import KERNEL_SETTINGS
 from tickwork.process.stacks import innermost_frames
 
 # A thread that has just handed over its result needs a moment to end, or to go back to its queue.
@@ -48,45 +52,32 @@ class EnvironmentSnapshot:
         now = dict(os.environ)
         return {name: now.get(name) for name in now | self._variables if now.get(name) != self._variables.get(name)}
 
-    def restore(self) -> None:
-        """Undoes the changes."""
-        change_environment({name: self._variables.get(name) for name in self.changes()})
-
 
 class Baseline:
     """This process as it is before its first run. `output` is the descriptor that its standard streams write to."""
 
     def __init__(self, output: int) -> None:
         self._output = output
-        self._streams = sys.stdout, sys.stderr
-        self._directory = os.getcwd()
-        self._environment = EnvironmentSnapshot()
-        # The public `getsignal` makes an enum of each answer, which would be a third of a run's time in this process.
-        self._handlers = {number: _signal.getsignal(number) for number in signal.valid_signals()}
-        self._blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-        self._umask = os.umask(0o077)
-        os.umask(self._umask)
+        self.settings = Snapshot(SETTINGS | KERNEL_SETTINGS)
+        # The runs' seeds follow from the import's, so an app that chose one still gets the same numbers each time.
+        self._seeds = random.Random(hash(random.getstate()[1]))
         self._threads = _working_threads()
         self._memory = resident_bytes()
         self._most_descriptors = _ceiling(resource.RLIMIT_NOFILE, _descriptor_count())
         self._most_threads = _ceiling(resource.RLIMIT_NPROC, threading.active_count())
 
-    def restore(self) -> None:
-        """Puts back the directory, environment, signals, umask and streams. Raises OSError if that fails."""
+    def restore(self, now: Values) -> None:
+        """Puts back the settings, which are as in `now`. Raises OSError or ValueError if one can't be."""
         signal.alarm(0)
-        for number, handler in self._handlers.items():
-            if handler is not None and _signal.getsignal(number) is not handler:
-                _signal.signal(number, handler)
-        signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
-        os.umask(self._umask)
-        self._environment.restore()
+        faulthandler.cancel_dump_traceback_later()
+        random.seed(self._seeds.getrandbits(128))
         os.dup2(self._output, 1)
         os.dup2(self._output, 2)
-        sys.stdout, sys.stderr = self._streams
+        self.settings.restore(now)
         if getattr(sys.stdout, "closed", False):
-            redirect_streams(self._output)
-            self._streams = sys.stdout, sys.stderr
-        os.chdir(self._directory)
+            with self.settings.keeping():
+                redirect_streams(self._output)
+            mark_strays_on(sys.stdout)
 
     def has_stray_threads(self) -> bool:
         """Whether a thread that would keep a program from exiting is at work, and wasn't before the first run."""

@@ -14,11 +14,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, _base
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
+from multiprocessing.pool import ThreadPool
 from types import MethodType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 from tickwork.model.instants import SECOND
+from tickwork.process.event_loop import SHARED_LOOP, loop_holder, running_loop
+from tickwork.process.threads import pool_wrappers, thread_wrappers
 from tickwork.testing.activity import note_resting_daemons
 from tickwork.testing.pools import PoolCopies, forget_at_exit
 from tickwork.testing.stillness import is_apps
@@ -187,6 +190,17 @@ def _new_event_loop(original: Callable[[], Any]) -> Callable[[], Any]:
     return new_event_loop
 
 
+def _get_event_loop(original: Callable[[], Any]) -> Callable[[], Any]:
+    """As in a task process, a task's current loop is the shared one until it sets another."""
+
+    def get_event_loop() -> Any:
+        if Actor.current() and (shared := SHARED_LOOP.get()) and not running_loop() and not loop_holder():
+            asyncio.set_event_loop(shared.open())
+        return original()
+
+    return get_event_loop
+
+
 @contextmanager
 def _wrapped(target: object, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
     """If a library such as Sentry wraps the wrapper meanwhile, both are left in place."""
@@ -229,11 +243,14 @@ def virtual_waits(machine: Machine) -> Iterator[None]:
         ):
             stack.enter_context(patch.object(module, name, replacement))
         for target, name, wrap in (
+            *thread_wrappers(),
+            *pool_wrappers(ThreadPool),
             (threading.Condition, "wait", _condition_wait),
             (threading.Thread, "start", _thread_start),
             (threading.Thread, "join", _thread_join),
             (ThreadPoolExecutor, "submit", _pool_submit),
             (ThreadPoolExecutor, "shutdown", _pool_shutdown),
+            (asyncio, "get_event_loop", _get_event_loop),
             (asyncio, "new_event_loop", _new_event_loop),
             (asyncio.events, "new_event_loop", _new_event_loop),
         ):

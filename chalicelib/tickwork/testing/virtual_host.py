@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tickwork.model.attempts import Ending, Progress
 from tickwork.model.instants import SECOND, Micros
-from tickwork.process.event_loop import SHARED_LOOP, SharedLoop
+from tickwork.process.event_loop import SHARED_LOOP, SharedLoop, loop_holder
 from tickwork.process.execution import (
     Body,
     Cause,
@@ -25,7 +25,10 @@ from tickwork.process.execution import (
     TaskStopped,
     earliest,
 )
-from tickwork.process.output import OutputLog
+from tickwork.process.imports import watching_imports
+from tickwork.process.output import OutputLog, marked_if_stray
+from tickwork.process.settings import SETTINGS, Snapshot, Values, rebased
+from tickwork.process.settings.loggers import keep_setup
 from tickwork.process.task_logging import TaskLogging
 from tickwork.testing.timeline import Actor, Timeline
 from tickwork.testing.virtual_loop import Loops, VirtualLoop
@@ -37,13 +40,14 @@ R = TypeVar("R")
 
 
 class _Writer(io.TextIOBase):
-    encoding = "utf-8"
+    """The standard streams of a host's tasks. There is one, since a handler that one run makes may serve the next."""
 
-    def __init__(self, log: OutputLog) -> None:
-        self._log = log
+    encoding = "utf-8"
+    # That of the task whose turn it is, or was last.
+    log: OutputLog
 
     def write(self, text: str) -> int:
-        self._log.feed(text.encode(errors="backslashreplace"))
+        self.log.feed(marked_if_stray(text).encode(errors="backslashreplace"))
         return len(text)
 
 
@@ -52,6 +56,8 @@ class _AsyncioState(NamedTuple):
     task: "asyncio.Task[Any] | None"
     # What a running loop has the thread call when an async generator starts or is dropped.
     generator_hooks: tuple[Any, ...] = (None, None)
+    # What `set_event_loop` has stored for the thread.
+    current: tuple[tuple[str, Any], ...] = ()
 
 
 def _switch_asyncio(to: _AsyncioState) -> _AsyncioState:
@@ -66,7 +72,10 @@ def _switch_asyncio(to: _AsyncioState) -> _AsyncioState:
         asyncio._enter_task(to.loop, to.task)
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(*to.generator_hooks)
-    return _AsyncioState(loop, task, hooks)
+    current = tuple((holder := loop_holder()).items())
+    holder.clear()
+    holder.update(to.current)
+    return _AsyncioState(loop, task, hooks, current)
 
 
 class InlineExecution:
@@ -79,8 +88,10 @@ class InlineExecution:
 
     def __init__(self, host: "VirtualHost", body: Body, deadline: Deadline, stamp: Stamp) -> None:
         self._host = host
-        self._log = OutputLog(stamp, sys.stdout)
+        self._log = OutputLog(stamp, sys.stdout, body.program.stamp)
         self._logging = TaskLogging()
+        # The process-wide settings as they were outside the task's last turn, and inside it.
+        self._settings: tuple[Values, Values] = {}, {}
         self._isolate = body.isolate
         self._borrowed: VirtualLoop | None = None
         self._loop = SharedLoop(adopt=False, make=self._borrow_loop)
@@ -117,13 +128,30 @@ class InlineExecution:
 
     @contextmanager
     def _as_own_process(self) -> Iterator[None]:
-        """While the task is the one running, the thread's output, logging and running event loop are its own."""
-        writer, outer = _Writer(self._log), _switch_asyncio(self._asyncio)
+        """While the task is the one running, the thread's output, settings and event loop are its own."""
+        writer = self._host.writer
+        writer.log = self._log
+        with self._logging.installed(), redirect_stdout(writer), redirect_stderr(writer), self._own_settings():
+            outer = _switch_asyncio(self._asyncio)
+            try:
+                with self._process.turn():
+                    yield
+            finally:
+                self._asyncio = _switch_asyncio(outer)
+
+    @contextmanager
+    def _own_settings(self) -> Iterator[None]:
+        """What the task changes is seen by neither the test nor another run, unless a module's import changes it."""
+        outer = Snapshot(SETTINGS)
+        outer.write(rebased(outer.values, *self._settings), outer.values)
         try:
-            with self._logging.installed(), redirect_stdout(writer), redirect_stderr(writer), self._process.turn():
+            with watching_imports(outer.keeping):
                 yield
         finally:
-            self._asyncio = _switch_asyncio(outer)
+            now = outer.read()
+            keep_setup(outer, now, self._logging)  # The module that made a handler won't be imported afresh here.
+            outer.restore(now)
+            self._settings = outer.values, now
 
     def _report(self, news: Progress | Deadline) -> None:
         self._reported = self._reported.including(news)
@@ -197,6 +225,7 @@ class VirtualHost:
         self._thread = threading.current_thread()
         self.machine = Machine(timeline)
         self.loops = Loops(self.machine)
+        self.writer = _Writer()
         weakref.finalize(self, self.loops.close)
 
     def now(self) -> Micros:

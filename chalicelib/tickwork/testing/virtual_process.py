@@ -45,7 +45,7 @@ def current_process() -> "VirtualProcess | None":
     return process if process and process.machine.pid == os.getpid() else None
 
 
-scope_finders.append(lambda: process.scope if (process := current_process()) else None)
+scope_finders.append(lambda: process.scope if (process := current_process()) and process.actor else None)
 
 
 class TaskThread:
@@ -159,7 +159,7 @@ class VirtualProcess:
     def _part_from_actor(self) -> None:
         if self.actor:
             _processes_by_actor.pop(self.actor, None)
-            self.actor = None
+            self.actor, self.scope.is_over = None, True
             self._stir_the_blocked()
 
     def kill(self) -> None:

@@ -303,7 +303,7 @@ def test_librarys_daemon_stays_on_real_time_and_outlives_a_killed_run(run_once):
     assert not timer.is_alive()
 
 
-def test_apps_daemon_serves_later_runs_and_rests_between_them(scheduler, start):
+def test_apps_daemon_goes_on_during_later_runs_but_still_sees_its_own(scheduler, start):
     beats, stop = [], threading.Event()
 
     def beat():
@@ -314,10 +314,10 @@ def test_apps_daemon_serves_later_runs_and_rests_between_them(scheduler, start):
     box = start()
     first = chore.enqueue(True)
     box.advance("1h")
-    second = chore.enqueue(False)
+    chore.enqueue(False)
     box.advance("1h")
     stop.set()
-    assert beats == [first.id, second.id, second.id]
+    assert beats == [first.id] * 3
 
 
 def test_lock_taken_in_a_thread_is_renewed(scheduler, run_once):
@@ -445,6 +445,8 @@ def test_shared_loop_is_virtual_without_the_sandboxs_patches():
         seen.append(timeline.now)
 
     class Program:
+        stamp = str
+
         def perform(self, request, report):
             await_on_shared_loop(chore())
 

@@ -103,7 +103,7 @@ def healthy():
 @scheduler.task
 def chatter():
     print("printed")
-    logging.getLogger("shop").info("logged")
+    logging.getLogger("shop").warning("logged")
     subprocess.run(["sh", "-c", "echo from a subprocess >&2"], check=True)
     thread = threading.Thread(target=lambda: print(current_run().id))
     thread.start()

@@ -44,6 +44,8 @@ class SlowFile(logging.FileHandler):
         super().emit(record)
 
 
+for name in ("shop", "buffered", "queued"):
+    logging.getLogger(name).setLevel(logging.INFO)
 logging.getLogger("buffered").addHandler(MemoryHandler(100, target=logging.FileHandler(FOLDER / "buffered")))
 if os.environ.get("THREADS"):
     records = queue.SimpleQueue()

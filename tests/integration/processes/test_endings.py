@@ -113,9 +113,10 @@ def output_of(sandbox, capsys, function):
 
 def test_logger_with_the_apps_name_is_heard_and_left_as_it_was(sandbox, capsys):
     log = Chalice(app_name="bakery").log
-    (line,) = output_of(sandbox, capsys, lambda: log.info("baked"))
-    assert (line["level"], line["message"]) == ("INFO", "baked")
-    assert (log.level, log.propagate) == (logging.ERROR, False)
+    log.setLevel(logging.INFO)
+    (line,) = output_of(sandbox, capsys, lambda: log.debug("kneaded") or log.info("baked"))
+    assert (line["level"], line["logger"], line["message"]) == ("INFO", "bakery", "baked")
+    assert (log.level, log.propagate) == (logging.INFO, False)
 
 
 @pytest.mark.parametrize(

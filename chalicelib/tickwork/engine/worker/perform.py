@@ -118,7 +118,11 @@ def _call_task(engine: Engine, assignment: Assignment, task: TaskSpec, report: R
     invocation.steps.wrappers = [] if is_probe else [partial(each, current) for each in engine.registry.step_wrappers]
     with RUN.for_a_run(current):
         whole = TaskCall(task, current, invocation, () if is_probe else engine.registry.middleware)
-        ending = invocation.ending(call(whole, [], {}, task.retry, result_annotation(task.function)))
+        try:
+            ending = invocation.ending(call(whole, [], {}, task.retry, result_annotation(task.function)))
+        finally:
+            current._disconnect()
+            invocation.stop()  # A step that a stray thread asks for mustn't run, since nothing would record it.
     if current.context != (run.context or {}):
         with suppress(DefinitionError):  # The context is advisory, so the run keeps the one that it had.
             return replace(ending, context=checked_context(current.context))
