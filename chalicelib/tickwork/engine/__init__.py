@@ -100,9 +100,14 @@ class Engine:
                 chain.held += wakeups
                 self.hold(wakeups)
                 return
-            wakeups = [wakeup._replace(hops=chain.hops) for wakeup in wakeups]
+            wakeups = [self._routed(wakeup, chain.queue)._replace(hops=chain.hops) for wakeup in wakeups]
         if errors := self.send(wakeups):
             _log.warning("Stored, but its start must wait for the next tick. %s", errors[0])
+
+    def _routed(self, wakeup: Wakeup, served: str) -> Wakeup:
+        """A run may wait under a queue that a deploy has removed since. The default queue's worker sends it on."""
+        is_known = wakeup.queue in (DEFAULT_QUEUE, served) or wakeup.queue in self.registry.queues
+        return wakeup if is_known else wakeup._replace(queue=DEFAULT_QUEUE)
 
     def _may_loop(self, queue: str) -> bool:
         """Whether Lambda's loop guard is off for that queue's workers. An emulator has no such guard."""

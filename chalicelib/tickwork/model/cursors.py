@@ -81,7 +81,9 @@ def occurrence_of(run: StoredRun, timing: Timing) -> Micros | None:
     # A format 1 writer didn't note the jitter. It was none, or today's, or else less than the schedule's period.
     plain = timing.unjittered
     candidates = (run.scheduled, run.scheduled - timing.offset)
-    return next((instant for instant in candidates if plain.includes(instant)), None) or plain.latest(run.scheduled)
+    exact = next((instant for instant in candidates if plain.includes(instant)), None)
+    # Only a later writer notes what a run is a retry of, so this one's first run was a trigger.
+    return exact if exact or run.retry_of else plain.latest(run.scheduled)
 
 
 def interval_of(run: StoredRun, timing: Timing) -> tuple[Micros, Micros]:

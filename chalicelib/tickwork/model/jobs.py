@@ -17,8 +17,8 @@ Overlap = Literal["skip", "wait", "allow"]
 CatchUp = Literal["latest", "all", "none"]
 Source = Literal["code", "runtime"]
 
-# The job's own item lists this many runs that wait for its turn. The rest stand in a line behind them.
-MAX_WAITING = 10
+# A job whose task is halted is looked at this seldom. The halt's line wakes it when the halt ends.
+_BACKSTOP: Micros = DAY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,13 +88,13 @@ class StoredJob(Stored):
     # While it is paused, the cursor and the offset that it had, if new zone rules or holidays could move them.
     paused_cursor: Micros | None = note(None)
     paused_offset: Micros | None = note(None)
-    # The run that last got to go, and the runs that wait to, oldest first.
+    # The run that last got to go, and whether others may stand in line for the turn.
     turn: str | None = None
-    waiting: tuple[str, ...] = ()
-    # The first runs to give up the turn during a pause. They have it back, in order, before anything else.
-    yielded: tuple[str, ...] = note(())
-    # More runs stand in line behind those.
     crowded: bool = note(False)
+    # Runs that an earlier release put in line here. They go in their order like any others.
+    waiting: tuple[str, ...] = ()
+    # When it was found due while its task was halted. It then stands in the halt's line, and its cursor stays put.
+    halted: Micros | None = note(None)
     last_run: str | None = None
     standing: Standing = note(WELL)
     paused: Micros | None = None
@@ -140,7 +140,9 @@ class StoredJob(Stored):
     def due(self) -> Micros | None:
         requested = self.backfill.requested if self.backfill and self.is_backfilling else None
         times = [time for time in (self.cursor, requested) if time is not None]
-        return min(times) if times and self.fault is None else None
+        if not times or self.fault is not None:
+            return None
+        return min(times) if self.halted is None else max(min(times), self.halted + _BACKSTOP)
 
     def new_run(self, origin: Origin, instant: Micros, suffix: str = "", *, takes_turn: bool = True) -> StoredRun:
         defined, jitter = self.definition, None if origin == "trigger" else self.timing.offset
@@ -192,9 +194,16 @@ class StoredJob(Stored):
     def occurrence_is_due(self, now: Micros) -> bool:
         return self.cursor is not None and self.cursor <= now and self.fault is None
 
+    @property
+    def has_line(self) -> bool:
+        return self.crowded or bool(self.waiting)
+
+    def has_work(self, now: Micros) -> bool:
+        return self.is_backfilling or self.occurrence_is_due(now)
+
     def has_more(self, now: Micros) -> bool:
         """Whether anything would start now, if the turn were free."""
-        return bool(self.waiting) or self.crowded or self.is_backfilling or self.occurrence_is_due(now)
+        return self.has_line or (self.halted is None and self.has_work(now))
 
     def lets_start(self, run: StoredRun) -> bool:
         return not run.takes_turn or self.turn == run.id
@@ -239,34 +248,30 @@ class StoredJob(Stored):
         late_from = late_from if late_from and late_from > cursor else None
         return replace(self, cursor=cursor, cursor_offset=offset, former_cursors=(), late_from=late_from)
 
-    @property
-    def has_room(self) -> bool:
-        return len(self.waiting) < MAX_WAITING and not self.crowded
-
-    def joined_by(self, run: StoredRun) -> "StoredJob":
-        """With the run among those that wait for the turn or, if there is no room, knowing that a line has formed."""
-        require(run.takes_turn and run.id not in (self.turn, *self.waiting))
-        if self.has_room:
-            return replace(self, waiting=(*self.waiting, run.id))
-        return self if self.crowded else replace(self, crowded=True)
-
-    def refilled(self, front: list[str]) -> "StoredJob":
-        """With the front of the line as its next waiters."""
-        require(self.crowded and not self.waiting)
-        return replace(self, waiting=tuple(front), crowded=bool(front))
+    def with_line(self, crowded: bool) -> "StoredJob":
+        """Knowing whether runs wait for the turn, so that a job without any never has its line read."""
+        waiting = self.waiting if crowded else ()
+        changed = replace(self, crowded=crowded, waiting=waiting)
+        return self if changed == self else changed
 
     def turn_yielded_by(self, run: StoredRun) -> "StoredJob":
         """A run that the pause holds makes way for any that are triggered meanwhile."""
         require(self.turn == run.id and self.holds(run))
-        return replace(self, turn=None, yielded=tuple(dict.fromkeys((*self.yielded, run.id)))[:MAX_WAITING])
+        return replace(self, turn=None)
 
-    def first_waiter_dropped(self) -> "StoredJob":
-        require(self.waiting)
-        return replace(self, waiting=self.waiting[1:])
+    def held_by_halt(self, now: Micros) -> "StoredJob":
+        require(self.has_work(now) and (self.halted is None or self.halted + _BACKSTOP <= now))
+        return replace(self, halted=now)
+
+    def released_from_halt(self) -> "StoredJob":
+        """Always a write, so that a worker that saw the halt can't mark the job after this."""
+        require(self.version is not None and self.fault is None)
+        return replace(self, halted=None)
 
     def turn_given_to(self, run: StoredRun) -> "StoredJob":
         require(run.takes_turn and not run.finished)
-        return replace(self, turn=run.id, last_run=run.id if run.origin == "trigger" else self.last_run)
+        job = replace(self, turn=run.id, last_run=run.id if run.origin == "trigger" else self.last_run)
+        return replace(job, waiting=tuple(each for each in self.waiting if each != run.id))
 
     def backfill_advanced(self, passed: list[Micros]) -> "StoredJob":
         """With the backfill just after these occurrences, or without it if they were its last."""
@@ -396,7 +401,8 @@ class StoredJob(Stored):
             keeps_anchor = same_interval and self.anchor is not None and not postponed
             anchor = self.anchor if keeps_anchor else start or now - now % SECOND
         job = replace(self, definition=definition, updated=now, anchor=anchor, removed=False, removed_at=self.removal)
-        return replace(job, fault=None, spent=None, added=self.added if self.version else now)
+        halted = self.halted if definition.task == self.definition.task else None
+        return replace(job, fault=None, spent=None, halted=halted, added=self.added if self.version else now)
 
     def as_paused(self, reason: str | None, now: Micros) -> "StoredJob":
         if self.paused is not None and reason in (None, self.pause_reason):
@@ -406,11 +412,11 @@ class StoredJob(Stored):
     def as_resumed(self, now: Micros) -> "StoredJob":
         if self.paused is None:
             return self
-        waiting = tuple(dict.fromkeys((*self.yielded, *self.waiting)))
-        return replace(self, paused=None, pause_reason=None, updated=now, waiting=waiting, yielded=())
+        # The runs that the pause held go before anything new.
+        return replace(self, paused=None, pause_reason=None, updated=now, crowded=True)
 
     def as_removed(self, now: Micros) -> "StoredJob":
         if self.removed and self.fault is None:
             return self
         job = replace(self, removed=True, removed_at=now, updated=now)
-        return replace(job, fault=None, paused=None, pause_reason=None, backfill=None, yielded=())
+        return replace(job, fault=None, paused=None, pause_reason=None, backfill=None, halted=None)

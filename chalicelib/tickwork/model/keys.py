@@ -25,7 +25,7 @@ class RunKey(Stored):
 
     def left_by(self, run: StoredRun) -> "RunKey":
         require(self.run == run.id and self.in_use and run.finished)
-        return replace(self, at=run.finished_at or 0, in_use=False)
+        return replace(self, at=run.finished_at or 0, in_use=False, lasts=run.key_for)
 
 
 def has_lapsed(holder: StoredRun, history: Micros, now: Micros) -> bool:

@@ -29,7 +29,7 @@ class Ticket(Stored):
     # The name of the line, which in format 1 is always a lock's.
     lock: str
     kind: LineKind = note("lock")
-    # A run's id, or a token for a process.
+    # A run's id, a token for a process, or the name of a job whose task is halted.
     waiter: str
     since: Micros
     # A run's queue, or when a process gives up.
@@ -37,6 +37,7 @@ class Ticket(Stored):
     until: Micros | None = None
     # How many moves the run had made when it took the ticket.
     moves: int = note(0)
+    is_job: bool = note(False)
 
     @classmethod
     def of(cls, run: StoredRun, line: Line) -> "Ticket":
@@ -73,6 +74,10 @@ class Ticket(Stored):
     def run(self) -> str | None:
         return self.waiter if self.queue else None
 
+    @property
+    def is_process(self) -> bool:
+        return self.queue is None and not self.is_job
+
     def is_spent(self, run: StoredRun | None) -> bool:
         """Whether its run has left the line. A run never takes the same ticket again, so a spent one can be deleted."""
         if run is None or run.finished:
@@ -84,6 +89,13 @@ class Ticket(Stored):
         """Whether its waiter has left a free place untaken for too long, or has given up."""
         patience = RUN_PATIENCE if self.run else PROCESS_PATIENCE
         return now > max(free_at, self.since) + patience or (self.until is not None and now > self.until)
+
+
+class Event(NamedTuple):
+    """Why a line is looked at: a waiter has joined it, has left it to start or otherwise, or its watch is due."""
+
+    kind: Literal["joined", "started", "left", "reminder"]
+    ticket: Ticket | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +115,10 @@ class Watch(Stored):
     # The ticket that was first in line at the last visit, and since when it has been.
     front: str | None = None
     front_since: Micros = 0
+    # The digest of the declarations under which the line's runs joined it, and how far it has been checked against
+    # newer ones.
+    terms: str = note("")
+    checked_to: str = note("")
     # The messages that a "held" watch is to send.
     messages: tuple[str, ...] = ()
     # The run that uses a "journal" watch's journal, or used it last.
@@ -125,9 +141,13 @@ class Watch(Stored):
     def put_off(self, due: Micros) -> "Watch":
         return replace(self, due=max(self.due, due), fault=None)
 
-    def opened(self, now: Micros) -> "Watch":
+    def opened(self, terms: str, now: Micros) -> "Watch":
         require(not self.is_open)
-        return replace(self, due=now + MINUTE, closing=False, fault=None)
+        return replace(self, due=now + MINUTE, closing=False, fault=None, terms=terms)
+
+    def checked(self, terms: str, up_to: str) -> "Watch":
+        """`up_to` is the order of the last ticket that has been checked, or empty once they all have."""
+        return replace(self, terms=terms, checked_to=up_to)
 
     def passed_to(self, run: str) -> "Watch":
         """A retry goes on from the journal, which must therefore stay."""

@@ -60,7 +60,15 @@ class StoredLock(Stored):
 
     def is_kept(self, keeper: StoredRun | None, now: Micros) -> bool:
         """Whether it is waiting for the next invocation of its run, which is `keeper`."""
-        return self.kept_at(now) and keeper is not None and not keeper.finished
+        return self.kept_at(now) and keeper is not None and not keeper.finished and keeper.lock == self.name
+
+    def frees_itself_at(self, now: Micros) -> Micros | None:
+        """When an occupied place comes free although nobody releases it: at `at_most_for`, or after `at_least_for`."""
+        if self.leased(now) and self.run:
+            return None  # The run's worker releases it.
+        if self.leased(now) or self.kept_at(now):
+            return self.cap and max(self.cap + (SKEW if self.run else 0), self.not_before)
+        return self.not_before
 
     def is_in_use(self, now: Micros) -> bool:
         return self.leased(now) or self.kept_at(now) or self.is_reserved(now)

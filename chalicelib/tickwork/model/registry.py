@@ -1,5 +1,6 @@
 """The tasks, jobs and hooks that a program declares."""
 
+import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -58,11 +59,24 @@ class Registry:
     renamed: dict[str, str] = field(default_factory=dict)
     # Each lock and throttle that has been declared, by its kind and the pattern of its name, with its task's name.
     _limits: dict[tuple[type, str], tuple[Lock | Throttle, str]] = field(default_factory=dict)
+    _terms: tuple[object, str] = (None, "")
 
     @property
     def queues(self) -> list[str]:
         specs = [*self.tasks.values(), *(job.task for job in self.jobs.values())]
         return [DEFAULT_QUEUE, *sorted({spec.queue for spec in specs} - {DEFAULT_QUEUE})]
+
+    @property
+    def terms(self) -> str:
+        """A digest of everything that decides in which line a run waits, and until when."""
+        counts = len(self.tasks), len(self.jobs)  # Declarations are only ever added to.
+        if self._terms[0] != counts:
+            specs = [*self.tasks.items(), *((name, job.task) for name, job in self.jobs.items())]
+            said = sorted(
+                f"{name} {spec.queue} {spec.expires} {spec.policies}" for name, spec in specs if spec.policies
+            )
+            self._terms = counts, hashlib.sha256(repr(said).encode()).hexdigest()[:16]
+        return self._terms[1]
 
     @property
     def callbacks(self) -> dict[str, Sequence[Callable[..., Any]]]:

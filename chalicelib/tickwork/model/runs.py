@@ -100,6 +100,8 @@ class Closing(Extensible):
     reason: str | None = None
     due: Micros | None = None
     wait: Wait | None = None
+    # The line that the run stood in, which has to be told that it has gone.
+    left: Wait | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -386,7 +388,9 @@ class StoredRun(Stored):
         run = replace(self._moved(), args=call.args, kwargs=call.kwargs, large_arguments=None, context=call.context)
         if self.retry_of:
             run = replace(run, journal=None, resume=None, meta={}, legs=0, meta_saves=0)
-        run = replace(run, first_call=self.first_call or call.first_call, last_call=call.last_call)
+        run = replace(
+            run, first_call=self.first_call or call.first_call, last_call=call.last_call, key_for=call.key_for
+        )
         return replace(run, scheduled=instant, requested=None, due=max(instant, now))
 
     def _still_queued(self) -> "StoredRun":
@@ -452,7 +456,8 @@ class StoredRun(Stored):
         """One that was waiting to go on with its attempt is woken, to learn that it can't."""
         require(self.state is RunState.RUNNING or self.keeps_lock)
         if self.state is RunState.QUEUED and not self.continuing and self.closing is None:
-            return replace(self, unlocked=True)._closing(Closing(RunState.QUEUED, None, self.due, self.wait), now)
+            due, wait = (now, None) if self.stands_in_line else (self.due, self.wait)
+            return replace(self, unlocked=True)._closing(Closing(RunState.QUEUED, None, due, wait), now)
         return replace(self, unlocked=True, due=now if self.continuing else self.due)
 
     def told_of_news(self, now: Micros) -> "StoredRun":
@@ -619,6 +624,7 @@ class StoredRun(Stored):
         return run._closing(Closing(state, reason), now)
 
     def _closing(self, closing: Closing, now: Micros) -> "StoredRun":
+        closing = replace(closing, left=self.waiting_for) if self.stands_in_line else closing
         run = replace(self, state=RunState.QUEUED, closing=closing, unwinds=True)
         return run._moved().made_to_wait(Wait("stopping"), now)
 

@@ -1,5 +1,6 @@
-"""A throttle as it is stored: which slots have been taken, and which waiters have been called."""
+"""A throttle as it is stored: which slots have been taken, and which waiters have been woken."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,11 @@ from tickwork.model.lines import Ticket
 from tickwork.model.policies import Throttle
 from tickwork.model.stored import Stored, attribute, require, since_format_2
 
-_LARGEST_BATCH = 1000
+# A run is claimed this long before its slot, so that the claim doesn't make it late.
+HEAD_START: Micros = SECOND // 10
+# Waiters are woken for this much of the slots to come, and no more than so many at once.
+_LOOK_AHEAD: Micros = 2 * SECOND
+_MOST_WOKEN = 600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,37 +51,64 @@ class StoredThrottle(Stored):
         paced = replace(self, rested_at=latest + round(used * policy.spacing), asked_at=latest, fault=None)
         return replace(paced, limit=policy.limit, per=policy.period, burst=policy.burst, spacing=policy.spacing)
 
-    def slots_for_a_batch(self, promised: Micros, now: Micros) -> list[Micros]:
-        """A second's worth of slots and at least one, after any that are `promised` to runs already called."""
-        rested_at = max(self.rested_at, now)
-        if promised >= self.next_slot(now):
-            rested_at = max(rested_at, promised + (self.headroom if promised > now else 0)) + self.spacing
-        slots = [max(now, rested_at - self.headroom + number * self.spacing) for number in range(_LARGEST_BATCH)]
-        return [slot for slot in slots if slot < slots[0] + SECOND]
+    def openings(self, now: Micros) -> list[Micros]:
+        """When each of the first in line can expect a slot: those who have one already, and two seconds' worth more."""
+        claimed_soon = max(self.latest_slot - now - HEAD_START, 0)
+        taken = [now] * min(-(-claimed_soon // self.spacing), _MOST_WOKEN // 2)
+        first = max(self.rested_at, now) - self.headroom
+        count = (self.next_slot(now) + _LOOK_AHEAD - first - 1) // self.spacing + 1
+        return taken + [
+            max(now, first + number * self.spacing) for number in range(min(count, _MOST_WOKEN - len(taken)))
+        ]
+
+
+def _digest(ticket: Ticket) -> str:
+    return f"{zlib.crc32(ticket.order.encode()):08x}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ThrottleCalls(Stored):
-    """The batch of a throttle's line that was woken last. It is an item apart, so taking a slot never conflicts."""
+    """The waiters at the front of a throttle's line, who have been woken. Each sees to its own wake-up from then on.
+
+    It is an item apart, so that taking a slot never conflicts with it.
+    """
 
     name: str
-    # The pace that the batch was called for.
+    # The pace that they were woken for.
     spacing: Micros = since_format_2(0)
     burst: int = 1
-    # The batch's first and last tickets, and the slot that the last can expect. The first is None while nobody is
-    # known to wait behind the batch.
-    first: str | None = None
-    last: str = ""
+    # A digest of each one's ticket. It is empty only while nobody is known to wait.
+    woken: tuple[str, ...] = ()
+    # The ticket in the middle. Whoever leaves from there on has the next waiters woken.
+    middle: str = ""
+    # The last ticket, unless there was room for more.
+    end: str | None = None
+    # The slot that the last can expect.
     until: Micros = 0
 
     def are_for(self, throttle: StoredThrottle) -> bool:
         """What was promised under another limit is void."""
         return (self.spacing, self.burst) == (throttle.spacing, throttle.burst)
 
-    def reach_beyond(self, ticket: Ticket) -> bool:
-        """Whether a later batch than the ticket's has been called, or there was nobody left to call."""
-        return ticket.order < self.first if self.first else ticket.order <= self.last
+    def include(self, ticket: Ticket) -> bool:
+        return _digest(ticket) in self.woken
 
-    def batch_called(self, throttle: StoredThrottle, batch: Sequence[Ticket], until: Micros) -> "ThrottleCalls":
-        calls = replace(self, spacing=throttle.spacing, burst=throttle.burst, first=None, fault=None)
-        return replace(calls, first=batch[0].order, last=batch[-1].order, until=until) if batch else calls
+    def end_before(self, ticket: Ticket) -> bool:
+        """Whether enough waiters are ahead of the ticket that its coming or going changes nothing."""
+        return self.end is not None and self.end < ticket.order
+
+    def have_lapsed(self, now: Micros) -> bool:
+        """Whether they should all have had their slots by now, so that their wake-ups may have been lost."""
+        return now > self.until + _LOOK_AHEAD
+
+    def made_to(self, front: Sequence[Ticket], openings: Sequence[Micros], throttle: StoredThrottle) -> "ThrottleCalls":
+        return replace(
+            self,
+            spacing=throttle.spacing,
+            burst=throttle.burst,
+            woken=tuple(map(_digest, front)),
+            middle=front[len(front) // 2].order if front else "",
+            end=front[-1].order if len(front) == len(openings) else None,
+            until=openings[len(front) - 1] if front else 0,
+            fault=None,
+        )

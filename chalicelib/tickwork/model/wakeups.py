@@ -90,6 +90,8 @@ class Entry(NamedTuple):
         if isinstance(item, StoredRun):
             running, moved_to = item.state is RunState.RUNNING, item.scheduled if item.is_moved else None
             return cls("run", item.id, item.due, item.queue, written, running, moved_to=moved_to)
+        if item.halted is not None:
+            return cls("job", item.name, item.due, item.definition.queue, written)
         following = item.timing.next_after(item.due) if item.cursor == item.due else item.cursor
         timing = None if item.cursor is None else item.timing
         return cls("job", item.name, item.due, item.definition.queue, written, False, following, timing)

@@ -191,7 +191,7 @@ def test_retries_count_and_each_name_has_its_own_throttle(scheduler, start, star
     assert seconds(starts, origin) == [0, 0, 10, 10, 20, 20]
 
 
-@pytest.mark.parametrize(("before", "after", "started"), [((1, "1h"), (1, "1s"), 20), ((2, "1s"), (1, "1m"), 5)])
+@pytest.mark.parametrize(("before", "after", "started"), [((1, "1h"), (1, "1s"), 20), ((2, "1s"), (1, "1m"), 6)])
 def test_throttle_that_a_deploy_changes_applies_to_what_waits(sandbox, declare, starts, before, after, started):
     old, new = Scheduler(), Scheduler()
     chore, _ = declare(on=old, throttle=Throttle("mail", *before)), declare(on=new, throttle=Throttle("mail", *after))

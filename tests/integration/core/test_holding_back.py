@@ -101,7 +101,7 @@ def test_thirty_triggers_go_in_order_however_their_wakeups_arrive(scheduler, sta
     delays = iter(range(29, -1, -1))
     with aws.rewriting_messages(lambda entry: [{**entry, "DelaySeconds": next(delays)}]):
         runs = [scheduler.trigger("report") for _ in range(30)]
-    box.advance(61)
+    box.advance(29 + 60)
     starts = [scheduler.get_run(run.id).started_at for run in runs]
     assert starts == sorted(set(starts))
 
@@ -114,7 +114,7 @@ def test_halted_task_waits_for_as_long_as_it_takes_and_others_go_on(scheduler, s
     assert scheduler.wait(locked.enqueue().id, 1).state == "succeeded"
     box.advance("1h")
     assert scheduler.waiting(held[2].id).reason == "waiting for task 'chore' to be unhalted, number 3 in line"
-    assert (scheduler.status().halted_tasks, count(scheduler, "queued")) == (("chore",), 121)
+    assert (scheduler.status().halted_tasks, count(scheduler, "queued")) == (("chore",), 120)
     box.advance("3d", ticks=False)
     scheduler.unhalt("chore")
     box.advance(0)

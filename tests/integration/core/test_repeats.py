@@ -202,3 +202,11 @@ def test_program_without_the_tasks_is_told_of_a_typo_in_unhalt(scheduler, start,
     for _ in range(2):
         operator.unhalt("upload")
     assert scheduler.status().halted_tasks == ()
+
+
+@pytest.mark.parametrize(("first", "last"), [(0, None), (None, 0)])
+def test_replacing_call_brings_its_own_key_for(scheduler, start, upload, first, last):
+    start()
+    upload.options(key="k", key_for=first, delay="1h").enqueue(2)
+    scheduler.wait(upload.options(key="k", key_for=last, replace=True).enqueue(3).id)
+    assert (upload.find("k") is None) == (last == 0)

@@ -39,6 +39,10 @@ def as_format_1_reads_them(items):
         item.pop("notes", None)
         if "place" in item and item["pk"]["S"].startswith(("job#", "runs#")):
             item["place"] = item["place"]["S"].split(" ")[: 1 if item["sk"]["S"] == "job" else 2]
+        if item["sk"]["S"] == "job":
+            body.pop("waiting", None)  # Those runs are reminded until they have the turn.
+        if body.get("reason") is not None and body.get("takes_turn") and "attempts" not in body:
+            body["due"] = item["due"] = item["wake"] = "some time"
         if body.get("in_line"):
             # A run in a lock's line is due when it is woken, so these only say how seldom it is reminded.
             body["due"] = item["due"] = item["wake"] = "some time"
@@ -48,7 +52,7 @@ def as_format_1_reads_them(items):
             body["at"] = item["ttl"] = "when its run ended"
         for sweep in body.get("sweeps", ()):
             sweep["earliest"] = "whatever was due first"
-        if not item["pk"]["S"].startswith(("watch#", "mention#")):
+        if not item["pk"]["S"].startswith(("watch#", "mention#", "turn#")):
             yield item, body
 
 

@@ -25,6 +25,11 @@ TASKS = {
     "throttled": {"throttle": THROTTLE, "retry": Retry(attempts=2, backoff=0)},
     "pooled_throttled": {"lock": Lock("pool", limit=PLACES), "throttle": THROTTLE},
 }
+# What two of the versions declare instead, where deploys change locks and throttles.
+CHANGES = (
+    {"throttled": {"retry": TASKS["throttled"]["retry"]}, "locked": {}},
+    {"pooled_throttled": {"throttle": THROTTLE}, "locked": {"lock": "renamed"}},
+)
 # A job for each minute, in a zone whose offset each new version of the rules moves by some seconds.
 ZONED, ZONE = "zoned", "Etc/GMT-1"
 DECLARED, RUNTIME = ("a", "b", "c", "d", "e"), ("r1", "r2", "r3")
@@ -42,6 +47,8 @@ class Application:
             for _ in range(2)
         ]
         self.versions = [self.build(jobs) for jobs in (base, *variants)]
+        if world.weather.flowing:
+            self.versions[1:] = [self.build(jobs, changes) for jobs, changes in zip(variants, CHANGES, strict=True)]
         self.scheduler = self.versions[0]
 
     def flip(self, chance=0.5):
@@ -56,9 +63,9 @@ class Application:
             "grace": self.random.choice([20, 60]),
         }
 
-    def build(self, jobs):
-        scheduler = Scheduler()
-        tasks = {name: scheduler.task(name=name, **options)(self.task(name)) for name, options in TASKS.items()}
+    def build(self, jobs, changes=()):
+        scheduler, declared = Scheduler(), TASKS | dict(changes)
+        tasks = {name: scheduler.task(name=name, **each)(self.task(name, each)) for name, each in declared.items()}
         for name, options in jobs.items():
             options = dict(options)
             task = tasks[options.pop("task")]
@@ -68,10 +75,10 @@ class Application:
         scheduler.on_failure(lambda run: self.world.promises.hooked.add(run.id))
         return scheduler
 
-    def task(self, name):
+    def task(self, name, options):
         def perform(again=0, call=None):
             run, sleep = current_run(), self.world.host.sleep
-            self.world.promises.saw_start(run, TASKS[name], call)
+            self.world.promises.saw_start(run, options, call)
             if name == "quick" or self.world.weather.punctual or self.world.calm:
                 if again:
                     self.accept(self.scheduler.enqueue(name, [again - 1]))
@@ -213,6 +220,33 @@ class Application:
         if self.runs:
             self.scheduler.cancel(self.random.choice(self.runs[-4:]))
 
+    def some_waiter(self):
+        return self.random.choice([run for run in self.world.promises.runs.values() if run.stands_in_line] or [None])
+
+    def cancel_waiter(self):
+        if run := self.some_waiter():
+            self.scheduler.cancel(run.id)
+
+    def replace_waiter(self):
+        task = self.random.choice(["throttled", "locked"])
+        for delay in (0, 40):
+            self.accept(self.scheduler.enqueue(task, key="moved", replace=True, delay=delay))
+            self.world.host.sleep(self.random.uniform(0, 6))
+
+    def pile_up(self):
+        """Runs wait for a lock that stays held, and then a deploy takes it off their task."""
+        if self.scheduler is self.versions[0]:
+            with suppress(LockBusy), self.scheduler.lock("shared", wait=20):
+                self.enqueue_copies("locked_retried", 1)
+                self.enqueue_copies("locked", 2)
+                self.world.host.sleep(5)
+                self.scheduler, self.world.lines.deployed = self.versions[1], self.world.timeline.now
+                self.world.host.sleep(140)
+
+    def deploy_rarely(self):
+        if self.flip(0.3):
+            self.deploy()
+
     def retry(self):
         if self.runs:
             self.accept(self.scheduler.retry(self.random.choice(self.runs)))
@@ -238,7 +272,7 @@ class Application:
         self.scheduler.resume(name)
 
     def deploy(self):
-        self.scheduler = self.random.choice(self.versions)
+        self.scheduler, self.world.lines.deployed = self.random.choice(self.versions), self.world.timeline.now
         if self.flip(0.7):
             self.scheduler.dispatch()
 

@@ -131,6 +131,7 @@ class Cloud:
             records = old and from_item(old), from_item(raw)
             self.world.promises.saw_write(*records)
             self.world.flows.saw_write(*records)
+            self.world.lines.saw_write(records[1])
         # An index catches up in two steps, so an item can be invisible in between.
         gone, shown = sorted(now + int(self.random.uniform(0, self.world.weather.index_lag) * SECOND) for _ in "ab")
         if old and "due" in old:

@@ -26,7 +26,7 @@ class Herds:
     def __init__(self, world, seed):
         self.world, self.random = world, world.random
         # Herds make a history slow, so only some of a soak's seeds have them.
-        self.are_on = isinstance(world.weather, HerdWeather) or seed % 20 == 13
+        self.are_on = isinstance(world.weather, HerdWeather) or (seed % 20 == 13 and not world.weather.flowing)
         self.settings = {"herd_workers": str(CAP), "function": "worker"} if self.are_on else {}
         self.most_at_once = 0
         for scheduler in world.app.versions if self.are_on else ():

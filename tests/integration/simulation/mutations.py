@@ -6,14 +6,16 @@ A mutation replaces a function by its name, so one whose function is renamed or 
 from dataclasses import dataclass, replace
 from unittest.mock import patch
 
-from tests.integration.simulation.weather import CONTENDED, CROWD, FAIR, FROST, STORM, Weather
+from tests.integration.simulation.weather import BUSTLE, CONTENDED, CROWD, FAIR, FROST, STORM, Weather
 from tickwork.aws import slots, table
 from tickwork.aws.items import Item
 from tickwork.engine.commands import runs as run_commands
-from tickwork.engine.gates import leasing
+from tickwork.engine.gates import leasing, lines, order, turn
 from tickwork.engine.steps import kin
 from tickwork.engine.steps.unwinding import Unwinding
 from tickwork.engine.tick.dispatcher import ShardSweep
+from tickwork.engine.worker import admit
+from tickwork.engine.worker import lines as line_visits
 from tickwork.model import cursors, deadlines, keys, names
 from tickwork.model.control import Halt, Reconciliation
 from tickwork.model.instants import LEASE, SECOND
@@ -94,6 +96,7 @@ FLOODS = only(CROWD, "flood", minutes=1, busyness=8)
 DEBOUNCES = only(CROWD, "debounce", minutes=2, busyness=8)
 FLOWS = only(STORM, "flow", "flow", "signal", "cancel_flow", "retry_flow", minutes=2, busyness=4)
 SAGAS = only(STORM, "saga", "saga", "cancel_flow", "retry_flow", minutes=2, busyness=6)
+LINES = only(BUSTLE, "flood", "enqueue_many", "cancel_waiter", minutes=2)
 DEPLOYS = only(CROWD, "deploy", death=0.03, minutes=2)
 
 MUTATIONS = {
@@ -171,7 +174,7 @@ MUTATIONS = {
     "a throttle's spacing": Mutation(StoredThrottle, "put_under", then(spacing=1), FLOODS),
     "only a rested throttle starts afresh": Mutation(slots, "is_rested", always(Item.pk.exists()), FLOODS),
     "a late start takes another slot": Mutation(Throttle, "tolerance", always(LEASE), replace(FLOODS, latency=4)),
-    "a line is watched": Mutation(Watch, "opened", lambda _, watch, now: watch, replace(FLOODS, loss=0.2)),
+    "a line is watched": Mutation(Watch, "opened", lambda _, watch, *rest: watch, replace(FLOODS, loss=0.2)),
     "only spent tickets are deleted": Mutation(Ticket, "is_spent", always(True), FLOODS),
     "a claim is for the run that was admitted": Mutation(
         StoredRun, "is_as_admitted", always(True), replace(CROWD, latency=2, minutes=1)
@@ -180,6 +183,21 @@ MUTATIONS = {
         StoredRun, "called_again", lambda _, run, *call: replace(run), DEBOUNCES
     ),
     "a debounced run follows the last": Mutation(StoredRun, "follows", always(False), DEBOUNCES),
+    "whoever leaves a line wakes its front": Mutation(order, "advance", always(None), LINES),
+    "whoever joins a line looks at it again": Mutation(admit, "advance", always(None), LINES),
+    "a lock's release wakes its line": Mutation(leasing, "call_next", always(None), LINES),
+    "the run with the turn knows of its line": Mutation(
+        turn, "follow", lambda _, engine, holder: holder, only(BUSTLE, "trigger_many", minutes=2, busyness=10)
+    ),
+    "a run that is moved tells its line": Mutation(
+        lines, "visit_soon", always(None), only(BUSTLE, "flood", "replace_waiter", "replace_waiter", minutes=3)
+    ),
+    "the end of a halt wakes its jobs": Mutation(
+        StoredJob, "released_from_halt", lambda _, job: job, only(BUSTLE, "halt_task", minutes=2, busyness=10)
+    ),
+    "a deploy reaches the runs that wait": Mutation(
+        line_visits, "_belongs_in", always(True), only(BUSTLE, "pile_up", minutes=4, busyness=60)
+    ),
     "a stored step stands": Mutation(
         LogEntry, "stands", lambda real, entry: real(entry) and entry.kind != "step", FLOWS
     ),

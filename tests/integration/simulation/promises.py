@@ -129,7 +129,12 @@ class Promises:
             regranted = new.owner not in (None, old.owner) and not (old.kept and old.run == new.run)
             self.require(not regranted or new.token > old.token, "overlap", f"a grant of {new.name} reused a token")
             if old.kept and new.run != old.run and old.cap is None:
-                self.require(self.runs[old.run].finished, "overlap", f"{old.run} had its kept lock taken")
+                keeper = self.runs[old.run]
+                self.require(
+                    keeper.finished or self.world.has_changed_lock(keeper.task),
+                    "overlap",
+                    f"{old.run} had its kept lock taken",
+                )
 
     def saw_start(self, current, options, call):
         actor, run, now = Actor.current(), self.runs[current.id], self.world.timeline.now
@@ -140,7 +145,7 @@ class Promises:
         self.require(current.attempt <= allowed, "repeated", f"{run.id} had too many attempts")
         self.require(self.world.host.now() >= to_micros(current.scheduled_at), "early", run.id)
         self.require(self.halted is None or invocation().began <= self.halted, "halt", f"{run.id} started")
-        if earlier and earlier[-1][0][0] == current.attempt:
+        if earlier and earlier[-1][0][0] == current.attempt and not self.world.has_changed_lock(run.task):
             self.require(earlier[-1][1] == current.lock_token, "overlap", f"{run.id} lost its lock between invocations")
         if (
             not earlier

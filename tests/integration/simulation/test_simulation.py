@@ -10,7 +10,7 @@ from tests.integration.simulation.world import simulate
 QUICKEST = json.loads(Path(__file__).with_name("quickest_seeds.json").read_text())
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(12))
 def test_promises_hold_under_faults(seed):
     result = simulate(seed)
     assert result.broken == []

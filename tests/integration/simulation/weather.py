@@ -27,6 +27,8 @@ class Weather:
     double_tick: float = 0
     # Whether runs of jobs that nothing holds up must start on time.
     punctual: bool = False
+    # Whether nothing that is free may have a waiter. Deploys then also change tasks' locks and throttles.
+    flowing: bool = False
 
 
 # Only what AWS does on a good day. Ticks land when jobs are moving in the index.
@@ -48,8 +50,21 @@ STORM = Weather(
 CROWD = replace(STORM, latency=0.6, duplicate=0.7, busyness=3, minutes=5, death=0.002, stall=0.002)
 # Workers that freeze past their leases and then carry on.
 FROST = replace(STORM, stall=0.02, death=0.001)
+# No fault at all, while users keep disturbing the lines.
+BUSTLE = Weather(
+    minutes=5,
+    busyness=2.5,
+    latency=0.1,
+    skew=0,
+    flowing=True,
+    actions=(
+        *("flood", "flood", "enqueue_many", "enqueue", "trigger_many", "saga", "replace_waiter", "hold_lock"),
+        *("cancel_waiter", "cancel_waiter", "retry", "retry_many", "halt_task", "pause", "unlock", "backfill"),
+        *("add_job", "remove_job", "deploy_rarely"),
+    ),
+)
 CALM = Weather(skew=0)
 
 CONTENDED = replace(STORM, contention=0.1)
 
-ALL = (STORM, CROWD, FROST, CONTENDED, FAIR)
+ALL = (STORM, CROWD, FROST, CONTENDED, FAIR, BUSTLE)

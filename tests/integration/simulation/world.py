@@ -14,6 +14,7 @@ from tests.integration.simulation.application import ZONE, ZONED, Application
 from tests.integration.simulation.cloud import Cloud, invocation
 from tests.integration.simulation.flows import Flows
 from tests.integration.simulation.herds import Herds
+from tests.integration.simulation.lines import Lines
 from tests.integration.simulation.promises import Promises
 from tests.integration.simulation.roles import Roles
 from tests.integration.simulation.standings import Standings
@@ -96,6 +97,7 @@ class World:
         self.host = SkewedHost(self)
         self.promises = Promises(self)
         self.flows = Flows(self)
+        self.lines = Lines(self)
         self.standings = Standings(self)
         self.roles = Roles(self, SETTINGS.stack)
         self.cloud = Cloud(self)
@@ -103,8 +105,9 @@ class World:
         self.zone_rules = ZoneRules(self)
         self.herds = Herds(self, seed)
         self.ticks_resume = 0
+        self.is_flowing = weather.flowing
         # Whether the stage was deployed with Lambda's loop guard off.
-        self.loops_allowed = seed % 2 == 0
+        self.loops_allowed = seed % 2 == 0 or weather.flowing
 
     @property
     def calm(self):
@@ -168,11 +171,17 @@ class World:
                 self.later(at, lambda: self.spawn(lambda: self.app.scheduler.dispatch(), role="dispatcher"))
         for _ in range(0 if self.calm else round(60 / self.weather.busyness)):
             self.later(self.random.uniform(0, 60), lambda: self.spawn(self.app.act))
+        for second in range(60 if self.is_flowing else 0):
+            self.later(second + 0.5, self.lines.look)
         self.herds.minute()
         self.later(self.random.uniform(0, 60), self.cloud.expire_items)
         for _ in range(12):
             if not self.promises.broken:
                 self.timeline.run_until(self.timeline.now + 5 * SECOND)
+
+    def has_changed_lock(self, task):
+        """Whether a deploy may have changed the task's lock."""
+        return self.is_flowing and self.lines.deployed > 0 and task in ("locked", "pooled_throttled")
 
     def lanes_in_force(self):
         layout = self.cloud.items.get(Key.of(Layout()))

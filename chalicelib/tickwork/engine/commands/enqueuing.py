@@ -7,11 +7,13 @@ from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.chain import CHAIN
 from tickwork.engine.commands.bulk import store_each
+from tickwork.engine.gates import lines
 from tickwork.engine.queries.lists import key_and_holder
 from tickwork.engine.steps import resuming
 from tickwork.engine.steps.kin import leave_journal
 from tickwork.model import keys
 from tickwork.model.instants import SECOND, Micros
+from tickwork.model.lines import Ticket
 from tickwork.model.requests import Request, following, going_on_from
 from tickwork.model.runs import StoredRun
 from tickwork.model.stored import Stored
@@ -49,6 +51,8 @@ def _store_keyed(
         # This write and the run's claim are both on condition of the run's version, so exactly one comes first.
         instant = request.instant(now, holder.first_call)
         called = engine.table.save(holder.called_again(run, instant, now))
+        if ticket := Ticket.held_by(holder):
+            lines.visit_soon(engine, ticket.line)
         if holder.journal and not called.journal:
             leave_journal(engine, holder, now)
         return called, True

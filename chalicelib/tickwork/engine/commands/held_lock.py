@@ -96,7 +96,7 @@ def _tries(engine: Engine, policy: Lock, wait: Micros) -> Generator[float | Stor
         if joined:
             with suppress(AwsError):
                 engine.table.delete(ticket)
-                if not isinstance(found, StoredLock) or policy.limit > 1:
+                if not isinstance(found, StoredLock) or policy.limit > 1 or found.cap:
                     leasing.call_next(engine, policy.name, policy.limit)
     yield found
 

@@ -51,7 +51,7 @@ def _record_missed(engine: Engine, job: StoredJob, why: str, now: Micros) -> Sto
 
 def moved(old: StoredJob, new: StoredJob) -> bool:
     """Whether the wake-ups that were sent for the old job fall short for the new one."""
-    return not new.keeps_cursor_of(old) or new.backfill != old.backfill
+    return not new.keeps_cursor_of(old) or (new.backfill, new.halted) != (old.backfill, old.halted)
 
 
 def _store(engine: Engine, job: StoredJob, edit: Edit) -> tuple[StoredJob, bool]:
@@ -85,8 +85,12 @@ def _have_cursors_checked(engine: Engine, jobs: Sequence[StoredJob]) -> None:
 def cancel_what_waits(engine: Engine, job: StoredJob) -> None:
     """Cancels a removed job's runs that haven't started, and unlists it. One that this misses is cancelled later."""
     now, runs = engine.host.now(), list(engine.listings.runs_by_id([job.turn, *job.waiting]).values())
-    if job.crowded or job.definition.overlap == "allow":
+    if job.definition.overlap == "allow":
         runs += engine.listings.runs(job.name, RunState.QUEUED, (None, None), None, 100, now)
+    after = ""
+    while job.crowded and (tickets := engine.table.tickets(Line("turn", job.name), 100, after)):
+        runs += engine.listings.runs_by_id(ticket.run for ticket in tickets).values()
+        after = tickets[-1].order
     waiting = {run.id: run for run in runs if run.job == job.name}.values()
     ended = engine.host.map(
         lambda run: engine.table.change(run, StoredRun.cancelled_before_starting, REMOVED, now), waiting

@@ -83,7 +83,7 @@ def _retry(engine: Engine, run_id: str, fresh: bool, from_step: str | None = Non
         with suppress(Conflict):
             new = engine.table.transact([*writes, *signals])[0]
             assert new is not None
-            turn.line_up(engine, new, job)
+            turn.line_up(engine, [new], job)
             return new, True
     raise AssertionError
 

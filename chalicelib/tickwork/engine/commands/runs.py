@@ -21,7 +21,7 @@ def trigger(engine: Engine, name: str) -> StoredRun:
     engine.queues.url(job.definition.queue)  # A missing queue is found before anything is written.
     args, kwargs = engine.values.arguments(job.definition)  # Likewise a failure to read these.
     run = engine.table.create(job.trigger_run(engine.host.now()))
-    turn.line_up(engine, run, job)
+    turn.line_up(engine, [run], job)
     engine.announce(run)
     return replace(run, args=args, kwargs=kwargs)
 

@@ -8,7 +8,7 @@ from tickwork.engine.gates import lines
 from tickwork.model.control import Halt
 from tickwork.model.instants import Micros
 from tickwork.model.jobs import StoredJob
-from tickwork.model.lines import Line, Ticket
+from tickwork.model.lines import Event, Line, Ticket
 from tickwork.model.locks import StoredLock
 from tickwork.model.parameters import Arguments
 from tickwork.model.runs import Dismissal, StoredRun
@@ -33,6 +33,8 @@ class Candidate:
     slot: Micros | None = None
     # The tickets that it has written during this visit.
     tickets: list[Ticket] = field(default_factory=list)
+    # The lines that gain nothing when it leaves them to start, as when it takes the only place of a lock.
+    used_up: set[Line] = field(default_factory=set)
 
     @property
     def task(self) -> TaskSpec:
@@ -50,23 +52,13 @@ class Candidate:
         held = Ticket.held_by(self.run)
         return held is not None and held.line == line
 
-    def join(self, line: Line) -> None:
-        """Takes a ticket, or makes sure of the one that the run has. A gate does this before it says `lined_up`."""
-        if (ticket := Ticket.of(self.run, line)) not in self.tickets:
+    def wait_in(self, line: Line, *, ticket_is_gone: bool = False) -> "Stay":
+        """Takes a ticket, unless the run has one that can't have expired yet."""
+        ticket, now = Ticket.of(self.run, line), self.engine.host.now()
+        if ticket not in self.tickets and (ticket_is_gone or not self.stands_in(line) or (self.run.due or 0) <= now):
             self.tickets.append(ticket)
             lines.join(self.engine, ticket)
-
-    def must_join(self, line: Line) -> bool:
-        """Whether the run has no ticket in that line, or has had it for so long that it may have expired."""
-        return not self.stands_in(line) or (self.run.due or 0) <= self.engine.host.now()
-
-    def lined_up(self, line: Line) -> "Stay":
-        return Stay(self.run.lined_up(line.kind, line.name, self.task.expires, self.engine.host.now()))
-
-    def wait_in(self, line: Line) -> "Stay":
-        if self.must_join(line):
-            self.join(line)
-        return self.lined_up(line)
+        return Stay(self.run.lined_up(line.kind, line.name, self.task.expires, now))
 
     def dismissed(self, dismissal: Dismissal) -> "End":
         return End(self.run.dismissed(dismissal, self.engine.host.now(), hooks=self.engine.has_hooks_for(self.run)))
@@ -104,6 +96,6 @@ class Gate:
     admit: Callable[[Candidate], Verdict]
     # It wakes what waited behind a run whose attempt has ended. It is given the lock that the worker has, if any.
     leave: Callable[[Engine, StoredRun, StoredLock | None], None] | None = None
-    # The kind of line that waits here, and how to wake the front of the one with a given name, if it can move.
+    # The kind of line that waits here, and how to wake as many at the front of one as can go.
     line: LineKind | None = None
-    advance: Callable[[Engine, str], None] | None = None
+    advance: Callable[[Engine, str, Event], None] | None = None

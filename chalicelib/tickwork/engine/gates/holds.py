@@ -1,11 +1,16 @@
-"""What operators hold back: the runs of a paused job, and those of a halted task. Removing a job cancels its runs."""
+"""What operators hold back: a paused job's runs, and a halted task's runs and jobs. Removal cancels a job's runs."""
+
+from collections import defaultdict
+from functools import partial
 
 from tickwork.engine import Engine
 from tickwork.engine.gates import lines, turn
 from tickwork.engine.gates.contract import Candidate, Gate, Go, Stay, Verdict
 from tickwork.model.control import Halt
-from tickwork.model.lines import Line, Ticket
+from tickwork.model.jobs import StoredJob
+from tickwork.model.lines import Event, Line, Ticket
 from tickwork.model.runs import Dismissal, RunState, StoredRun
+from tickwork.model.stored import Refused
 
 REMOVED = "its job was removed before it could start"
 _RELEASED_AT_ONCE = 100
@@ -34,34 +39,56 @@ def _admit_unless_halted(candidate: Candidate) -> Verdict:
     return candidate.wait_in(Line("halt", task)) if candidate.halt.stops(task) else Go()
 
 
-def _advance_if_resumed(engine: Engine, job: str) -> None:
+def hold_job(engine: Engine, job: StoredJob) -> StoredJob:
+    """Puts a job that is due in its halted task's line, so that it follows its `catch_up` once the halt is over."""
+    now = engine.host.now()
+    try:
+        held = job.held_by_halt(now)
+    except Refused:
+        return job
+    ticket = Ticket(kind="halt", lock=job.definition.task, waiter=job.name, since=now, is_job=True)
+    lines.join(engine, ticket)
+    held = engine.table.save(held)
+    _advance_if_unhalted(engine, job.definition.task, Event("joined", ticket))
+    return held
+
+
+def _advance_if_resumed(engine: Engine, job: str, event: Event) -> None:
     if engine.table.job(job).paused is None:
-        _release(engine, Line("pause", job))
+        _release(engine, Line("pause", job), event)
 
 
-def _advance_if_unhalted(engine: Engine, task: str) -> None:
+def _advance_if_unhalted(engine: Engine, task: str, event: Event) -> None:
     if not engine.table.stored(Halt()).stops(task):
-        _release(engine, Line("halt", task))
+        _release(engine, Line("halt", task), event)
 
 
-def _release(engine: Engine, line: Line) -> None:
+def _release(engine: Engine, line: Line, event: Event) -> None:
     """Makes the front of the line due again, and has another visit do the same for the rest."""
-    tickets = lines.front(engine, line, _RELEASED_AT_ONCE)
-    found = engine.listings.runs_by_id(ticket.run for ticket in tickets)
+    if event.ticket and event.kind != "joined":
+        return  # Nobody waits here for anyone else.
+    tickets = [event.ticket] if event.ticket else lines.front(engine, line, _RELEASED_AT_ONCE)
+    found, now = engine.listings.runs_by_id(ticket.run for ticket in tickets), engine.host.now()
+    by_job = defaultdict(list)
+    for run in found.values():
+        if run.stands_in_line and run.wait and run.wait.kind == line.kind:
+            by_job[run.job].append(run.left_line(now))
+    engine.host.map(partial(turn.line_up, engine), by_job.values())
 
-    def let_go(ticket: Ticket) -> StoredRun | None:
+    def let_go(ticket: Ticket) -> StoredJob | StoredRun | None:
+        if ticket.is_job:
+            job = engine.table.change(engine.table.job(ticket.waiter), StoredJob.released_from_halt)
+            engine.table.delete(ticket)
+            return job
         if (run := found.get(ticket.run)) is None:
             return None
-        run = engine.table.change(run, StoredRun.let_out_of, line.kind, engine.host.now())
+        run = engine.table.change(run, StoredRun.let_out_of, line.kind, now)
         if ticket.is_spent(run):
             engine.table.delete(ticket)
-        return run
+        return run if run.state is RunState.QUEUED else None
 
-    runs = [run for run in engine.host.map(let_go, tickets) if run and run.state is RunState.QUEUED]
-    for run in runs:
-        turn.line_up(engine, run)
-    engine.announce(*runs)
-    if tickets and engine.table.tickets(line, 1, tickets[-1].order):
+    engine.announce(*filter(None, engine.host.map(let_go, tickets)))
+    if tickets and not event.ticket and engine.table.tickets(line, 1, tickets[-1].order):
         lines.visit_soon(engine, line)
 
 

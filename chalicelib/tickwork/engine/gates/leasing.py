@@ -1,10 +1,4 @@
-"""Taking, renewing and releasing a lock's places, for runs and for any other process.
-
-    waiter:  writes its ticket ... looks at the lock again
-    holder:  releases ............ looks at the line
-
-Whichever write is later, its author sees the other's, so no release goes unnoticed.
-"""
+"""Taking, renewing and releasing a lock's places, for runs and for any other process."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -128,6 +122,16 @@ def release(engine: Engine, lock: StoredLock) -> bool:
 def keep(engine: Engine, lock: StoredLock, *, unwinds: bool = False) -> None:
     """Ends the lease, but keeps the place for the next invocation of its run."""
     engine.table.change(lock, StoredLock.kept_between_invocations, lock.owner, engine.host.now(), unwinds)
+    if lock.cap is not None:
+        call_next(engine, lock.name, lock.limit)
+
+
+def abandon(engine: Engine, name: str, run: str) -> None:
+    """Frees the place that was kept for a run which has no more use for it."""
+    now = engine.host.now()
+    if place := engine.table.lock(name).place_of(run, now):
+        engine.table.change(place, StoredLock.abandoned_by, run, now)
+    call_next(engine, name)
 
 
 def keep_through_a_crash(engine: Engine, run: StoredRun) -> None:
@@ -136,17 +140,21 @@ def keep_through_a_crash(engine: Engine, run: StoredRun) -> None:
         engine.table.change(place, StoredLock.kept_if_its_holder_dies, run.owner)
 
 
-def call_next(engine: Engine, name: str, limit: int = 1) -> None:
-    """Wakes the first in line for each place that is free, or at the moment when `at_least_for` frees it."""
+def call_next(engine: Engine, name: str, limit: int = 1, only: Ticket | None = None) -> None:
+    """Wakes the first in line for each place that is free, or at the moment when one frees itself.
+
+    A waiter that has just joined has `only` itself woken, since those ahead of it have been seen to.
+    """
     view, now = engine.table.lock(name, limit), engine.host.now()
     if not view.line:
         return
-    occupied = view.occupied({}, now)
-    kept = sum(place.kept_at(now) for place in view.places if place not in occupied)
-    reserved = sorted(place.not_before for place in occupied if not place.leased(now) and not place.kept)
-    times = [*[now] * (view.room(occupied, view.limit) - kept), *reserved][:_WOKEN_AT_ONCE]
-    if times:
+    occupied = _occupied(engine, view, now)
+    later = sorted(filter(None, (place.frees_itself_at(now) for place in occupied)))
+    room = view.room(occupied, view.limit)
+    # Once a limit has been lowered, the first places to come free are given to nobody.
+    if times := [*[now] * min(room, _WOKEN_AT_ONCE), *later[max(-room, 0) :]][:_WOKEN_AT_ONCE]:
         first = lines.without_spent(engine, view.line[: len(times)])
         if len(first) < len(view.line[: len(times)]):
-            first = lines.front(engine, Line("lock", name), len(times))
-        lines.call(engine, zip(first, times, strict=False))
+            first, only = lines.front(engine, Line("lock", name), len(times)), None
+        calls = zip(first, times, strict=False)
+        lines.call(engine, (call for call in calls if only is None or call[0].order == only.order))

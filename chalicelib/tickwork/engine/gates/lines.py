@@ -1,4 +1,13 @@
-"""Joining and leaving lines. Each waiter writes one ticket, and only the front of a line is ever woken."""
+"""The wait queue that locks, throttles, turns, pauses and halts share.
+
+Each waiter writes one ticket, and only the front of a line is ever woken. One rule keeps a line moving: whoever joins
+it, leaves it or frees what it waits for has its gate look at the front again, after making that write.
+
+    waiter:  writes its ticket ... looks at what it waits for
+    holder:  frees that .......... looks at the line
+
+Whichever write is later, its author sees the other's. If it dies first, the line's watch looks within a minute.
+"""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -10,16 +19,21 @@ from tickwork.model.lines import Line, Ticket, Watch
 from tickwork.model.wakeups import HAND_OFF, TICK_HORIZON, Wakeup
 
 
-def join(engine: Engine, ticket: Ticket) -> None:
-    """Writes the ticket and, for a run, sees to it that the line is watched. Only then may it stop being due."""
-    with suppress(Conflict):
-        engine.table.save(ticket)
-    if ticket.run:
-        keep_watched(engine, ticket.line)
+def join(engine: Engine, *tickets: Ticket) -> None:
+    """Writes tickets for one line, and sees to it that the line is watched. Only then may a waiter stop being due."""
+
+    def write(ticket: Ticket) -> None:
+        with suppress(Conflict):
+            engine.table.save(ticket)
+
+    engine.host.map(write, tickets)
+    if not tickets[0].is_process:
+        keep_watched(engine, tickets[0].line)
 
 
 def keep_watched(engine: Engine, line: Line) -> None:
-    engine.table.change(engine.table.stored(Watch(kind=line.kind, name=line.name)), Watch.opened, engine.host.now())
+    watch = engine.table.stored(Watch(kind=line.kind, name=line.name))
+    engine.table.change(watch, Watch.opened, engine.registry.terms, engine.host.now())
 
 
 def without_spent(engine: Engine, tickets: Sequence[Ticket]) -> list[Ticket]:
@@ -27,7 +41,7 @@ def without_spent(engine: Engine, tickets: Sequence[Ticket]) -> list[Ticket]:
     runs, now = engine.listings.runs_by_id(ticket.run for ticket in tickets), engine.host.now()
     waiting = []
     for ticket in tickets:
-        if ticket.is_spent(runs.get(ticket.run)) if ticket.run else now > (ticket.until or 0):
+        if ticket.is_spent(runs.get(ticket.run)) if ticket.run else ticket.is_process and now > (ticket.until or 0):
             engine.table.delete(ticket)
         else:
             waiting.append(ticket)
@@ -35,11 +49,13 @@ def without_spent(engine: Engine, tickets: Sequence[Ticket]) -> list[Ticket]:
 
 
 def front(engine: Engine, line: Line, count: int, after: str = "") -> list[Ticket]:
-    """Up to `count` of the first who wait, or of the first behind `after`. It is empty only if nobody does."""
-    while tickets := engine.table.tickets(line, count, after):
-        if waiting := without_spent(engine, tickets):
-            return waiting
-    return []
+    """The first `count` who wait, or the first behind `after`."""
+    waiting: list[Ticket] = []
+    while tickets := engine.table.tickets(line, wanted := count - len(waiting), after):
+        waiting, after = waiting + without_spent(engine, tickets), tickets[-1].order
+        if len(waiting) == count or len(tickets) < wanted:
+            break
+    return waiting
 
 
 def call(engine: Engine, calls: Iterable[tuple[Ticket, Micros]]) -> None:
@@ -50,10 +66,6 @@ def call(engine: Engine, calls: Iterable[tuple[Ticket, Micros]]) -> None:
         for ticket, at in calls
         if ticket.queue and at <= horizon
     )
-
-
-def call_first(engine: Engine, line: Line) -> None:
-    call(engine, [(ticket, engine.host.now()) for ticket in front(engine, line, 1)])
 
 
 def visit_soon(engine: Engine, line: Line) -> None:

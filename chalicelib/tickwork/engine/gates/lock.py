@@ -5,16 +5,20 @@ from tickwork.engine.gates import deadlock, leasing
 from tickwork.engine.gates.contract import Candidate, End, Gate, Go, Stay, Verdict
 from tickwork.errors import LockLost
 from tickwork.model.attempts import Ending
-from tickwork.model.lines import Line, Ticket
+from tickwork.model.instants import SECOND
+from tickwork.model.lines import Event, Line, Ticket
 from tickwork.model.locks import StoredLock
 from tickwork.model.policies import Lock
 from tickwork.model.raised import describe, misuse
 from tickwork.model.runs import Dismissal, RunState, StoredRun
 from tickwork.model.stored import replace
+from tickwork.model.wakeups import HAND_OFF, Wakeup
 
 
 def admit(candidate: Candidate) -> Verdict:
     run = candidate.run
+    if run.continuing and run.unlocked:
+        return _cut_short(candidate, run.stopped_by_unlock(candidate.task.retry))
     if (policy := candidate.task.lock_for(*candidate.arguments)) is None:
         return Go()
     if run.is_undo and policy.name in run.locks_kept:
@@ -29,27 +33,31 @@ def _resume(candidate: Candidate, policy: Lock) -> Verdict:
         candidate.lock = leasing.resume(engine, policy, run.id, candidate.owner)
     except LockLost as error:
         ending = Ending.cut_short("timed_out", f"Timed out: {error}.", retry)
-        ending = run.stopped_by_unlock(retry) if run.unlocked else replace(ending, loses_lock=True)
-        return End(run.failed_between_invocations(ending, retry, engine.host.now(), hooks=engine.has_hooks_for(run)))
+        return _cut_short(candidate, replace(ending, loses_lock=True))
     return Go() if candidate.lock else Stay(run)
+
+
+def _cut_short(candidate: Candidate, ending: Ending) -> End:
+    engine, run, retry = candidate.engine, candidate.run, candidate.task.retry
+    return End(run.failed_between_invocations(ending, retry, engine.host.now(), hooks=engine.has_hooks_for(run)))
 
 
 def _take(candidate: Candidate, policy: Lock) -> Verdict:
     engine, run, line = candidate.engine, candidate.run, Line("lock", policy.name)
     ticket = Ticket.of(run, line)
     found = leasing.take(engine, policy, ticket, candidate.owner)
-    if isinstance(found, leasing.Busy):
-        if found.view.place_of(run.id, engine.host.now()):
-            return Stay(run)  # A duplicate of this wake-up got there first.
-        if policy.busy == "skip" and not run.attempts:
-            reason = f"lock {policy.name!r} was busy: {found.holder} had it"
-            return candidate.dismissed(Dismissal(RunState.SKIPPED, reason))
-        if candidate.must_join(line) or found.lacks(ticket):
-            candidate.join(line)
-            found = leasing.take(engine, policy, ticket, candidate.owner)
     if not isinstance(found, leasing.Busy):
         candidate.lock = found
+        candidate.used_up |= {line} if policy.limit == 1 else set()
         return Go()
+    if found.view.place_of(run.id, engine.host.now()):
+        # A duplicate of this wake-up got there first. That may yet turn back at the throttle, and count on this one.
+        if candidate.task.throttle:
+            engine.wake([Wakeup("run", run.id, engine.host.now() + SECOND, candidate.queue, group=HAND_OFF)])
+        return Stay(run)
+    if policy.busy == "skip" and not run.attempts:
+        return candidate.dismissed(Dismissal(RunState.SKIPPED, f"lock {policy.name!r} was busy: {found.holder} had it"))
+    stay = candidate.wait_in(line, ticket_is_gone=found.lacks(ticket))
     if run.parentage and run.parentage.locks and (cycle := deadlock.cycle_of(engine, run, policy.name)):
         # Two of them may see the cycle at once, so all agree on which is to fail.
         victim = max(cycle, key=lambda waiter: (waiter.run.asked, waiter.run.id)).run
@@ -57,10 +65,10 @@ def _take(candidate: Candidate, policy: Lock) -> Verdict:
             error = deadlock.in_words(cycle)
             return candidate.dismissed(Dismissal(RunState.FAILED, error=error, raised=describe(misuse(error))))
         engine.nudge("run", victim.id, victim.queue)
-    now = engine.host.now()
-    if found.ahead == 0 and any(place.is_reserved(now) and not place.leased(now) for place in found.view.places):
-        leasing.call_next(engine, policy.name, policy.limit)  # No release will mark the end of at_least_for.
-    return candidate.lined_up(line)
+    if found.ahead == 0 and not candidate.tickets and found.view.limit == policy.limit:
+        # It was woken for a place that has been taken since, or that frees itself only later.
+        leasing.call_next(engine, policy.name, policy.limit, only=ticket)
+    return stay
 
 
 def hand_back(engine: Engine, run: StoredRun, lock: StoredLock) -> None:
@@ -77,10 +85,11 @@ def leave(engine: Engine, run: StoredRun, lock: StoredLock | None) -> None:
     if lock:
         leasing.release(engine, lock)
     elif run.lock is not None and run.attempts and not run.keeps_lock:
-        now = engine.host.now()
-        if place := engine.table.lock(run.lock).place_of(run.id, now):
-            engine.table.change(place, StoredLock.abandoned_by, run.id, now)
-        leasing.call_next(engine, run.lock)
+        leasing.abandon(engine, run.lock, run.id)
 
 
-GATE = Gate(admit, leave, "lock", leasing.call_next)
+def advance(engine: Engine, name: str, event: Event) -> None:
+    leasing.call_next(engine, name, only=event.ticket if event.kind == "joined" else None)
+
+
+GATE = Gate(admit, leave, "lock", advance)

@@ -2,7 +2,7 @@
 
 from tickwork.engine import Engine
 from tickwork.engine.gates import holds, key, lock, parent, task, throttle, turn
-from tickwork.model.lines import Line
+from tickwork.model.lines import Event, Line, Ticket
 
 # The throttle is last, so that a slot is never spent on a run that then has to wait.
 GATES = (
@@ -18,8 +18,14 @@ GATES = (
 )
 
 
-def advance(engine: Engine, line: Line) -> None:
-    """Wakes the front of a line, if it can move."""
+def advance(engine: Engine, line: Line, event: Event) -> None:
+    """Wakes as many at the front of a line as can go."""
     for gate in GATES:
         if gate.line == line.kind and gate.advance:
-            gate.advance(engine, line.name)
+            gate.advance(engine, line.name, event)
+
+
+def leave(engine: Engine, ticket: Ticket, *, to_start: bool = False) -> None:
+    """Takes a waiter out of its line, for whatever reason, and lets the line move up."""
+    engine.table.delete(ticket)
+    advance(engine, ticket.line, Event("started" if to_start else "left", ticket))

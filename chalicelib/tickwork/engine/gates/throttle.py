@@ -1,7 +1,7 @@
 """The throttle: each attempt takes a slot, and starts at that instant.
 
 A slot is taken by the worker that has the run in hand, at most two seconds ahead, so the bound holds whatever has
-piled up. The line only decides who is woken: a second's worth at a time, by the first of the batch before.
+piled up. The line only decides who is woken: those at its front who can expect a slot within two seconds.
 """
 
 from contextlib import suppress
@@ -15,15 +15,15 @@ from tickwork.engine import Engine
 from tickwork.engine.gates import lines
 from tickwork.engine.gates.contract import Candidate, Gate, Go, Verdict
 from tickwork.model.instants import NEVER, SECOND, Micros
-from tickwork.model.lines import Line, Ticket
+from tickwork.model.lines import Event, Line, Ticket
 from tickwork.model.policies import Throttle
-from tickwork.model.throttles import StoredThrottle, ThrottleCalls
+from tickwork.model.throttles import HEAD_START, StoredThrottle, ThrottleCalls
 
 # How long a worker sleeps for a slot rather than put the run in line: for a newcomer, and for one that has waited.
 _NEWCOMER_SLEEP: Micros = SECOND // 2
 _WAITER_SLEEP: Micros = 2 * SECOND
-# The run is claimed this long before its slot, so that the claim doesn't make it late.
-_HEAD_START: Micros = SECOND // 10
+# Waking more than this many would make the run that does it late for its own slot, so another worker is asked to.
+_WOKEN_IN_PASSING = 10
 
 
 def look_ahead(candidate: Candidate) -> Verdict:
@@ -41,81 +41,63 @@ def _admit(candidate: Candidate, *, take: bool) -> Verdict:
     ticket = Ticket.of(run, line)
     for _ in engine.table.tries():
         (state, calls), now = _read(engine, policy), engine.host.now()
-        called = _is_called(candidate, calls, ticket)
-        worth_sleeping_for = now + (_WAITER_SLEEP if run.stands_in_line else _NEWCOMER_SLEEP)
+        # A run in its lock's line was ready for a slot before it had to wait there.
+        has_waited = calls.include(ticket) or run.in_line
+        latest = now + (_WAITER_SLEEP if has_waited else _NEWCOMER_SLEEP)
+        if (calls.woken and not has_waited) or state.next_slot(now) > latest:
+            if calls.include(ticket) and calls.are_for(state):
+                lines.call(engine, [(ticket, _early(state.next_slot(now), now))])
+            elif candidate.stands_in(line):
+                advance(engine, line.name, Event("left"))  # The line may have changed since this run was woken.
+            return candidate.wait_in(line)
+        if not take:
+            return Go()
         with suppress(Conflict):
-            if called and state.next_slot(now) <= worth_sleeping_for:
-                if take:
-                    state = take_slot(engine.table, state, now, worth_sleeping_for)
-                    if candidate.stands_in(line):
-                        _call_next_batch(engine, state, calls, ticket)
-                    candidate.slot = state.latest_slot
-                    engine.sleep_until(candidate.slot - _HEAD_START)
-                return Go()
-            if candidate.must_join(line) and ticket not in candidate.tickets:
-                candidate.join(line)
-                continue  # Whoever called the last batch may have looked at the line before this ticket was in it.
-            if called and (calls.first is None or not run.in_line or ticket.order <= calls.last):
-                _call_again(engine, state, calls, ticket)
-            return candidate.lined_up(line)
+            candidate.slot = take_slot(engine.table, state, now, latest).latest_slot
+            candidate.used_up |= {line} if calls.are_for(state) and ticket.order < calls.middle else set()
+            engine.sleep_until(candidate.slot - HEAD_START)
+            return Go()
     raise AssertionError
 
 
-def _read(engine: Engine, policy: Throttle) -> tuple[StoredThrottle, ThrottleCalls]:
-    """Both items in one request. A throttle that is new, or was last used under another policy, is stored first."""
-    blanks = StoredThrottle(name=policy.name), ThrottleCalls(name=policy.name)
+def _stored(engine: Engine, name: str) -> tuple[StoredThrottle, ThrottleCalls]:
+    """Both items in one request."""
+    blanks = StoredThrottle(name=name), ThrottleCalls(name=name)
     found: dict[Key, Any] = engine.table.get_all(map(Key.of, blanks))
     state, calls = (found.get(Key.of(blank), blank) for blank in blanks)
+    return state, calls
+
+
+def _read(engine: Engine, policy: Throttle) -> tuple[StoredThrottle, ThrottleCalls]:
+    """A throttle that is new, or was last used under another policy, is stored first."""
+    state, calls = _stored(engine, policy.name)
     return engine.table.change(state, StoredThrottle.put_under, policy), calls
 
 
-def _is_called(candidate: Candidate, calls: ThrottleCalls, ticket: Ticket) -> bool:
-    """Whether the run may take the next slot without passing anyone who hasn't been called."""
-    if calls.first is None or ticket.order <= calls.last or candidate.run.in_line:
-        return True  # The last is a run that was ready for a slot before, and had to wait for its lock instead.
-    if candidate.stands_in(ticket.line):
-        return [first.order for first in lines.front(candidate.engine, ticket.line, 1)] == [ticket.order]
-    return False
-
-
-def _call_next_batch(engine: Engine, state: StoredThrottle, calls: ThrottleCalls, ticket: Ticket) -> None:
-    """The first of the last batch to get a slot calls the next batch."""
+def advance(engine: Engine, name: str, event: Event) -> None:
+    """Wakes those at the front who haven't been. It looks again after each write, for any who came or went."""
+    line, is_reminder = Line("throttle", name), event.kind == "reminder"
     for _ in engine.table.tries():
-        if calls.are_for(state) and calls.reach_beyond(ticket):
-            return
-        after, promised = (max(calls.last, ticket.order), calls.until) if calls.are_for(state) else (ticket.order, 0)
-        try:
-            calls = _call_batch(engine, state, calls, after, promised)
-            break
-        except Conflict:
-            calls = engine.table.stored(ThrottleCalls(name=calls.name))
-    if calls.first is None and engine.table.tickets(ticket.line, 1, after):
-        # Someone joined just now, and saw that a batch was still to be called.
+        (state, calls), now = _stored(engine, name), engine.host.now()
+        if (ticket := event.ticket) and calls.are_for(state):
+            if calls.end_before(ticket) or (event.kind == "joined" and calls.include(ticket)):
+                return None
+            if event.kind == "started" and len(calls.woken) > _WOKEN_IN_PASSING:
+                return (
+                    lines.visit_soon(engine, line) if calls.include(ticket) and ticket.order >= calls.middle else None
+                )
+        openings = state.openings(now)
+        front = lines.front(engine, line, len(openings))
+        stand = calls.are_for(state) and not (is_reminder and calls.have_lapsed(now))
+        new = [each for each in zip(front, openings, strict=False) if not (stand and calls.include(each[0]))]
+        changed = calls.made_to(front, openings, state)
+        if not new and (changed.woken, changed.end) == (calls.woken, calls.end):
+            return None
         with suppress(Conflict):
-            _call_batch(engine, state, calls, after, calls.until)
-
-
-def _call_again(engine: Engine, state: StoredThrottle, calls: ThrottleCalls, ticket: Ticket) -> None:
-    """For a run whose turn it is, but whose slot is too far off to sleep for."""
-    if calls.are_for(state) and calls.first is not None and calls.first <= ticket.order <= calls.last:
-        now = engine.host.now()
-        lines.call(engine, [(ticket, _early(state.next_slot(now), now))])
-    elif calls.are_for(state) and calls.first is None and ticket.order > calls.last:
-        _call_batch(engine, state, calls, calls.last, calls.until)
-    else:
-        _call_batch(engine, state, calls, "", 0)
-
-
-def _call_batch(
-    engine: Engine, state: StoredThrottle, calls: ThrottleCalls, after: str, promised: Micros
-) -> ThrottleCalls:
-    """Wakes the next waiters behind `after`, for the slots that follow those `promised` to others."""
-    slots = state.slots_for_a_batch(promised, engine.host.now())
-    batch = lines.front(engine, Line("throttle", state.name), len(slots), after)
-    calls = engine.table.save(calls.batch_called(state, batch, slots[len(batch) - 1]))
-    now = engine.host.now()
-    lines.call(engine, [(ticket, _early(slot, now)) for ticket, slot in zip(batch, slots, strict=False)])
-    return calls
+            engine.table.save(changed)
+            lines.call(engine, [(ticket, _early(slot, engine.host.now())) for ticket, slot in new])
+            event, is_reminder = Event("left"), False
+    return None
 
 
 def _early(slot: Micros, now: Micros) -> Micros:
@@ -128,7 +110,7 @@ def slot_without_waiting(engine: Engine, policy: Throttle) -> Micros | None:
     state, calls = _read(engine, policy)
     now = engine.host.now()
     with suppress(Conflict):
-        if calls.first is None and state.next_slot(now) <= now + _WAITER_SLEEP:
+        if not calls.woken and state.next_slot(now) <= now + _WAITER_SLEEP:
             return take_slot(engine.table, state, now, now + _WAITER_SLEEP).latest_slot
     return None
 
@@ -149,10 +131,6 @@ def _another_slot(engine: Engine, policy: Throttle, lead: Micros) -> Micros:
         with suppress(Conflict):
             return take_slot(engine.table, state, engine.host.now() + lead, NEVER).latest_slot
     raise AssertionError
-
-
-def advance(engine: Engine, name: str) -> None:
-    lines.call_first(engine, Line("throttle", name))
 
 
 LOOK_AHEAD = Gate(look_ahead)

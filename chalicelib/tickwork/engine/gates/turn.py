@@ -1,40 +1,57 @@
 """The turn: a job's runs go one at a time, in the order in which they asked."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from tickwork.aws.connection import Conflict
+from tickwork.aws.table import LINE_PAGE
 from tickwork.engine import Engine
 from tickwork.engine.gates import lines
 from tickwork.engine.gates.contract import Candidate, Gate, Go, Stay, Verdict
 from tickwork.errors import AwsError, DefinitionError
-from tickwork.model.jobs import MAX_WAITING, StoredJob
-from tickwork.model.lines import Line, Ticket
+from tickwork.model.jobs import StoredJob
+from tickwork.model.lines import Event, Line, Ticket
 from tickwork.model.locks import StoredLock
 from tickwork.model.names import run_id
 from tickwork.model.runs import RunState, StoredRun
-from tickwork.model.stored import Refused
 from tickwork.model.waits import Wait
 from tickwork.model.wakeups import Wakeup
 
 
 def admit(candidate: Candidate) -> Verdict:
-    engine, run, now, read = candidate.engine, candidate.run, candidate.engine.host.now(), candidate.job
-    if read is None or read.lets_start(run):
+    engine, run, job = candidate.engine, candidate.run, candidate.job
+    if job is None or not run.takes_turn:
         return Go()
-    line, job = Line("turn", read.name), read
-    if read.readable:
-        if run.id not in read.waiting and not read.has_room and candidate.must_join(line):
-            candidate.join(line)
-        job, holder = hand_over(engine, read, run)
-        job = candidate.job = store(engine, read, job, holder, run)
-        if holder and job.has_more(now):
-            holder = follow(engine, holder)
-            candidate.run = holder if holder.id == run.id else run
-    if job.lets_start(run):
-        return Go()
-    if read.readable and (candidate.stands_in(line) or run.id not in job.waiting):
+    if not job.readable and not job.lets_start(run):
+        return Stay(run.made_to_wait(Wait("turn", job.name), min(run.due or 0, engine.host.now())))
+    line = Line("turn", job.name)
+    if not job.lets_start(run):
+        job, holder = _pass_on(engine, job, run)
+        candidate.job, candidate.run = job, holder if holder and holder.id == run.id else run
+    if not job.lets_start(run):
         return candidate.wait_in(line)
-    return Stay(run.made_to_wait(Wait("turn", job.name), min(run.due or 0, now)))
+    candidate.used_up.add(line)
+    return Go()
+
+
+def advance(engine: Engine, name: str, event: Event) -> None:
+    """Gives a free turn to the first in line, or has the run with the turn do that when it ends."""
+    for _ in engine.table.tries():
+        if not (job := engine.table.job(name)).readable:
+            return
+        with suppress(Conflict):
+            _pass_on(engine, job, None, crowded=event.kind in ("joined", "reminder"))
+            return
+
+
+def _pass_on(
+    engine: Engine, read: StoredJob, mine: StoredRun | None, *, crowded: bool = False
+) -> tuple[StoredJob, StoredRun | None]:
+    job, holder = hand_over(engine, read.with_line(True) if crowded else read, mine)
+    job = store(engine, read, job, holder, mine)
+    if holder and job.has_more(engine.host.now()):
+        holder = follow(engine, holder)
+    return job, holder
 
 
 def leave(engine: Engine, run: StoredRun, lock: StoredLock | None) -> None:
@@ -42,13 +59,21 @@ def leave(engine: Engine, run: StoredRun, lock: StoredLock | None) -> None:
         engine.nudge("job", engine.job_of(run), run.queue)
 
 
-def line_up(engine: Engine, run: StoredRun, job: StoredJob | None = None) -> None:
-    """Gives a stored run its place now, since its wake-up may reach a worker later than those of later runs."""
-    if run.takes_turn and (job := job or engine.table.job(engine.job_of(run))).readable and job.version:
-        with suppress(AwsError):  # The run is stored, and its worker does the same.
-            job = engine.table.change(job, StoredJob.joined_by, run)
-            if run.id not in (job.turn, *job.waiting):
-                lines.join(engine, Ticket.of(run, Line("turn", job.name)))
+def line_up(engine: Engine, runs: Sequence[StoredRun], job: StoredJob | None = None) -> None:
+    """Gives one job's stored runs their places now, since their wake-ups may reach workers in any order."""
+    if not (runs := [run for run in runs if run.takes_turn]):
+        return
+    with suppress(AwsError):  # The runs are stored, and their workers do the same.
+        job = job or engine.table.job(engine.job_of(runs[0]))
+        if not (job.readable and job.version):
+            return
+        if not job.has_more(engine.host.now()) and engine.table.unfinished(job.turn) is None:
+            with suppress(Conflict):
+                job = engine.table.save(job.turn_given_to(runs[0]))
+        line = Line("turn", job.name)
+        if tickets := [Ticket.of(run, line) for run in runs if run.id != job.turn]:
+            lines.join(engine, *tickets)
+            engine.table.change(engine.table.job(job.name), StoredJob.with_line, True)
 
 
 def likely_holder(engine: Engine, wakeup: Wakeup) -> str | None:
@@ -66,7 +91,7 @@ def likely_holder(engine: Engine, wakeup: Wakeup) -> str | None:
 def hand_over(
     engine: Engine, job: StoredJob, mine: StoredRun | None, seen: StoredRun | None = None
 ) -> tuple[StoredJob, StoredRun | None]:
-    """The job with `mine` in line and a free turn given to the first who waits; and the run that then has the turn.
+    """The job with a free turn given to the first who waits, which may be `mine`; and the run that then has the turn.
 
     `seen` is a run that was read earlier. If it had finished, it still has, so it isn't read again.
     """
@@ -75,19 +100,25 @@ def hand_over(
     def read(wanted: str | None) -> StoredRun | None:
         return known.get(wanted) or engine.table.run(wanted) if wanted else None
 
-    holder = job.turn_holder(read(job.turn))
-    if mine:
-        with suppress(Refused):
-            job = job.joined_by(mine)
-    while holder is None and (job.waiting or job.crowded):
-        if not job.waiting:
-            job = job.refilled([ticket.waiter for ticket in lines.front(engine, Line("turn", job.name), MAX_WAITING)])
-            if not job.waiting:
-                break
-        first, job = read(job.waiting[0]), job.first_waiter_dropped()
-        if first and first.takes_turn and not first.finished:
-            job, holder = job.turn_given_to(first), first
-    return job, holder
+    if holder := job.turn_holder(read(job.turn)):
+        return job, holder
+    waiting = _first_waiting(engine, job) if job.has_line else []
+    if mine and mine.takes_turn and not mine.finished:
+        waiting = [mine, *(run for run in waiting if run.id != mine.id)]
+    job = job.with_line(len(waiting) > 1)
+    first = min(waiting, key=lambda run: (run.asked, run.id), default=None)
+    return (job.turn_given_to(first) if first else job), first
+
+
+def _first_waiting(engine: Engine, job: StoredJob) -> list[StoredRun]:
+    """At least two of the runs that wait for the turn, if there are so many, and among them the first."""
+    # After a pause, its runs move from its line to the turn's. Reading the two in this order misses none on the way.
+    held = lines.front(engine, Line("pause", job.name), LINE_PAGE) if job.paused is None else []
+    tickets = [*held, *lines.front(engine, Line("turn", job.name), 2)]
+    runs = engine.listings.runs_by_id([*job.waiting, *(ticket.run for ticket in tickets)])
+    if any(runs[ticket.run].finished for ticket in tickets if ticket.run in runs):
+        raise Conflict  # It was cancelled just now, and others may be behind it.
+    return [run for run in runs.values() if run.takes_turn and not run.finished]
 
 
 def store(
@@ -109,5 +140,4 @@ def follow(engine: Engine, holder: StoredRun) -> StoredRun:
     return holder
 
 
-# Whoever ends a run hands the turn on, so someone leaving this line moves nothing.
-GATE = Gate(admit, leave, "turn")
+GATE = Gate(admit, leave, "turn", advance)

@@ -48,5 +48,5 @@ def _about_holder(engine: Engine, job: StoredJob, holder: StoredRun, now: Micros
         held = [LockInfo.of(place, now) for place in engine.table.lock(holder.lock).places if place.is_in_use(now)]
         others = f" and {len(held) - 1:,} more" if len(held) > 1 else ""
         doing += f", which is {held[0].state} by {held[0].holder}{others}" if held else ""
-    waits = job.waiting or (job.due is not None and job.due <= now)
+    waits = job.has_line or (job.due is not None and job.due <= now)
     return f"{'It is waiting for run' if waits else 'Its turn is with run'} {holder.id}, which is {doing}."

@@ -76,9 +76,13 @@ def waiting(engine: Engine, run: StoredRun) -> Waiting | None:
 
 def _position(engine: Engine, run: StoredRun, wait: Wait) -> int | None:
     ticket = Ticket.held_by(run) if wait.ticket is not None else None
-    if wait.kind == "turn" and run.id in (job := engine.table.job(engine.job_of(run))).waiting:
-        return job.waiting.index(run.id) + 1
-    return engine.table.line_length(ticket.line, ticket.order) + 1 if ticket else None
+    if ticket is None:
+        return None
+    # A run that has started may have left a ticket at the front, if it was given the turn before any worker saw it.
+    first = [each for each in engine.table.tickets(ticket.line, LINE_PAGE) if each.run and each.order < ticket.order]
+    runs = engine.listings.runs_by_id(each.run for each in first)
+    gone = sum(each.is_spent(runs.get(each.run)) for each in first)
+    return engine.table.line_length(ticket.line, ticket.order) + 1 - gone
 
 
 def _expected(engine: Engine, wait: Wait, position: int, due: Micros, now: Micros) -> Micros | None:

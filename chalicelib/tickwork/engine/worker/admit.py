@@ -3,12 +3,12 @@
 from contextlib import suppress
 
 from tickwork.aws.connection import Conflict
-from tickwork.engine.gates import lock
+from tickwork.engine.gates import leasing, lock
 from tickwork.engine.gates.contract import Candidate, End, Go, Stay, Verdict
-from tickwork.engine.gates.order import GATES, advance
+from tickwork.engine.gates.order import GATES, advance, leave
 from tickwork.engine.worker.finish import finish_unexecuted
 from tickwork.errors import AwsError, DefinitionError
-from tickwork.model.lines import Ticket
+from tickwork.model.lines import Event, Ticket
 from tickwork.model.runs import Dismissal, RunState, StoredRun
 
 
@@ -19,26 +19,33 @@ def admit(candidate: Candidate) -> bool:
         return True  # Settling created it claimed, because no gate but the turn applies to it.
     if not read.is_due(candidate.engine.host.now()):
         return False
-    verdict: Verdict | None = None
     try:
         match verdict := _pass_gates(candidate):
             case Stay():
                 _wait(candidate, read, verdict)
             case End(run):
                 finish_unexecuted(candidate.engine, run)
-    finally:
-        if candidate.lock and verdict != Go():
-            with suppress(AwsError):
-                lock.hand_back(candidate.engine, read, candidate.lock)
+                _move_on(candidate, None, run)
+    except Conflict:
+        if candidate.tickets:  # The run may have been cancelled as it joined, with others behind its ticket by now.
+            _move_on(candidate, None, candidate.engine.table.run(read.id) or read)
+        raise
     return verdict == Go()
 
 
 def _pass_gates(candidate: Candidate) -> Verdict:
+    """A run that can't go gives its lock back first, so that whoever wakes it next finds that free."""
+    read, verdict = candidate.run, None
     try:
         verdicts = (gate.admit(candidate) for gate in GATES)
-        return next((verdict for verdict in verdicts if not isinstance(verdict, Go)), Go())
+        verdict = next((each for each in verdicts if not isinstance(each, Go)), Go())
+        return verdict
     except DefinitionError as error:
         return candidate.dismissed(Dismissal(RunState.FAILED, error=f"DefinitionError: {error}"))
+    finally:
+        if candidate.lock and verdict != Go():
+            with suppress(AwsError):
+                lock.hand_back(candidate.engine, read, candidate.lock)
 
 
 def _wait(candidate: Candidate, read: StoredRun, stay: Stay) -> None:
@@ -51,19 +58,23 @@ def _wait(candidate: Candidate, read: StoredRun, stay: Stay) -> None:
     rerouted = waiting.queue != candidate.queue and (task := engine.task_of(waiting)) and task.queue == waiting.queue
     if rerouted or (waiting.due != read.due and (waiting.due or 0) > engine.host.now()):
         engine.announce(waiting)
-    for ticket in _leave_lines(candidate, read, waiting):
-        # Leaving a line that an operator held moves nobody else: its watch lets them all out.
-        if ticket.kind in ("lock", "throttle"):
-            advance(engine, ticket.line)
+    _move_on(candidate, read, waiting)
 
 
-def _leave_lines(candidate: Candidate, read: StoredRun, stored: StoredRun) -> list[Ticket]:
-    """Deletes the tickets that the run no longer has a use for, and returns them."""
-    tickets = {ticket.line: ticket for ticket in (*candidate.tickets, Ticket.held_by(read)) if ticket}
-    spent = [ticket for ticket in tickets.values() if ticket.is_spent(stored)]
-    for ticket in spent:
-        candidate.engine.table.delete(ticket)
-    return spent
+def _move_on(candidate: Candidate, read: StoredRun | None, stored: StoredRun) -> None:
+    """Leaves the lines and the kept lock that the run no longer has a use for, and looks at any line that it joined."""
+    engine, starts = candidate.engine, stored.owned_by(candidate.owner)
+    tickets = {ticket.line: ticket for ticket in (*candidate.tickets, read and Ticket.held_by(read)) if ticket}
+    for line, ticket in tickets.items():
+        if not ticket.is_spent(stored):
+            if ticket in candidate.tickets:
+                advance(engine, line, Event("joined", ticket))
+        elif starts and line in candidate.used_up:
+            engine.table.delete(ticket)
+        else:
+            leave(engine, ticket, to_start=starts)
+    if read and read.lock and read.keeps_lock and stored.lock != read.lock:
+        leasing.abandon(engine, read.lock, read.id)  # A deploy has taken that lock off its task.
 
 
 def claim(candidate: Candidate) -> StoredRun | None:
@@ -82,7 +93,5 @@ def claim(candidate: Candidate) -> StoredRun | None:
             raise Conflict
         return None
     with suppress(AwsError):  # Whoever finds a spent ticket deletes it.
-        for ticket in _leave_lines(candidate, read, run):
-            if ticket.kind == "lock" and (grant is None or grant.limit > 1):
-                advance(engine, ticket.line)
+        _move_on(candidate, read, run)
     return run

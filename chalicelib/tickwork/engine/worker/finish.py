@@ -6,11 +6,12 @@ reminded by a tick, a lock's lease lapses, and a run that is owed more than that
 
 from contextlib import suppress
 from functools import partial
+from typing import cast
 
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine, reports
 from tickwork.engine.gates import leasing
-from tickwork.engine.gates.order import GATES, advance
+from tickwork.engine.gates.order import GATES, advance, leave
 from tickwork.engine.steps.kin import fence_off, tell_kin
 from tickwork.engine.steps.unwinding import Unwinding
 from tickwork.engine.worker.hooks import call_hooks
@@ -20,10 +21,11 @@ from tickwork.engine.worker.supervise import Executed
 from tickwork.errors import AwsError
 from tickwork.model.instants import NEVER, Micros
 from tickwork.model.jobs import StoredJob
-from tickwork.model.lines import Ticket
+from tickwork.model.lines import Event, Line, Ticket
 from tickwork.model.locks import StoredLock
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.stored import replace
+from tickwork.model.waits import LineKind
 
 
 def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None, job: StoredJob | None = None) -> None:
@@ -38,9 +40,7 @@ def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None, jo
                 gate.leave(engine, run, lock)
     if run.finished and (ticket := Ticket.held_by(run)):
         with suppress(AwsError):
-            engine.table.delete(ticket)
-            if ticket.kind in ("lock", "throttle"):
-                advance(engine, ticket.line)
+            leave(engine, ticket)
     if run.attempts and run.attempts[-1].outcome == "crashed" and not run.closing:
         with suppress(AwsError):  # The next attempt's worker does the same.
             fence_off(engine, run)
@@ -110,6 +110,8 @@ def unwind(engine: Engine, run: StoredRun) -> None:
     """Takes a run that is closing as far as it can go. Raises Conflict if it has changed meanwhile."""
     if not run.is_due(engine.host.now()):
         return
+    if run.closing and (left := run.closing.left):
+        advance(engine, Line(cast(LineKind, left.kind), left.name), Event("left"))
     unwinding = Unwinding(engine, run)
     if wait := unwinding.go_on():
         engine.table.save(run.made_to_wait(wait, NEVER))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
 from tickwork.engine.commands.standing import change_standing
-from tickwork.engine.gates import turn
+from tickwork.engine.gates import holds, turn
 from tickwork.engine.gates.contract import Candidate
 from tickwork.engine.queries.occurrences import forgotten, made_good, stopped_partway
 from tickwork.engine.steps import resuming
@@ -75,12 +75,16 @@ class Settlement:
     def _pass(self, now: Micros) -> None:
         if not (read := self.job).readable:
             return
-        if was_corrected := (corrected := read.corrected()) is not read:
+        if was_changed := (corrected := read.corrected()) is not read:
             # It is stored before any record is, so that a worker with yet other rules knows where to look for one.
             read = self.engine.table.save(corrected.marked_if_spent(now))
+        if self.halt.stops(read.definition.task):
+            read = holds.hold_job(self.engine, read)
+        elif read.halted is not None:
+            read, was_changed = self.engine.table.change(read, StoredJob.released_from_halt), True
         self.job, self.holder = turn.hand_over(self.engine, read, self.mine, self.seen)
         self._note_hold_up(read, now)
-        for _ in range(_MAX_STEPS):
+        for _ in range(_MAX_STEPS if read.halted is None else 0):
             before = self.job
             self._settle_cursor(now)
             if self.job is before:
@@ -89,7 +93,7 @@ class Settlement:
             if self.job is before or self.mine:
                 break
         self.job = turn.store(self.engine, read, self.job, self.holder, self.mine)
-        if was_corrected:
+        if was_changed:
             self.engine.announce(self.job)
         if self.job.has_more(now):
             self._arrange_next(now)
@@ -107,7 +111,7 @@ class Settlement:
 
     def _hold_up(self, now: Micros) -> HoldUp | None:
         job, holder, known = self.job, self.holder, self.job.standing.hold_up
-        if holder is None or job.cursor is None:
+        if holder is None or job.cursor is None or job.halted is not None:
             return None
         if known and known.run != holder.id:
             known = None
@@ -211,7 +215,7 @@ class Settlement:
 
     def _arrange_next(self, now: Micros) -> None:
         """Sees to it that whatever still waits gets a wake-up when it can move."""
-        verdict = self._decide(now)
+        verdict = self._decide(now) if self.job.halted is None else None
         if self.holder is None or (isinstance(verdict, Start) and not verdict.takes_turn):
             self.engine.nudge("job", self.job.name, self.queue)
         if self.holder and self.mine and self.holder.id == self.mine.id:
