@@ -16,7 +16,7 @@ from tickwork.model.tasks import TaskSpec
 
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
-_SENT_AS_TEXT = ("str", "Decimal", "UUID", "bytes", "date", "datetime", "time")
+_SENT_AS_TEXT = ("str", "Decimal", "UUID", "bytes", "date", "datetime", "time", "Path", "PurePath")
 # Annotation -> the values that fit it, and how to ask for one.
 _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
     "int": ((int,), "a whole number"),

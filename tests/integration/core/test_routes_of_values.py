@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 import pytest
 
+from tests.integration.core.test_stored_format import fixture, load
 from tests.integration.web.support import Api
 from tickwork import DefinitionError, Lock, Scheduler, current_run
 
@@ -154,3 +155,24 @@ def test_declared_job_whose_arguments_0_2_0_stored_keeps_its_next_run_and_its_pa
     assert (new.get_job("going").next_run_at, new.get_job("paused").paused) == (due, True)
     box.advance("55m")
     assert (next(new.runs("going")).scheduled_at, next(new.runs("going")).result) == (due, True)
+
+
+@pytest.mark.parametrize("days", [[1, 2], [2, 1]])
+def test_map_that_0_2_0_began_knows_its_calls_in_todays_form(sandbox, days):
+    """The fixture is the table 30 s after 0.2.0 began this flow, with the days in order."""
+    scheduler, counts = Scheduler("fixture"), pydantic.create_model("Counts", a=(int, 0), b=(int, 0))
+
+    @scheduler.task
+    def child(at: datetime, given: counts):
+        current_run().sleep("n", 100)
+        return given.a
+
+    @scheduler.task
+    def flow():
+        calls = [(datetime(2027, 1, day, tzinfo=MONDAY.tzinfo), counts(a=day)) for day in days]
+        return current_run().map("all", child, calls)
+
+    box = sandbox(scheduler, now="2027-03-01T00:01:00Z")
+    load(fixture("map-of-typed-values-2"))
+    box.advance("10m")
+    assert next(scheduler.runs("flow")).result == days

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Sequence
 from tickwork.aws.codec import encode
 from tickwork.engine import Engine
 from tickwork.engine.steps.base import ChildCall
+from tickwork.model.conversion import json_form
 from tickwork.model.runs import RunState
 from tickwork.model.steps import CallKeys, ChildOutcome, LogEntry
 from tickwork.model.stored import replace
-from tickwork.model.values import canonical, dumps
+from tickwork.model.values import MAX_ARGUMENTS, canonical, dumps
 
 _KEY_LENGTH = 11
 # An entry is written several times with all of its rounds, so it holds only this many bytes of their keys.
@@ -72,15 +73,24 @@ def latest_outcomes(engine: Engine, entry: LogEntry, rounds: Iterable[int]) -> d
     return latest
 
 
+def _brief_arguments(call: ChildCall) -> list[object]:
+    """As 0.2.0 wrote them, with no zones' names and no list of a model's unset fields."""
+    args, kwargs = call.task.parameters.typed(call.request.args, call.request.kwargs)
+    return [json_form(each, "the arguments", 2 * MAX_ARGUMENTS, brief=True) for each in (args, kwargs)]
+
+
 def with_keys(engine: Engine, entry: LogEntry, calls: Sequence[ChildCall]) -> LogEntry:
     """An entry that 0.2.0 stored, with the keys that it didn't keep."""
     first, keys = entry.rounds[entry.first_round], keys_of(entry.kind, calls)
-    digest = hashlib.sha256(encode([[call.request.args, call.request.kwargs] for call in calls]).encode()).hexdigest()
-    if entry.kind == "map" and digest[:16] != entry.calls:
+    sent, brief = [[call.request.args, call.request.kwargs] for call in calls], list(map(_brief_arguments, calls))
+    digests = [hashlib.sha256(encode(each).encode()).hexdigest()[:16] for each in (sent, brief)]
+    if entry.kind == "map" and entry.calls not in digests:
         # The calls have changed, or only their order has. The children's own records tell which.
         ids = [entry.child_id(entry.first_round, position) for position in range(first.count)]
         found = engine.listings.runs_by_id(ids)
-        keys = _keys(["", *engine.values.arguments(found[each])] if each in found else each for each in ids)
+        stored = _keys(["", *engine.values.arguments(found[each])] if each in found else each for each in ids)
+        todays = dict(zip(_keys(["", *each] for each in brief), keys, strict=True))
+        keys = stored if set(stored) == set(keys) else [todays.get(key, key) for key in stored]
     rounds = list(entry.rounds)
     rounds[entry.first_round] = replace(first, keys=(packed := pack(engine, entry, keys)))
     return replace(entry, rounds=tuple(rounds), order=packed, calls=digest_of_keys(keys))
