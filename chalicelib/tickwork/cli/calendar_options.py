@@ -15,6 +15,7 @@ _OPTIONS = (
     click.option("--shift", type=int, metavar="N", help="Then move each by this many working days."),
     click.option("--closed", multiple=True, metavar="DATE", help="A day off of your own. It may be repeated."),
     click.option("--open", multiple=True, metavar="DATE", help="A working day of your own. It may be repeated."),
+    click.option("--complete-through", type=int, metavar="YEAR", help="Those two cover unpublished years up to this."),
 )
 
 
@@ -23,7 +24,7 @@ def calendar_options(verb: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(verb)
     def with_calendar(calendar: str | None, **given: Any) -> None:
-        parts = {name: given.pop(name) for name in ("off_days", "shift", "closed", "open")}
+        parts = {name: given.pop(name) for name in ("off_days", "shift", "closed", "open", "complete_through")}
         parts = {name: value for name, value in parts.items() if value not in (None, ())}
         code = None if calendar is None or calendar.strip().lower() == "weekdays" else calendar
         verb(calendar=Calendar(code, **parts) if calendar is not None or parts else None, **given)

@@ -96,6 +96,8 @@ class StoredJob(Stored):
     # When it was found due while its task was halted. It then stands in the halt's line, and its cursor stays put.
     halted: Micros | None = note(None)
     last_run: str | None = None
+    # The latest run to have started without the turn, as `overlap="allow"` lets it.
+    last_overlapping: str | None = note(None)
     standing: Standing = note(WELL)
     paused: Micros | None = None
     pause_reason: str | None = None
@@ -227,7 +229,8 @@ class StoredJob(Stored):
         """With the cursor just after a record, whoever wrote it."""
         require(self.cursor is not None and record.scheduled in (self.cursor, *self.former_cursors))
         through = record.through + (self.cursor or 0) - record.scheduled
-        return replace(self._with_cursor(self.timing.cursor_after(through)), last_run=record.id)
+        job = replace(self._with_cursor(self.timing.cursor_after(through)), last_run=record.id)
+        return replace(job, last_overlapping=record.id) if record.overlaps else job
 
     def corrected(self) -> "StoredJob":
         """With the cursor where this program's zone rules put the same occurrence."""
@@ -299,28 +302,40 @@ class StoredJob(Stored):
         return self.stale_at is not None and self.stale_at <= now
 
     @property
-    def runs_unknown_to_standing(self) -> set[str]:
-        """Its latest runs, where a success would change its standing."""
+    def latest_runs(self) -> set[str]:
+        """The runs whose success its standing may not show yet."""
         known = self.standing.failure.run if self.standing.failure else None
-        matters = self.standing.is_troubled or self.stale_at is not None
-        return {run for run in (self.last_run, self.turn) if run and run != known and matters}
+        unturned = self.last_overlapping or (self.last_run if self.predates_noted_successes else None)
+        return {run for run in (self.turn, unturned) if run and run != known}
 
-    def after_failure(self, run: StoredRun, latest_success: StoredRun | None) -> "StoredJob":
-        if self.removal is not None and run.asked <= self.removal:
-            return self  # The run belongs to an earlier job of this name.
-        return replace(self, standing=self.standing.after_failure(run, latest_success))
+    @property
+    def runs_unknown_to_standing(self) -> set[str]:
+        """Its latest runs, where a success would change what users are told."""
+        return self.latest_runs if self.standing.is_troubled or self.stale_at is not None else set()
 
-    def after_success(self, run: StoredRun) -> "StoredJob":
+    @property
+    def predates_noted_successes(self) -> bool:
+        """Whether an earlier release stored it, and nobody has noted a success since, or looked for one."""
+        return not self.added and self.standing.succeeded is None
+
+    def _is_own(self, run: StoredRun) -> bool:
+        """False for a run of an earlier job of this name."""
+        return self.removal is None or run.asked > self.removal
+
+    def after_failure(self, run: StoredRun) -> "StoredJob":
+        return replace(self, standing=self.standing.after_failure(run)) if self._is_own(run) else self
+
+    def after_success(self, run: StoredRun | None) -> "StoredJob":
+        """Unchanged, unless the run has succeeded."""
+        if run is None or run.state is not RunState.SUCCEEDED or not self._is_own(run):
+            return self
         failure = self.standing.failure
         takes_its_place = failure and failure.run == self.last_run and failure.is_made_good_by(run)
         job = replace(self, last_run=run.id) if takes_its_place else self
         return replace(job, standing=self.standing.after_success(run))
 
-    def freshened_by(self, run: StoredRun | None) -> "StoredJob":
-        return self.freshened_at(run.finished_at or 0) if run and run.state is RunState.SUCCEEDED else self
-
-    def freshened_at(self, success: Micros) -> "StoredJob":
-        return replace(self, standing=self.standing.freshened(success))
+    def searched_for_a_success(self) -> "StoredJob":
+        return replace(self, standing=replace(self.standing, succeeded=self.standing.succeeded or 0))
 
     def judged(self, now: Micros) -> "StoredJob":
         return replace(self, standing=self.standing.found_stale(self.is_stale(now)))

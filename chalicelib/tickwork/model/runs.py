@@ -183,7 +183,7 @@ class StoredRun(Stored):
     # The latest claim's token. It outlasts the claim, so that a worker can tell whether its own last write landed.
     owner: str | None = None
     takes_turn: bool = False
-    # Something waits for this run's turn, so whoever finishes the run must wake its job.
+    # Whoever finishes the run must tell its job: something waits for its turn, or a later run has overlapped it.
     followed: bool = False
     lock: str | None = None
     in_line: bool = False
@@ -196,7 +196,7 @@ class StoredRun(Stored):
     # What a worker has yet to do for a finished run, which stays in the index until then.
     unreported: bool = False
     unhooked: bool = False
-    # It has failed, and the lists of failing jobs and failed tasks may not say so yet.
+    # Its job's standing, or the list of failed tasks, may not show how it ended yet.
     unlisted: bool = note(False)
     # "GROUP STREAM" for each log stream that has its lines. Empty if any of them isn't known.
     streams: tuple[str, ...] = note(())
@@ -270,6 +270,12 @@ class StoredRun(Stored):
     def occurrence(self) -> Micros:
         """Its instant without jitter, which puts a job's runs in order."""
         return self.scheduled - (self.jitter or 0)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether it is an occurrence that starts without its job's turn."""
+        is_passed_over = self.state in (RunState.MISSED, RunState.SKIPPED)
+        return self.origin == "schedule" and self.job is not None and not self.takes_turn and not is_passed_over
 
     @property
     def is_rerun(self) -> bool:
@@ -563,7 +569,7 @@ class StoredRun(Stored):
         require(self.finished and self.owes_kin)
         return replace(self, owes_kin=False)._out_of_index_if_done()
 
-    def listed_as_failed(self) -> "StoredRun":
+    def listed(self) -> "StoredRun":
         require(self.unlisted)
         return replace(self, unlisted=False)._out_of_index_if_done()
 
@@ -640,5 +646,6 @@ class StoredRun(Stored):
         # The worker that ends it tells its kin and lists its failure at once. The lease is in case it dies first.
         owes_kin = self.journal is not None or self.parentage is not None
         unlisted = state is RunState.FAILED and not self.task.startswith(PROBE_PREFIX)
+        unlisted |= state is RunState.SUCCEEDED and self.overlaps and self.followed
         due = now if unhooked else now + LEASE if owes_kin or unlisted else None
         return replace(run, unhooked=unhooked, owes_kin=owes_kin, unlisted=unlisted, due=due)

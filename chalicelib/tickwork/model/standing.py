@@ -1,7 +1,8 @@
 """How a job is doing: whether it is failing, whether it is stale, and whether a suspended run holds it up.
 
-A job's standing is a note on its item. It is written when something goes wrong and when that is made good, so a
-healthy job's runs never write it.
+A job's standing is a note on its item, with its last success and its last failure. It is never worked out from the
+job's history. A healthy job's success costs no write of its own: the job names its latest runs, and whoever puts
+another in the place of one notes how that one ended, in the same write.
 """
 
 from dataclasses import dataclass, replace
@@ -67,7 +68,9 @@ class HoldUp(Extensible):
 class Standing(Extensible):
     failure: StoredFailure | None = None
     hold_up: HoldUp | None = None
-    # For a job with `stale_after`: a success, or the time from which it has been watched. There may be a later success.
+    # The latest occurrence to have succeeded, but for the job's latest runs. None if none has been noted.
+    succeeded: Micros | None = None
+    # For a job with `stale_after`: when the last of its successes ended, or the time from which it has been watched.
     fresh_at: Micros | None = None
     # A worker has found no success for `stale_after` since `fresh_at`.
     stale: bool = False
@@ -78,30 +81,30 @@ class Standing(Extensible):
     def is_troubled(self) -> bool:
         return self.failure is not None or self.stale or self.hold_up is not None
 
+    @property
+    def awaits_success(self) -> bool:
+        """Whether a success is worth a write of its own."""
+        return self.is_troubled or self.hooked
+
     def held_up_by(self, hold_up: HoldUp | None) -> "Standing":
         return replace(self, hold_up=hold_up)
 
     def _without(self, ended: StoredRun) -> "Standing":
         return self.held_up_by(None) if self.hold_up and self.hold_up.run == ended.id else self
 
-    def after_failure(self, run: StoredRun, latest_success: StoredRun | None) -> "Standing":
-        """`latest_success` is the job's latest occurrence to have succeeded, if it is late enough to matter."""
+    def after_failure(self, run: StoredRun) -> "Standing":
         ended, known = run.finished_at or 0, self.failure
-        if known and latest_success and known.is_made_good_by(latest_success):
-            known = None
         failure = StoredFailure(run.id, run.occurrence, summary_of(run), ended, known.since if known else ended)
         is_overtaken = known and (known.occurrence, known.at) > (failure.occurrence, failure.at)
-        if is_overtaken or (latest_success and failure.is_made_good_by(latest_success)):
-            return replace(self._without(run), failure=known)
+        if is_overtaken or (self.succeeded or 0) >= failure.occurrence:
+            return self._without(run)
         return replace(self._without(run), failure=failure)
 
     def after_success(self, run: StoredRun) -> "Standing":
         standing = replace(self, failure=None) if self.failure and self.failure.is_made_good_by(run) else self
-        standing = standing._without(run)
-        # A success is looked for among the latest instants, where a backfill's or a retry's may not be.
-        if self.stale or self.hooked or (self.fresh_at is not None and run.is_rerun):
-            return standing.freshened(run.finished_at or 0)
-        return standing
+        standing = replace(standing._without(run), succeeded=max(self.succeeded or 0, run.occurrence))
+        is_watched = self.fresh_at is not None or self.hooked
+        return standing.freshened(run.finished_at or 0) if is_watched else standing
 
     def freshened(self, success: Micros) -> "Standing":
         if success <= (self.fresh_at or 0):

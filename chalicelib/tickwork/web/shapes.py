@@ -32,6 +32,7 @@ _SCALARS: dict[object, Schema] = {
             "shift": {"type": "integer"},
             "closed": _DATES,
             "open": _DATES,
+            "complete_through": {"type": ["integer", "null"]},
         },
     },
 }

@@ -37,7 +37,7 @@ def _records(count, failing):
         run = stored.new_run("schedule", at)
         run = run.claimed(run, "0" * 16, run.queue, None, at).executed("0" * 16, _FAILURE, None, None, at, hooks=False)
         yield run.listed_as_failed()
-        yield replace(stored, last_run=run.id, turn=run.id).after_failure(run, None)
+        yield replace(stored, last_run=run.id, turn=run.id).after_failure(run)
         yield Mention(kind="troubled-job", name=stored.name, until=at + DAY)
 
 

@@ -1,9 +1,9 @@
 """Nothing that is free has a waiter, whatever users cancel, move, halt or deploy."""
 
+import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
-from time import sleep
 
 import pytest
 
@@ -146,7 +146,7 @@ def test_lock_that_a_deploy_takes_off_a_suspended_run_is_released(sandbox, versi
 
 def test_waiter_starts_when_a_suspended_holders_lock_reaches_at_most_for(sandbox, version, starts):
     scheduler = version(send={"lock": "db"})
-    scheduler.task(name="nap", lock=Lock("db", at_most_for=10))(lambda: sleep(2) or current_run().sleep("z", "1h"))
+    scheduler.task(name="nap", lock=Lock("db", at_most_for=10))(lambda: time.sleep(2) or current_run().sleep("z", "1h"))
     box = sandbox(scheduler)
     origin, _ = box.now, enqueue(box, "nap", 1)
     box.advance(1)

@@ -227,6 +227,9 @@ MUTATIONS = {
         Standing, "hooks_called", lambda _, standing: standing, only(STORM, "neglect", minutes=3, busyness=30)
     ),
     "a success makes a failure good": Mutation(StoredFailure, "is_made_good_by", always(False), only(STORM, "trigger")),
+    "a job keeps its last success": Mutation(
+        Standing, "after_success", then(succeeded=None), only(STORM, "trigger", "backfill", minutes=3)
+    ),
     "a write outwaits a transaction": Mutation(
         table.Table, "_write", written_once, only(CONTENDED, "add_job", "remove_job", busyness=2, minutes=2)
     ),

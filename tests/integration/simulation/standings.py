@@ -39,6 +39,15 @@ class Standings:
         for name, job in promises.jobs.items():
             ended = [run for run in promises.runs.values() if run.job == name and run.state in ("succeeded", "failed")]
             if ended and job.removal is None:
+                self.check_last_success(job, ended)
                 latest = max(ended, key=lambda run: (run.scheduled, run.state == "succeeded"))
                 failing = latest.state == "failed"
                 promises.require(failing == (name in listed), "failing", f"{name} is listed wrongly after {latest.id}")
+
+    def check_last_success(self, job, ended):
+        """The job has stored it, or still names that run."""
+        successes = [run for run in ended if run.state == "succeeded"]
+        named = [run.occurrence for run in successes if run.id in (job.turn, job.last_overlapping)]
+        known = max([job.standing.succeeded or 0, *named])
+        last = max((run.occurrence for run in successes), default=0)
+        self.world.promises.require(known == last, "failing", f"{job.name} has lost its last success")

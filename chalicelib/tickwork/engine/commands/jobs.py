@@ -45,6 +45,8 @@ def _record_missed(engine: Engine, job: StoredJob, why: str, now: Micros) -> Sto
         record = engine.table.create(missed)
         if record.unreported:
             engine.announce(record)
+        elif record.overlaps:
+            engine.table.change(record, StoredRun.marked_as_followed)  # The edited job won't name it.
         job = job.moved_past(record)
     return job
 

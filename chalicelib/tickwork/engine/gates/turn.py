@@ -8,12 +8,14 @@ from tickwork.aws.table import LINE_PAGE
 from tickwork.engine import Engine
 from tickwork.engine.gates import lines
 from tickwork.engine.gates.contract import Candidate, Gate, Go, Stay, Verdict
+from tickwork.engine.job_health import save_job
 from tickwork.errors import AwsError, DefinitionError
 from tickwork.model.jobs import StoredJob
 from tickwork.model.lines import Event, Line, Ticket
 from tickwork.model.locks import StoredLock
 from tickwork.model.names import run_id
 from tickwork.model.runs import RunState, StoredRun
+from tickwork.model.stored import replace
 from tickwork.model.waits import Wait
 from tickwork.model.wakeups import Wakeup
 
@@ -55,7 +57,7 @@ def _pass_on(
 
 
 def leave(engine: Engine, run: StoredRun, lock: StoredLock | None) -> None:
-    if run.finished and run.followed and run.job:
+    if run.finished and run.followed and run.takes_turn:
         engine.nudge("job", engine.job_of(run), run.queue)
 
 
@@ -67,9 +69,10 @@ def line_up(engine: Engine, runs: Sequence[StoredRun], job: StoredJob | None = N
         job = job or engine.table.job(engine.job_of(runs[0]))
         if not (job.readable and job.version):
             return
-        if not job.has_more(engine.host.now()) and engine.table.unfinished(job.turn) is None:
+        # Ending a job's trouble deletes an item, which a program that only enqueues may not do.
+        if not job.has_more(engine.host.now()) and not job.standing.awaits_success:
             with suppress(Conflict):
-                job = engine.table.save(job.turn_given_to(runs[0]))
+                job = store(engine, job, *hand_over(engine, job, runs[0]), runs[0])
         line = Line("turn", job.name)
         if tickets := [Ticket.of(run, line) for run in runs if run.id != job.turn]:
             lines.join(engine, *tickets)
@@ -100,8 +103,9 @@ def hand_over(
     def read(wanted: str | None) -> StoredRun | None:
         return known.get(wanted) or engine.table.run(wanted) if wanted else None
 
-    if holder := job.turn_holder(read(job.turn)):
+    if holder := job.turn_holder(last := read(job.turn)):
         return job, holder
+    job = job.after_success(last)
     waiting = _first_waiting(engine, job) if job.has_line else []
     if mine and mine.takes_turn and not mine.finished:
         waiting = [mine, *(run for run in waiting if run.id != mine.id)]
@@ -125,8 +129,9 @@ def store(
     engine: Engine, read: StoredJob, job: StoredJob, holder: StoredRun | None, mine: StoredRun | None
 ) -> StoredJob:
     """Writes the job if it has changed, and wakes a run other than `mine` that has just been given the turn."""
-    if job != read:
-        job = engine.table.save(job.marked_if_spent(engine.host.now()))
+    # The last success alone isn't worth a write, as long as the job still names that run.
+    is_same = replace(job, standing=read.standing) == read
+    job = read if is_same else save_job(engine, read, job.marked_if_spent(engine.host.now()))
     if holder and job.turn != read.turn and holder.state is RunState.QUEUED and not (mine and mine.id == holder.id):
         engine.nudge("run", holder.id, holder.queue)
     return job

@@ -15,7 +15,7 @@ from tickwork.engine.gates.order import GATES, advance, leave
 from tickwork.engine.steps.kin import fence_off, tell_kin
 from tickwork.engine.steps.unwinding import Unwinding
 from tickwork.engine.worker.hooks import call_hooks
-from tickwork.engine.worker.outcomes import list_failure, note_success
+from tickwork.engine.worker.outcomes import list_outcome, note_success
 from tickwork.engine.worker.perform import interval_under
 from tickwork.engine.worker.supervise import Executed
 from tickwork.errors import AwsError
@@ -46,9 +46,8 @@ def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None, jo
             fence_off(engine, run)
     if run.unreported:
         return  # The rest is for `close_out`, which has it under a lease.
-    with suppress(
-        AwsError
-    ):  # A failure stays in the index until it is listed, and readers see a success for themselves.
+    # A failure stays in the index until it is listed, and readers see the latest run's success for themselves.
+    with suppress(AwsError):
         run = _listed(engine, run)
         if run.job and run.state is RunState.SUCCEEDED:
             note_success(engine, run, job)
@@ -58,8 +57,8 @@ def follow_up(engine: Engine, run: StoredRun, lock: StoredLock | None = None, jo
 def _listed(engine: Engine, run: StoredRun) -> StoredRun:
     if not run.unlisted:
         return run
-    list_failure(engine, run)
-    return engine.table.change(run, StoredRun.listed_as_failed)
+    list_outcome(engine, run)
+    return engine.table.change(run, StoredRun.listed)
 
 
 def _kin_told(engine: Engine, run: StoredRun) -> StoredRun:

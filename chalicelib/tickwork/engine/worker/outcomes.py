@@ -1,15 +1,15 @@
 """Keeping the lists of failing jobs and failed tasks, as runs end."""
 
 from tickwork.engine import Engine
-from tickwork.engine.commands.standing import change_standing
-from tickwork.engine.queries.standing import latest_success
+from tickwork.engine.job_health import change_standing
+from tickwork.engine.queries.standing import with_latest_runs
 from tickwork.model.jobs import StoredJob
 from tickwork.model.mentions import Mention
-from tickwork.model.runs import StoredRun
+from tickwork.model.runs import RunState, StoredRun
 
 
-def list_failure(engine: Engine, run: StoredRun) -> None:
-    """It is harmless to repeat."""
+def list_outcome(engine: Engine, run: StoredRun) -> None:
+    """For a failure, or a success that its job no longer names. It is harmless to repeat."""
     if run.parentage and not run.is_undo:
         return  # Its parent either deals with the failure or fails too.
     if run.job is None:
@@ -17,15 +17,12 @@ def list_failure(engine: Engine, run: StoredRun) -> None:
         engine.table.change(mention, Mention.with_failure, run, engine.host.now())
         return
 
-    def failed(job: StoredJob) -> StoredJob:
-        known = job.standing.failure
-        since = min(run.occurrence, known.occurrence) if known else run.occurrence
-        return job.after_failure(run, latest_success(engine, job.name, since))
+    def noted(job: StoredJob) -> StoredJob:
+        if run.state is RunState.SUCCEEDED:
+            return job.after_success(run)
+        return with_latest_runs(engine, job).after_failure(run)
 
-    job = change_standing(engine, engine.table.job(engine.job_of(run)), failed)
-    # A later run that succeeded meanwhile found nothing to make good.
-    if (failure := job.standing.failure) and (success := latest_success(engine, job.name, failure.occurrence)):
-        change_standing(engine, job, lambda job: job.after_success(success))
+    change_standing(engine, engine.table.job(engine.job_of(run)), noted)
 
 
 def note_success(engine: Engine, run: StoredRun, job: StoredJob | None) -> None:
@@ -33,4 +30,5 @@ def note_success(engine: Engine, run: StoredRun, job: StoredJob | None) -> None:
     # While a run has the turn no other can fail, but a job can go stale.
     if job is None or not run.takes_turn or job.definition.overlap == "allow" or job.stale_at is not None:
         job = engine.table.job(engine.job_of(run))
-    change_standing(engine, job, lambda job: job.after_success(run))
+    if job.standing.awaits_success:
+        change_standing(engine, job, lambda job: job.after_success(run))

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
-from tickwork.engine.commands.standing import change_standing
 from tickwork.engine.gates import holds, turn
 from tickwork.engine.gates.contract import Candidate
+from tickwork.engine.job_health import change_standing
 from tickwork.engine.queries.occurrences import forgotten, made_good, stopped_partway
 from tickwork.engine.steps import resuming
 from tickwork.engine.worker.finish import follow_up
@@ -143,8 +143,17 @@ class Settlement:
             record = self._begin(run, job.moved_past(run), now)
         else:
             return
-        self.job = job.moved_past(record)
+        self.job = (self._with_overlapping_run_noted() if record.overlaps else job).moved_past(record)
         self._offer_turn(record)
+
+    def _with_overlapping_run_noted(self) -> StoredJob:
+        """The job is about to name a later run in that one's place. One that hasn't ended will report for itself."""
+        job, run = self.job, self.seen
+        if job.last_overlapping is None:
+            return job
+        if run is None or run.id != job.last_overlapping:
+            run = self.engine.table.run(job.last_overlapping)
+        return job.after_success(run and self.engine.table.change(run, StoredRun.marked_as_followed))
 
     def _record_under_other_rules(self) -> StoredRun | None:
         ids = (run_id(self.job.name, instant) for instant in self.job.former_cursors)

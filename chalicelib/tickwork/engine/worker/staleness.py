@@ -1,11 +1,12 @@
-"""Visiting the watch of a job that has `stale_after`. A success writes nothing, so the watch comes to look for one."""
+"""Visiting the watch of a job that has `stale_after`. It looks at the job's latest runs for a success."""
 
 from contextlib import suppress
 
 from tickwork.aws.connection import Conflict
 from tickwork.engine import Engine
-from tickwork.engine.commands.standing import change_standing, next_look
-from tickwork.engine.queries.standing import latest_success
+from tickwork.engine.commands.standing import next_look
+from tickwork.engine.job_health import change_standing
+from tickwork.engine.queries.standing import with_latest_runs
 from tickwork.engine.worker.hooks import call_stale_hooks
 from tickwork.model.instants import LEASE, MINUTE, SECOND, Micros, show_span
 from tickwork.model.jobs import StoredJob
@@ -23,14 +24,13 @@ def visit(engine: Engine, watch: Watch, ends: Micros | None) -> None:
         if (read := engine.table.job(watch.name)).stale_at is None:
             _close(engine, watch, now)
             return
-        if (job := _freshened(engine, read)).is_stale(now):
+        if (job := with_latest_runs(engine, read)).is_stale(now):
             # Under a lease, so that the hooks are called again only if this worker dies.
             watch = engine.table.save(watch.set_for(now + LEASE))
             job = _report(engine, watch.name, ends)
-        elif (job.stale_at or 0) > now + engine.history // 2 or read.standing.stale:
+        elif (job.stale_at or 0) > now + engine.history // 2 or read.standing.stale or read.predates_noted_successes:
             # The success may expire before the next visit, or its own worker didn't get to note it.
-            fresh_at = job.standing.fresh_at or 0
-            change_standing(engine, read, lambda job: job.freshened_at(fresh_at).judged(now))
+            change_standing(engine, read, lambda job: with_latest_runs(engine, job).judged(now))
         # A job that is stale may succeed at any time, and then go stale again.
         reminder = now + min(_REMINDER, job.definition.stale_after or 0)
         engine.announce(engine.table.save(watch.set_for(reminder if job.is_stale(now) else next_look(engine, job))))
@@ -44,19 +44,10 @@ def _close(engine: Engine, watch: Watch, now: Micros) -> None:
         engine.table.save(watch.visited(None, now))
 
 
-def _freshened(engine: Engine, job: StoredJob) -> StoredJob:
-    # Whatever makes a stale job fresh has a later instant than the last success, or else is its latest run.
-    since = job.standing.fresh_at if job.standing.stale else None
-    latest = engine.listings.runs_by_id([job.turn, job.last_run]).values()
-    for run in (latest_success(engine, job.name, since), *latest):
-        job = job.freshened_by(run)
-    return job
-
-
 def _report(engine: Engine, name: str, ends: Micros | None) -> StoredJob:
     def judged(job: StoredJob) -> StoredJob:
         now = engine.host.now()
-        return _freshened(engine, job).judged(now)
+        return with_latest_runs(engine, job).judged(now)
 
     job = engine.table.job(name)
     # Twice, because a run that succeeded just before the job was marked found nothing to clear.
