@@ -16,6 +16,7 @@ from functools import partial
 import tests.conftest  # noqa: F401  It replaces the shell's AWS settings, before anything imports boto3.
 from tests.benchmarks.parts import (
     completion,
+    contention,
     cost,
     declaring,
     dispatch,
@@ -52,6 +53,7 @@ PARTS = {
     "endurance": process.endurance,
     "import": startup.importing,
     "writing": writing.writing,
+    "contention": contention.contention,
     "declaring": declaring.declaring,
     "history": history.history,
     "locks": locks.waiters,

@@ -109,6 +109,7 @@ class Item(Model):
     spacing = NumberAttribute(null=True)
     rested_at = NumberAttribute(null=True)
     asked_at = NumberAttribute(null=True)
+    taken_for = UnicodeAttribute(null=True)
 
 
 _ATTRIBUTES = frozenset(Item.get_attributes())
@@ -357,7 +358,7 @@ def from_item(raw: RawItem) -> Stored:
         record = from_plain(type(blank), {**body, **known_notes})
         if isinstance(record, StoredThrottle):
             pace: dict[str, Any] = {name: int(raw[name]["N"]) for name in _PACE}
-            record = replace(record, **pace)
+            record = replace(record, **pace, taken_for=raw.get("taken_for", {}).get("S", ""))
         if lowest_format(record) > max(written_in, 1):
             raise ValueError("it has a field that its format doesn't")
         if Key.of(record) != key:

@@ -20,13 +20,13 @@ def is_rested(now: Micros) -> Condition:
     return Item.rested_at < now
 
 
-def take_slot(table: Table, read: StoredThrottle, earliest: Micros, latest: Micros) -> StoredThrottle:
+def take_slot(table: Table, read: StoredThrottle, earliest: Micros, latest: Micros, taker: str = "-") -> StoredThrottle:
     """Takes the first free slot from `earliest` on. It is the `latest_slot` of the throttle that is returned.
 
     Raises Conflict if there is none by `latest`, or if the throttle has another policy than when it was read.
     """
     version, ttl = names.new_token(), int(to_item(read, earliest, 0)["ttl"]["N"])
-    always = [Item.version.set(version), Item.asked_at.set(earliest), Item.ttl.set(ttl)]
+    always = [Item.version.set(version), Item.asked_at.set(earliest), Item.ttl.set(ttl), Item.taken_for.set(taker)]
     # The last clause is for the SDK, which sends a write again when its response is lost.
     applies = (Item.spacing == read.spacing) & (Item.burst == read.burst) & (Item.version != version)
     ways: list[tuple[Condition, Any]] = [

@@ -5,7 +5,6 @@ So whatever a decision was based on (the owner, the lease, the cursor) still hol
 Only setting an item aside and taking a throttle's slot change a part of an item.
 """
 
-import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar, cast
@@ -13,6 +12,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar, c
 from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
 
+from tickwork import jitter
 from tickwork.aws.clients import Clients
 from tickwork.aws.connection import Conflict, Contended, TableConnection, is_throttling
 from tickwork.aws.items import CONTROL, DECLARED, MOVED, Item, Key, RawItem, from_item, shelving, to_item
@@ -279,7 +279,7 @@ class Table:
             except AwsError as error:
                 if pause is None or not is_throttling(error):
                     raise
-                self._clock.sleep(random.uniform(pause / 2, pause))
+                self._clock.sleep(jitter.generator.uniform(pause / 2, pause))
         return [saved for saved, _ in versioned]
 
     def delete(self, record: Stored | Key) -> None:
@@ -311,6 +311,6 @@ class Table:
         """For a loop that goes round after a conflict: backs off once that keeps happening, and in the end raises."""
         for number in range(_MAX_TRIES):
             if number > 2:
-                self._clock.sleep(random.uniform(0, 0.01 * number))
+                self._clock.sleep(jitter.generator.uniform(0, 0.01 * number))
             yield number
         raise AwsError(f"Table {self.name!r} stayed too busy for {_MAX_TRIES} tries.")

@@ -1,9 +1,9 @@
 """What users say about retrying, locking and throttling."""
 
-import random
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
+from tickwork import jitter
 from tickwork.durations import Duration
 from tickwork.errors import DefinitionError
 from tickwork.model.instants import SECOND, Micros, read_span
@@ -70,8 +70,8 @@ class Retry:
     def delay(self, attempt: int) -> Micros:
         """How long to wait after this attempt, counted from 1, has failed."""
         first, most = read_span(self.backoff, "retry backoff"), read_span(self.max_backoff, "retry max_backoff")
-        doubled = (first << (attempt - 1)) * random.uniform(1, 1.25)
-        return int(min(doubled, max(most * random.uniform(0.8, 1), min(first, most))))
+        doubled = (first << (attempt - 1)) * jitter.generator.uniform(1, 1.25)
+        return int(min(doubled, max(most * jitter.generator.uniform(0.8, 1), min(first, most))))
 
 
 class RetryAfter(Exception):

@@ -29,6 +29,8 @@ class StoredThrottle(Stored):
     # When the whole burst is to be had again, and from when the latest slot was asked for.
     rested_at: Micros = attribute(0)
     asked_at: Micros = attribute(0)
+    # For whom it was taken, so that a duplicate of that run's wake-up doesn't spend another.
+    taken_for: str = attribute("")
 
     @property
     def latest_slot(self) -> Micros:

@@ -35,8 +35,9 @@ def call(
     Only `KeyboardInterrupt` is raised.
     """
     pid = os.getpid()
-    if loop := SHARED_LOOP.get():
-        loop.app_packages.add(str(getattr(function, "__module__", "")).partition(".")[0])
+    module = str(getattr(function, "__module__", ""))
+    if (package := module.partition(".")[0]) != "tickwork" and (loop := SHARED_LOOP.get()):
+        loop.app_packages.update((package, module))
     try:
         result = function(*copy.deepcopy(args), **copy.deepcopy(kwargs))
         if inspect.isawaitable(result):

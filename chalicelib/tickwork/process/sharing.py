@@ -4,14 +4,13 @@ import gc
 import os
 import socket
 import stat
-import sys
 import threading
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from urllib3 import PoolManager
 
+from tickwork.process.log_levels import app_module_with
 from tickwork.process.procfs import HAS_PROC, open_descriptors, process_table
 from tickwork.process.task_logging import lambdas_handlers
 
@@ -24,7 +23,8 @@ def obstacle_to_forking() -> str | None:
 
     It may close idle HTTP connections to remove that obstacle.
     """
-    if lambdas_handlers() and (module := _caller_of_basic_config()):
+    # A call that did nothing leaves no trace, so the source is searched.
+    if lambdas_handlers() and (module := app_module_with(rb"basicConfig\(", ("app", "chalicelib"))):
         return f"{module} calls logging.basicConfig, which does nothing beside Lambda's log handler unless force=True"
     try:
         if threads := [thread.name for thread in threading.enumerate() if thread is not threading.current_thread()]:
@@ -46,17 +46,6 @@ def drop_idle_connections() -> None:
     for found in gc.get_objects():
         if issubclass(type(found), PoolManager):
             found.clear()
-
-
-def _caller_of_basic_config() -> str | None:
-    """A module of the app's that has such a call. One that did nothing leaves no trace, so the source is searched."""
-    packages = {"app", "chalicelib", os.environ.get("_HANDLER", "").partition(".")[0]}
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in packages and not name.startswith("chalicelib.tickwork"):
-            with suppress(OSError, AttributeError, TypeError):
-                if b"basicConfig(" in Path(vars(module).get("__file__") or "").read_bytes():
-                    return name
-    return None
 
 
 def _has_native_threads() -> bool:

@@ -1,6 +1,6 @@
 """Making each `logging` record of a task one line of JSON on its output, with its own level.
 
-Which records there are is for the app to say: no logger's level is changed here.
+Which records there are is for the app to say. `log_levels` has the default.
 """
 
 import copy
@@ -9,7 +9,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial, wraps
 from logging.handlers import MemoryHandler, QueueHandler, QueueListener
@@ -18,6 +18,7 @@ from typing import Any
 from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
 
 from tickwork.process.ambient import is_stray
+from tickwork.process.log_levels import default_level
 from tickwork.process.output import STRAY_MARK
 
 # The format of the handler that Chalice gives to the logger with the app's name.
@@ -98,6 +99,7 @@ class TaskLogging(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
+        self.app_packages: Collection[str] = ()
         self.consoles = [sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__]
 
     def is_console(self, handler: logging.Handler | None) -> bool:
@@ -137,6 +139,20 @@ class TaskLogging(logging.Handler):
     def _emit(self, original: Callable[..., None], handler: logging.Handler, record: logging.LogRecord) -> None:
         (_write if self.is_console(handler) else original)(handler, record)
 
+    def _effective_level(self, original: Callable[..., int], logger: logging.Logger) -> int:
+        is_set_up = any(handler is not self and self._shows(handler) for handler in logging.root.handlers)
+        return (None if is_set_up else default_level(logger, self.app_packages, _is_chalices)) or original(logger)
+
+    @contextmanager
+    def _with_default_levels(self) -> Iterator[None]:
+        # Setting a level empties each logger's cache of the levels that it logs.
+        logging.root.setLevel(logging.root.level)
+        try:
+            with _wrapped(logging.Logger, "getEffectiveLevel", self._effective_level):
+                yield
+        finally:
+            logging.root.setLevel(logging.root.level)
+
     @contextmanager
     def _on_root(self) -> Iterator[None]:
         logging.root.addHandler(self)
@@ -169,6 +185,7 @@ class TaskLogging(logging.Handler):
         """In the block, the app's console handlers write JSON too, whenever they were made."""
         with (
             self._on_root(),
+            self._with_default_levels(),
             _wrapped(logging.StreamHandler, "emit", self._emit),
             _wrapped(logging.Logger, "makeRecord", _make_record),
         ):

@@ -112,6 +112,7 @@ class _TaskLoop:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self._keep_handler_from_children()
         self._baseline = Baseline(links.output)
+        logging.app_packages = self._event_loop.app_packages
         self._logging_setup = LoggingSetup(logging, self._event_loop.app_packages)
         # Each run gets a copy, so that what one binds for its logs or traces isn't there for the next.
         self._context = contextvars.copy_context()

@@ -95,7 +95,7 @@ class InlineExecution:
         self._isolate = body.isolate
         self._borrowed: VirtualLoop | None = None
         self._loop = SharedLoop(adopt=False, make=self._borrow_loop)
-        self._loop.app_packages = host.machine.app_packages
+        self._logging.app_packages = self._loop.app_packages = host.machine.app_packages
         self._asyncio = _AsyncioState(None, None)
         self._reported = Reported()
         self._told: Cause | None = None

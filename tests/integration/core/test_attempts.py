@@ -222,7 +222,6 @@ def test_every_line_of_a_run_names_it_and_none_has_its_arguments_or_result(sched
     @scheduler.job("1 0 * * *", kwargs={"password": "hunter2"})
     def talker(password):
         print("printed", '{"level": "ERROR"}', sep="\n")
-        logging.getLogger("shop").setLevel(logging.INFO)
         logging.getLogger("shop").info("logged\ntwice")
         return "classified"
 

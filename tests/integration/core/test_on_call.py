@@ -102,7 +102,7 @@ def test_failure_is_listed_even_if_its_worker_dies_first(scheduler, start, broke
     broken.add("a")
     scheduler.add_job("a", "export", "1 0 * * *")
     with monkeypatch.context() as patched:
-        patched.setattr(finish, "list_failure", lambda *_: die())
+        patched.setattr(finish, "list_outcome", lambda *_: die())
         box.advance("1m")
     assert failing(scheduler) == []
     box.advance("3m")

@@ -247,3 +247,26 @@ def test_unlock_stops_a_suspended_holder_whose_task_no_longer_has_the_lock(sandb
     box.deploy(with_nap(None))
     assert box.scheduler.unlock("db")
     assert "an operator unlocked 'db'" in box.scheduler.wait(run.id, 5).error
+
+
+def test_duplicate_wakeup_of_a_run_that_sleeps_for_its_slot_wastes_none(sandbox, version, starts, aws):
+    box = sandbox(version(send={"throttle": MAIL}))
+    with aws.rewriting_messages(lambda entry: [entry, {**entry, "Id": "again"}]):
+        origin, _ = box.now, enqueue(box, "send", 1)
+        box.advance(4.7)
+        enqueue(box, "send", 3)
+        box.advance(20)
+    assert seconds(starts, origin) == [0, 5, 10, 15]
+
+
+def test_triggers_keep_their_order_through_a_halt(scheduler, start):
+    scheduler.job("@yearly", name="report")(lambda: time.sleep(100))
+    box = start()
+    runs = [scheduler.trigger("report") for _ in range(2)]
+    box.advance(1)
+    scheduler.halt("report")
+    box.advance("10m")
+    runs.append(scheduler.trigger("report"))
+    scheduler.unhalt("report")
+    starts = [scheduler.wait(run.id).started_at for run in runs]
+    assert starts == sorted(starts)

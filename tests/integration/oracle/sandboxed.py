@@ -14,7 +14,7 @@ from botocore.client import BaseClient
 
 from tests.integration.oracle.memory import MemoryTable
 from tests.integration.oracle.toolkit import Effect, Toolkit, outcome_of
-from tickwork import Scheduler, StateError, current_run
+from tickwork import Scheduler, StateError, current_run, jitter
 from tickwork import engine as core
 from tickwork.aws.items import to_entry
 from tickwork.engine.worker import supervise
@@ -155,5 +155,6 @@ def quiet_sandbox(*, moto=False):
 
 
 def run_sandboxed(program, treatment, box):
-    random.seed(program.seed)  # The jitter of retries comes from here.
+    random.seed(program.seed)
+    jitter.generator.seed(program.seed)
     return Sandboxed(program, treatment, box).outcome()

@@ -42,12 +42,20 @@ def levels(worker):
     ("setup", "options", "expected"),
     [
         ("logging.basicConfig(level=logging.WARNING)", {}, WARNINGS),
+        ("log = logging.getLogger()\nlog.setLevel('WARNING')", {"in_lambda": True}, WARNINGS),
         ("logging.getLogger('shop').setLevel('INFO')", {"in_lambda": True}, [("shop", "INFO"), *WARNINGS]),
         ("logging.basicConfig(level=logging.INFO)", {"in_lambda": True}, FROM_INFO),
         ("", {"in_lambda": True, "AWS_LAMBDA_LOG_LEVEL": "INFO"}, FROM_INFO),
         ("logging.root.handlers[0].addFilter(logging.Filter('shop'))", {"in_lambda": True}, WARNINGS[:1]),
     ],
-    ids=["basicConfig", "one logger", "basicConfig in Lambda", "Lambda's level", "filter on Lambda's handler"],
+    ids=[
+        "basicConfig",
+        "the root's level",
+        "one logger",
+        "basicConfig in Lambda",
+        "Lambda's level",
+        "filter on Lambda's handler",
+    ],
 )
 def test_apps_levels_hold_in_the_first_process_and_in_its_replacement(new_worker, setup, options, expected):
     worker = new_worker(setup, **options)

@@ -20,7 +20,7 @@ from tests.integration.simulation.roles import Roles
 from tests.integration.simulation.standings import Standings
 from tests.integration.simulation.weather import ALL, CALM
 from tests.integration.simulation.zone_rules import ZoneRules
-from tickwork import AwsError, BulkError, JobNotFound, StateError
+from tickwork import AwsError, BulkError, JobNotFound, StateError, jitter
 from tickwork import engine as core
 from tickwork.aws.clients import Clients
 from tickwork.aws.connection import Conflict
@@ -236,9 +236,8 @@ def installed(world, seed):
     with ExitStack() as stack:
         stack.enter_context(sealed_moto(SETTINGS.region))
         apply_template(shared_clients(), load_template(None, []))
-        tokens, state = itertools.count(1), random.getstate()
-        stack.callback(random.setstate, state)
-        random.seed(seed)
+        tokens = itertools.count(1)
+        jitter.generator.seed(seed)
         for target, name, replacement in (
             (BaseClient, "_make_api_call", lambda _, operation, request: world.cloud.call(operation, request)),
             (core, "Clients", lambda _: shared_clients()),

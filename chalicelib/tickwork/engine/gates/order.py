@@ -4,14 +4,15 @@ from tickwork.engine import Engine
 from tickwork.engine.gates import holds, key, lock, parent, task, throttle, turn
 from tickwork.model.lines import Event, Line, Ticket
 
+# The turn comes before the halt, so that a job's runs keep their order through one.
 # The throttle is last, so that a slot is never spent on a run that then has to wait.
 GATES = (
     task.GATE,
     parent.GATE,
     holds.PAUSE,
+    turn.GATE,
     holds.HALT,
     key.GATE,
-    turn.GATE,
     throttle.LOOK_AHEAD,
     lock.GATE,
     throttle.GATE,

@@ -38,13 +38,15 @@ def _admit(candidate: Candidate, *, take: bool) -> Verdict:
     ) is None:
         return Go()
     line = Line("throttle", policy.name)
-    ticket = Ticket.of(run, line)
+    # Each claim gives the run another owner, so a slot that is taken under this name starts it at most once.
+    ticket, taker = Ticket.of(run, line), f"{run.id} {run.owner}"
     for _ in engine.table.tries():
         (state, calls), now = _read(engine, policy), engine.host.now()
         # A run in its lock's line was ready for a slot before it had to wait there.
         has_waited = calls.include(ticket) or run.in_line
         latest = now + (_WAITER_SLEEP if has_waited else _NEWCOMER_SLEEP)
-        if (calls.woken and not has_waited) or state.next_slot(now) > latest:
+        has_slot = state.taken_for == taker and now < state.latest_slot + policy.tolerance
+        if not has_slot and ((calls.woken and not has_waited) or state.next_slot(now) > latest):
             if calls.include(ticket) and calls.are_for(state):
                 lines.call(engine, [(ticket, _early(state.next_slot(now), now))])
             elif candidate.stands_in(line):
@@ -53,7 +55,7 @@ def _admit(candidate: Candidate, *, take: bool) -> Verdict:
         if not take:
             return Go()
         with suppress(Conflict):
-            candidate.slot = take_slot(engine.table, state, now, latest).latest_slot
+            candidate.slot = (state if has_slot else take_slot(engine.table, state, now, latest, taker)).latest_slot
             candidate.used_up |= {line} if calls.are_for(state) and ticket.order < calls.middle else set()
             engine.sleep_until(candidate.slot - HEAD_START)
             return Go()
