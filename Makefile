@@ -18,7 +18,7 @@ RUNTIME_CLIENT_PINS = tests/standin/requirements.txt
 MINISTACK = .tools/ministack
 MINISTACK_PINS = tests/deployed/ministack-requirements.txt
 
-.PHONY: run install test lint test-deployed test-lambda test-browser test-postgres soak soak-steps ministack
+.PHONY: run install test lint test-deployed test-lambda test-browser test-postgres soak soak-steps soak-users ministack
 .PHONY: bench bench-runs bench-herd bench-scale bench-dispatch bench-cold-start
 
 run: $(VENV)/.local-installed
@@ -55,10 +55,13 @@ test-browser: $(VENV)/.dev-installed
 
 soak: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.integration.simulation.soak $(ARGS)
-	$(if $(ARGS),,$(MAKE) soak-steps)
+	$(if $(ARGS),,$(MAKE) soak-steps soak-users)
 
 soak-steps: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.integration.oracle.soak --real 20 $(ARGS)
+
+soak-users: $(VENV)/.dev-installed
+	$(BIN)/python -m tests.integration.state_machine.soak $(ARGS)
 
 bench: $(VENV)/.dev-installed ministack
 	$(BIN)/python -m tests.benchmarks.bench $(ARGS)
