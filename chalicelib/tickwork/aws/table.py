@@ -36,6 +36,7 @@ P = ParamSpec("P")
 
 LINE_PAGE = 10
 _MAX_TRIES = 30
+_LONGEST_BACKOFF = 1.0
 _BATCH_GET = 100
 _LONGEST_PAGE = 100_000
 _THROTTLED_PAUSES = (0.1, 0.5, 1.5)
@@ -310,7 +311,7 @@ class Table:
     def tries(self) -> Iterator[int]:
         """For a loop that goes round after a conflict: backs off once that keeps happening, and in the end raises."""
         for number in range(_MAX_TRIES):
-            if number > 2:
-                self._clock.sleep(jitter.generator.uniform(0, 0.01 * number))
+            if number > 1:
+                self._clock.sleep(jitter.generator.uniform(0, min(0.005 * 2**number, _LONGEST_BACKOFF)))
             yield number
         raise AwsError(f"Table {self.name!r} stayed too busy for {_MAX_TRIES} tries.")

@@ -167,9 +167,9 @@ def test_logger_that_a_library_sets_up_on_first_use_serves_every_run(worker):
 
 
 def test_basic_config_in_a_task_is_for_that_run(worker):
-    run = worker.run("execute", "logging.basicConfig(level='INFO'); logging.getLogger('shop').info('once')")
+    run = worker.run("execute", "logging.basicConfig(level='DEBUG'); logging.getLogger('shop').debug('once')")
     assert [line["message"] for line in worker.output_of(run)] == ["once"]
-    later = worker.run("execute", "logging.getLogger('shop').info('unwanted')")
+    later = worker.run("execute", "logging.getLogger('shop').debug('unwanted')")
     assert (later.result, worker.output_of(later)) == (run.result, [])
 
 

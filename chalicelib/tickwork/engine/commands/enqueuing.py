@@ -18,6 +18,8 @@ from tickwork.model.requests import Request, following, going_on_from
 from tickwork.model.runs import StoredRun
 from tickwork.model.stored import Stored
 
+_KEYS_REMEMBERED = 1000
+
 
 def _new_run(engine: Engine, request: Request, now: Micros) -> StoredRun:
     # A task that enqueues for later paces itself, so it needs no brake.
@@ -29,16 +31,32 @@ def _store(engine: Engine, request: Request, run: StoredRun) -> tuple[StoredRun,
     """The run, or the one that has its key, and whether it needs a wake-up."""
     if request.key is None:
         return engine.values.as_sent(engine.table.create(run), run), True
-    pointer, holder = key_and_holder(engine, run.task, request.key)
-    before = holder
+    last = engine.movable.get((run.task, request.key)) if request.supersedes else None
+    pointer, before = _read_key(engine, run, request.key, last[0] if last and last[1] > engine.host.now() else None)
+    holder = before
     for _ in engine.table.tries():
         with suppress(Conflict):
             stored, needs_wakeup = _store_keyed(engine, request, run, pointer, holder)
+            if request.supersedes:
+                _remember(engine, request.key, stored)
             return engine.values.as_sent(stored, run), needs_wakeup
-        pointer, holder = key_and_holder(engine, run.task, request.key)
+        pointer, holder = _read_key(engine, run, request.key, holder.id if holder and request.supersedes else None)
         if holder and holder.id != run.id and keys.is_overtaken(run, before, holder):
-            return holder, False  # In a burst most calls end here, so they don't keep each other from landing.
+            return holder, False  # Most of a burst's calls end here, so they don't keep each other from landing.
     raise AssertionError
+
+
+def _read_key(engine: Engine, call: StoredRun, key: str, likely: str | None) -> tuple[keys.RunKey, StoredRun | None]:
+    """A run that hasn't started still has its key. To move it needs only its record, so the key's item isn't read."""
+    if likely and (holder := engine.table.run(likely)) and not holder.started:
+        return keys.RunKey(task=call.task, key=key), holder
+    return key_and_holder(engine, call.task, key)
+
+
+def _remember(engine: Engine, key: str, run: StoredRun) -> None:
+    if len(engine.movable) >= _KEYS_REMEMBERED:
+        engine.movable.clear()
+    engine.movable[run.task, key] = run.id, run.scheduled
 
 
 def _store_keyed(

@@ -23,6 +23,7 @@ from tickwork.model.settling import PassOver
 from tickwork.model.wakeups import Wakeup
 
 Edit = Callable[[StoredJob, Micros], StoredJob]
+Part = Callable[[StoredJob], object] | None
 
 
 def retimed(engine: Engine, old: StoredJob, new: StoredJob, now: Micros) -> StoredJob:
@@ -56,12 +57,19 @@ def moved(old: StoredJob, new: StoredJob) -> bool:
     return not new.keeps_cursor_of(old) or (new.backfill, new.halted) != (old.backfill, old.halted)
 
 
-def _store(engine: Engine, job: StoredJob, edit: Edit) -> tuple[StoredJob, bool]:
-    first = job
+def _store(engine: Engine, job: StoredJob, edit: Edit, part: Part = None) -> tuple[StoredJob, bool]:
+    """The job as it then is, and whether it needs wake-ups.
+
+    `part` gives all that the edit sets. If a later edit sets that while this one is under way, this one counts as
+    having come just before it. So a burst of edits doesn't take turns to write what only the last will leave.
+    """
+    first, began = job, engine.host.now()
     for _ in engine.table.tries():
         now = engine.host.now()
         if (edited := edit(job, now)) is job:
             break
+        if part and job.updated >= began and not job.removed and part(job) != part(first):
+            return job, False
         with suppress(Conflict):
             job = engine.table.save(retimed(engine, job, edited, now))
             break
@@ -69,11 +77,19 @@ def _store(engine: Engine, job: StoredJob, edit: Edit) -> tuple[StoredJob, bool]
     return job, job is not first and moved(first, job)
 
 
-def _apply(engine: Engine, job: StoredJob, edit: Edit) -> StoredJob:
-    job, announce = _store(engine, job, edit)
+def _apply(engine: Engine, job: StoredJob, edit: Edit, part: Part = None) -> StoredJob:
+    job, announce = _store(engine, job, edit, part)
     if announce:
         engine.announce(job)
     return job
+
+
+def _definition(job: StoredJob) -> object:
+    return job.definition
+
+
+def _pause(job: StoredJob) -> object:
+    return job.paused, job.pause_reason
 
 
 def _have_cursors_checked(engine: Engine, jobs: Sequence[StoredJob]) -> None:
@@ -125,7 +141,7 @@ def _defining(engine: Engine, definition: Definition) -> Edit:
 
 def add_job(engine: Engine, definition: Definition) -> StoredJob:
     engine.queues.url(definition.queue)
-    job = _apply(engine, engine.table.job(definition.name), _defining(engine, definition))
+    job = _apply(engine, engine.table.job(definition.name), _defining(engine, definition), _definition)
     _have_cursors_checked(engine, [job])
     return job
 
@@ -162,22 +178,22 @@ def remove_job(engine: Engine, name: str) -> None:
         lines.visit_soon(engine, Line("pause", job.name))
 
 
-def _existing(engine: Engine, name: str, edit: Edit) -> StoredJob:
+def _existing(engine: Engine, name: str, edit: Edit, part: Part = None) -> StoredJob:
     def checked(job: StoredJob, now: Micros) -> StoredJob:
         lists.require_usable(engine, job)
         return edit(job, now)
 
-    return _apply(engine, lists.stored_job(engine, name), checked)
+    return _apply(engine, lists.stored_job(engine, name), checked, part)
 
 
 def pause(engine: Engine, name: str, reason: str | None) -> StoredJob:
     if reason is not None and (not isinstance(reason, str) or len(reason) > 500):
         raise DefinitionError(f"job {name!r}: the reason must be text of at most 500 characters.")
-    return _existing(engine, name, lambda job, now: job.as_paused(reason, now))
+    return _existing(engine, name, lambda job, now: job.as_paused(reason, now), _pause)
 
 
 def resume(engine: Engine, name: str) -> StoredJob:
-    job = _existing(engine, name, StoredJob.as_resumed)
+    job = _existing(engine, name, StoredJob.as_resumed, _pause)
     _have_cursors_checked(engine, [job])
     lines.visit_soon(engine, Line("pause", job.name))
     return job

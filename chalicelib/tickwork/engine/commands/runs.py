@@ -37,7 +37,9 @@ def signal(engine: Engine, run_id: str, name: str, value: object) -> bool:
             return False
         sent = replace(sent, version=earlier.version) if earlier else sent
         with suppress(Conflict):
-            engine.table.transact([sent, signalled])
+            # A run that has nothing more to learn is only checked, so that many senders don't take turns to rewrite it.
+            is_told = signalled == run
+            engine.table.transact([sent] if is_told else [sent, signalled], marker=run if is_told else None)
             if signalled.due != run.due:
                 engine.nudge("run", run.id, run.queue)
             return True

@@ -19,16 +19,12 @@ from tickwork.model.lines import Line, Ticket, Watch
 from tickwork.model.wakeups import HAND_OFF, TICK_HORIZON, Wakeup
 
 
-def join(engine: Engine, *tickets: Ticket) -> None:
-    """Writes tickets for one line, and sees to it that the line is watched. Only then may a waiter stop being due."""
-
-    def write(ticket: Ticket) -> None:
-        with suppress(Conflict):
-            engine.table.save(ticket)
-
-    engine.host.map(write, tickets)
-    if not tickets[0].is_process:
-        keep_watched(engine, tickets[0].line)
+def join(engine: Engine, ticket: Ticket) -> None:
+    """Writes the ticket, and sees to it that the line is watched. Only then may its waiter stop being due."""
+    with suppress(Conflict):
+        engine.table.save(ticket)
+    if not ticket.is_process:
+        keep_watched(engine, ticket.line)
 
 
 def keep_watched(engine: Engine, line: Line) -> None:

@@ -75,8 +75,8 @@ def line_up(engine: Engine, runs: Sequence[StoredRun], job: StoredJob | None = N
                 job = store(engine, job, *hand_over(engine, job, runs[0]), runs[0])
         line = Line("turn", job.name)
         if tickets := [Ticket.of(run, line) for run in runs if run.id != job.turn]:
-            lines.join(engine, *tickets)
-            engine.table.change(engine.table.job(job.name), StoredJob.with_line, True)
+            engine.host.map(engine.table.create, tickets)  # The runs stay due until a worker has had the line watched.
+            engine.table.change(job, StoredJob.with_line, True)
 
 
 def likely_holder(engine: Engine, wakeup: Wakeup) -> str | None:
