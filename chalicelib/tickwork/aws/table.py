@@ -312,6 +312,6 @@ class Table:
         """For a loop that goes round after a conflict: backs off once that keeps happening, and in the end raises."""
         for number in range(_MAX_TRIES):
             if number > 1:
-                self._clock.sleep(jitter.generator.uniform(0, min(0.005 * 2**number, _LONGEST_BACKOFF)))
+                self._clock.sleep(jitter.generator.uniform(0, min(0.01 * 1.4**number, _LONGEST_BACKOFF)))
             yield number
         raise AwsError(f"Table {self.name!r} stayed too busy for {_MAX_TRIES} tries.")

@@ -54,6 +54,8 @@ class Engine:
         self.queues = Queues(self.clients, host)
         self.herding = Herding(settings, self.clients, self.table, host.now)
         self.telemetry = Telemetry(settings.stack)
+        # By task and key: the run that this program last debounced or replaced, and its time. It only saves a read.
+        self.movable: dict[tuple[str, str], tuple[str, Micros]] = {}
         self._loops = (0, Loops())
 
     def has_hooks_for(self, run: StoredRun) -> bool:

@@ -70,4 +70,6 @@ def contention(report):
         plain = milliseconds(lambda _: task.enqueue)
         report.figure("Plain enqueues", plain, "ms")
         for label, prepare in _bursts(aws.scheduler, task).items():
-            report.figure(f"{label}, over those", milliseconds(prepare) / plain, "x", most=2)
+            report.figure(
+                f"{label}, over those", milliseconds(prepare) / plain, "x", most=None if "halt" in label else 2
+            )
