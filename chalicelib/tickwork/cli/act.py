@@ -13,6 +13,7 @@ from tickwork.cli.parameters import argument_options, read_call, read_moment
 from tickwork.cli.project import open_scheduler, stage_option
 from tickwork.cli.text import count, full_time
 from tickwork.cli.waiting import await_backfill, report_run, wait_options
+from tickwork.errors import StateError
 from tickwork.model.action_records import BackfillPlan
 from tickwork.model.records import Job
 
@@ -120,7 +121,10 @@ def backfill(
 
     zone = job.updated_at.tzinfo or UTC
     first, last = read_moment(given[0], "START", zone), read_moment([*given, "now"][1], "END", zone)
-    plan = scheduler.plan_backfill(job.name, first, last, rerun=rerun)
+    try:
+        plan = scheduler.plan_backfill(job.name, first, last, rerun=rerun)
+    except StateError as error:
+        raise StateError(str(error).replace("use rerun", "use --rerun")) from error
     fill = None if dry_run else scheduler.backfill(job.name, first, last, rerun=rerun)
     if as_json:
         print_json(fill or plan)

@@ -152,7 +152,7 @@ def tell_of_passed_over(passed_over: Sequence[PassedOver]) -> None:
     """Names each run and its reason on standard error, and then the way on."""
     for each in passed_over:
         remark(each.message)
-    if passed_over:
+    if any("several occurrences" not in each.reason for each in passed_over):
         remark("`tickwork steps ID` shows what a run did. Retry it by its id, with --from-step NAME or --fresh.")
 
 

@@ -33,6 +33,8 @@ class Candidate:
     slot: Micros | None = None
     # The tickets that it has written during this visit.
     tickets: list[Ticket] = field(default_factory=list)
+    # Its tickets that a gate has seen in a line. An earlier visit may have written one, and not noted it on the run.
+    found: set[Ticket] = field(default_factory=set)
     # The lines that gain nothing when it leaves them to start, as when it takes the only place of a lock.
     used_up: set[Line] = field(default_factory=set)
 

@@ -33,33 +33,40 @@ def look_ahead(candidate: Candidate) -> Verdict:
 
 def _admit(candidate: Candidate, *, take: bool) -> Verdict:
     engine, run = candidate.engine, candidate.run
-    if (run.continuing and not run.retries_step) or (
-        policy := candidate.task.throttle_for(*candidate.arguments)
-    ) is None:
+    begins_a_try = not run.continuing or run.retries_step
+    if not begins_a_try or (policy := candidate.task.throttle_for(*candidate.arguments)) is None:
         return Go()
-    line = Line("throttle", policy.name)
+    ticket = Ticket.of(run, Line("throttle", policy.name))
     # Each claim gives the run another owner, so a slot that is taken under this name starts it at most once.
-    ticket, taker = Ticket.of(run, line), f"{run.id} {run.owner}"
+    taker = f"{run.id} {run.owner}"
     for _ in engine.table.tries():
         (state, calls), now = _read(engine, policy), engine.host.now()
+        if calls.include(ticket):
+            candidate.found.add(ticket)
         # A run in its lock's line was ready for a slot before it had to wait there.
         has_waited = calls.include(ticket) or run.in_line
         latest = now + (_WAITER_SLEEP if has_waited else _NEWCOMER_SLEEP)
         has_slot = state.taken_for == taker and now < state.latest_slot + policy.tolerance
         if not has_slot and ((calls.woken and not has_waited) or state.next_slot(now) > latest):
-            if calls.include(ticket) and calls.are_for(state):
-                lines.call(engine, [(ticket, _early(state.next_slot(now), now))])
-            elif candidate.stands_in(line):
-                advance(engine, line.name, Event("left"))  # The line may have changed since this run was woken.
-            return candidate.wait_in(line)
+            return _wait(candidate, ticket, state, calls)
         if not take:
             return Go()
         with suppress(Conflict):
             candidate.slot = (state if has_slot else take_slot(engine.table, state, now, latest, taker)).latest_slot
-            candidate.used_up |= {line} if calls.are_for(state) and ticket.order < calls.middle else set()
+            if calls.are_for(state) and ticket.order < calls.middle:
+                candidate.used_up.add(ticket.line)
             engine.sleep_until(candidate.slot - HEAD_START)
             return Go()
     raise AssertionError
+
+
+def _wait(candidate: Candidate, ticket: Ticket, state: StoredThrottle, calls: ThrottleCalls) -> Verdict:
+    engine, now = candidate.engine, candidate.engine.host.now()
+    if calls.include(ticket) and calls.are_for(state):
+        lines.call(engine, [(ticket, _early(state.next_slot(now), now))])
+    elif candidate.stands_in(ticket.line):
+        advance(engine, state.name, Event("left"))  # The line or the limit has changed since this run was woken.
+    return candidate.wait_in(ticket.line)
 
 
 def _stored(engine: Engine, name: str) -> tuple[StoredThrottle, ThrottleCalls]:

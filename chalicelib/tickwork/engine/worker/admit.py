@@ -64,7 +64,8 @@ def _wait(candidate: Candidate, read: StoredRun, stay: Stay) -> None:
 def _move_on(candidate: Candidate, read: StoredRun | None, stored: StoredRun) -> None:
     """Leaves the lines and the kept lock that the run no longer has a use for, and looks at any line that it joined."""
     engine, starts = candidate.engine, stored.owned_by(candidate.owner)
-    tickets = {ticket.line: ticket for ticket in (*candidate.tickets, read and Ticket.held_by(read)) if ticket}
+    known = (*candidate.found, *candidate.tickets, read and Ticket.held_by(read))
+    tickets = {ticket.line: ticket for ticket in known if ticket}
     for line, ticket in tickets.items():
         if not ticket.is_spent(stored):
             if ticket in candidate.tickets:

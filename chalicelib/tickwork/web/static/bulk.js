@@ -54,7 +54,7 @@ function passedOver({ obstacles, obstacle_count: total }) {
   const onclick = ({ target }) => void (target.closest("a") && target.closest("dialog").close());
   return (
     total > 0 && [
-      h("p", h("strong", `${count(total, "run")} passed over. `), "Open each, to retry it from a step or fresh."),
+      h("p", h("strong", `${count(total, "run")} passed over. `), "Open each, to decide how it should go on."),
       h(
         "ul.names",
         { onclick, "aria-label": "Passed over" },
