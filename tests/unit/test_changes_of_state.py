@@ -146,6 +146,7 @@ JOB_CHANGES = {
     "backfill_advanced": (([0],), {"backfilling"}, lambda job: (job.backfill.done, job.backfill.cursor) == (1, MINUTE)),
     "backfill_begun": ((BACKFILL,), ANY_JOB - {"backfilling", "removed"}, lambda job: job.backfill == BACKFILL),
     "backfill_cancelled": ((), ANY_JOB, lambda job: job.backfill is None),
+    "recorded_under": ((DAY,), ANY_JOB, lambda job: job.recorded_under(2 * DAY).shortest_history == DAY),
     "marked_if_spent": ((NOW,), ANY_JOB, lambda job: (job.spent is not None) == job.removed),
     "retimed": ((JOBS["removed"], NOW), ANY_JOB, lambda job: job.cursor == (NOW + MINUTE if job.active else None)),
     "in_place_of": ((JOBS["paused with the turn"],), {"removed"}, lambda job: job.paused and job.turn),

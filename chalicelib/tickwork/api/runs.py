@@ -118,7 +118,7 @@ class ManagingRuns(Declarations):
             after: The id of the last run of the previous page.
             limit: The most to list.
             parent: Only the children of the run with this id.
-            key: Only the run that had this key last, and those that it is a retry of.
+            key: Only the run that had this key last, and those that it is a retry of or had to wait for.
             order: With "activity", a retry or a backfill's run of the last day stands where it was asked for, and runs
                 that aren't due yet come last.
 
@@ -191,8 +191,9 @@ class ManagingRuns(Declarations):
             from_step: Keep the steps that were stored before this one, and do the rest again.
 
         Returns:
-            The new run. Nothing is started if the run has a retry already, if its key has gone to another run, or if
-            it succeeded and its key still holds: the result is then that retry, that other run, or the run itself.
+            The new run. Nothing is started if the run has a retry already, if its key has gone to another run, if a
+            backfill has made it good, or if it succeeded and its key still holds. The result is then that other run,
+            or the run itself.
 
         Raises:
             RunNotFound: No run has that id.

@@ -186,6 +186,7 @@ class Task(Generic[P, R]):
 
         Raises:
             DefinitionError: The arguments don't fit the function, can't be stored, or are too large.
+            StateError: Its key is with a run that is being cancelled, and is slow to stop.
             AwsError: AWS failed. The run may or may not be stored, so repeat the call only if it has a `key`.
         """
         return self._enqueuer.enqueue(*args, **kwargs)

@@ -31,6 +31,8 @@ class Retried(Record):
             why = f"it has been retried already, as {given.id} ({given.state})"
         elif given.id == before.id:
             why = f"it succeeded, and its key {before.key!r} still holds"
+        elif given.retry_of != before.id and before.job:
+            why = f"its occurrence has been run again as {given.id} ({given.state})"
         elif given.retry_of != before.id:
             why = f"its key {before.key!r} has gone to {given.id} ({given.state})"
         else:

@@ -106,6 +106,8 @@ class StoredJob(Stored):
     added: Micros = note(0)
     # The earliest start of the backfills that reached back before then, and when the first of them was asked for.
     backfilled: tuple[Micros, ...] = note(())
+    # The shortest `history` under which workers have made its records.
+    shortest_history: Micros | None = note(None)
     # A tombstone keeps the turn for a job that is added again under this name.
     removed: bool = False
     # When it was last removed. Whatever was asked for before then is cancelled, even if the job is added again.
@@ -284,6 +286,9 @@ class StoredJob(Stored):
         if cursor is None or cursor >= self.backfill.end:
             return replace(self, backfill=None)
         return replace(self, backfill=replace(self.backfill, cursor=cursor, done=self.backfill.done + len(passed)))
+
+    def recorded_under(self, history: Micros) -> "StoredJob":
+        return replace(self, shortest_history=min(history, self.shortest_history or history))
 
     def marked_if_spent(self, now: Micros) -> "StoredJob":
         ran_out = self.active and self.due is None and self.definition.source == "runtime"

@@ -92,9 +92,12 @@ class Ticket(Stored):
 
 
 class Event(NamedTuple):
-    """Why a line is looked at: a waiter has joined it, has left it to start or otherwise, or its watch is due."""
+    """Why a line is looked at: a waiter has joined it, has left it to start or otherwise, or its watch is due.
 
-    kind: Literal["joined", "started", "left", "reminder"]
+    A restart follows a halt of everything, during which workers drop their wake-ups.
+    """
+
+    kind: Literal["joined", "started", "left", "reminder", "restart"]
     ticket: Ticket | None = None
 
 
@@ -119,6 +122,7 @@ class Watch(Stored):
     # newer ones.
     terms: str = note("")
     checked_to: str = note("")
+    restarts: bool = note(False)
     # The messages that a "held" watch is to send.
     messages: tuple[str, ...] = ()
     # The run that uses a "journal" watch's journal, or used it last.
@@ -145,6 +149,10 @@ class Watch(Stored):
         require(not self.is_open)
         return replace(self, due=now + MINUTE, closing=False, fault=None, terms=terms)
 
+    def restarted(self, now: Micros) -> "Watch":
+        require(self.version is not None and self.fault is None)
+        return replace(self, due=min(self.due, now), restarts=True)
+
     def checked(self, terms: str, up_to: str) -> "Watch":
         """`up_to` is the order of the last ticket that has been checked, or empty once they all have."""
         return replace(self, terms=terms, checked_to=up_to)
@@ -166,7 +174,7 @@ class Watch(Stored):
         return replace(self, due=min(due, self.due) if self.is_open else due, closing=False, fault=None)
 
     def visited(self, front: Ticket | None, now: Micros) -> "Watch":
-        require(self.due <= now)
+        require(self.due <= now or self.restarts)
         order = front.order if front else None
         since = self.front_since if order == self.front else now
-        return replace(self, due=now + MINUTE, closing=front is None, front=order, front_since=since)
+        return replace(self, due=now + MINUTE, closing=front is None, front=order, front_since=since, restarts=False)

@@ -140,7 +140,7 @@ class StoredRun(Stored):
     first_call: Micros | None = note(None)
     # When the debounced or replacing call whose arguments it has was made.
     last_call: Micros | None = note(None)
-    # For a debounced run: the run with its key that must end first, and the reverse.
+    # The run with its key that must end first, and the reverse.
     after: str | None = since_format_2(None)
     successor: str | None = note(None)
 

@@ -12,9 +12,41 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# asyncio has no public way to read or unset a loop's executor, so these are the attributes behind its setters.
+_LOOP_SETTINGS = (
+    "_default_executor",
+    "_executor_shutdown_called",
+    "_exception_handler",
+    "_task_factory",
+    "_signal_handlers",
+    "_debug",
+    "slow_callback_duration",
+)
+
 
 async def _awaited(awaitable: Awaitable[T]) -> T:
     return await awaitable
+
+
+async def _with_cleanup(awaitable: Awaitable[T]) -> T:
+    """An async generator that is left early is closed by a task of its own, which mustn't run on into the next run."""
+    import asyncio
+
+    loop: Any = asyncio.get_running_loop()
+
+    def closes(work: object) -> bool:
+        return type(work).__name__ == "async_generator_athrow"
+
+    try:
+        return await awaitable
+    finally:
+        while not ((me := asyncio.current_task()) and me.cancelling()):
+            if any(closes(each) for handle in getattr(loop, "_ready", ()) for each in handle._args or ()):
+                await asyncio.sleep(0)
+            elif closing := [task for task in asyncio.all_tasks() if closes(task.get_coro())]:
+                await asyncio.wait(closing)
+            else:
+                break
 
 
 def running_loop() -> "asyncio.AbstractEventLoop | None":
@@ -46,6 +78,11 @@ def _modules_awaited_by(task: "asyncio.Task[Any]") -> Iterator[str]:
         coroutine = coroutine.cr_await
 
 
+def _settings_of(loop: "asyncio.AbstractEventLoop") -> dict[str, Any]:
+    found = {name: getattr(loop, name) for name in _LOOP_SETTINGS if hasattr(loop, name)}
+    return {name: dict(value) if type(value) is dict else value for name, value in found.items()}
+
+
 class SharedLoop:
     """An event loop that is made on first use, since importing asyncio takes longer than a run.
 
@@ -59,6 +96,8 @@ class SharedLoop:
         self._loop: asyncio.AbstractEventLoop | None = None
         # The ids are of the tasks and timers that an import has left on it, which are kept alive here.
         self._residents: dict[int, object] = {}
+        # The loop's own settings, as they were before any run had it.
+        self._settings: dict[str, Any] = {}
         # The top-level packages that hold the app's own code, as opposed to its libraries'.
         self.app_packages = {"app", "chalicelib"}
         # The task on it is being cancelled because its run was told to stop.
@@ -72,7 +111,7 @@ class SharedLoop:
     def adopt_current(self) -> None:
         """After an import: the loop that it has set, and what it has started there, are for every run."""
         if loop := current_loop():
-            self._loop = loop
+            self._loop, self._settings = loop, _settings_of(loop)
             self._residents = {id(work): work for work, _ in self._pending()}
 
     def make_current(self) -> None:
@@ -84,19 +123,34 @@ class SharedLoop:
         """The loop, which is a new one if the last was closed."""
         import asyncio
 
+        known = self._loop
         if self._loop is None and self._adopt:
             with warnings.catch_warnings(action="ignore"), suppress(RuntimeError):
                 self._loop = asyncio.get_event_loop()
         if self._loop is None or self._loop.is_closed():
             self._loop = (self._make or asyncio.new_event_loop)()
+        if self._loop is not known:
+            self._settings = _settings_of(self._loop)
         if self._adopt:
             asyncio.set_event_loop(self._loop)
         return self._loop
 
+    def put_back(self) -> None:
+        """Undoes what a run has set on the loop. The executor that the loop makes for itself stays while it works."""
+        loop: Any = self._loop
+        if loop is None or loop.is_closed() or self.running or (now := _settings_of(loop)) == self._settings:
+            return
+        wanted, executor = dict(self._settings), now.get("_default_executor")
+        if getattr(executor, "_thread_name_prefix", "") == "asyncio" and not getattr(executor, "_shutdown", True):
+            wanted["_default_executor"] = wanted["_default_executor"] or executor
+        self._settings = dict(wanted)
+        for name, value in wanted.items():
+            setattr(loop, name, dict(value) if type(value) is dict else value)
+
     def run(self, awaitable: Awaitable[T]) -> T:
         """Returns what `awaitable` does, or raises what it does."""
         loop = self.open()
-        task = loop.create_task(_awaited(awaitable))
+        task = loop.create_task(_with_cleanup(awaitable))
         try:
             return loop.run_until_complete(task)
         finally:

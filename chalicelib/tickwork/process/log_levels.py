@@ -15,7 +15,8 @@ from functools import lru_cache
 from pathlib import Path
 
 # A chosen level that equals the default leaves no trace, so the app's source is searched for the ways to choose one.
-_SETS_UP_ROOT = rb"(basic|dict|file)Config\(|getLogger\(\s*(''|\"\"|None)?\s*\)|logging\.root"
+_NAMES_ROOT = rb"getLogger\(\s*(''|\"\"|None)?\s*\)|logging\.root"
+_SETS_UP_ROOT = rb"(?s)(basic|dict|file)Config\(|\A(?=.*(%s))(?=.*\.setLevel\()" % _NAMES_ROOT
 _SETS_CHALICES_LEVEL = rb"\.log\.setLevel\("
 
 

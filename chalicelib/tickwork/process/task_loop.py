@@ -19,6 +19,7 @@ from tickwork.model.attempts import Ending, Progress
 from tickwork.process.ambient import one_run
 from tickwork.process.event_loop import SHARED_LOOP, SharedLoop, current_loop
 from tickwork.process.execution import Deadline, Performer, Recipe, Reported, TaskStopped
+from tickwork.process.first_use import AppState
 from tickwork.process.flushing import flush_everything
 from tickwork.process.imports import watching_imports
 from tickwork.process.links import Channel, Links, read_slot, write_slot
@@ -113,6 +114,7 @@ class _TaskLoop:
         self._keep_handler_from_children()
         self._baseline = Baseline(links.output)
         logging.app_packages = self._event_loop.app_packages
+        self._app_state = AppState(self._event_loop.app_packages)
         self._logging_setup = LoggingSetup(logging, self._event_loop.app_packages)
         # Each run gets a copy, so that what one binds for its logs or traces isn't there for the next.
         self._context = contextvars.copy_context()
@@ -196,17 +198,23 @@ class _TaskLoop:
             return "the run left a thread at work"
         if shortage := self._baseline.shortage(request.memory):
             return shortage
-        if lasting := self._put_back_settings():
+        if lasting := self._put_back_settings(request):
             return lasting
+        self._event_loop.put_back()
         self._event_loop.make_current()
         return "the run left an asyncio task or timer pending" if self._event_loop.has_strays() else None
 
-    def _put_back_settings(self) -> str | None:
+    def _put_back_settings(self, request: RunRequest) -> str | None:
         """Or says why that can't be done."""
         settings = self._baseline.settings
         now = settings.read()
         if changed := self._logging_setup.keep(settings, now):
             return f"the run changed the handlers, filters or formatter of {changed}. Set up logging at import"
+        before, after = settings.values["environment"], now["environment"]
+        differing = {os.fsdecode(name) for name, _ in before.items() ^ after.items()} if before != after else set()
+        if (variables := differing - request.environment.keys()) and (name := self._app_state.changed()):
+            # Code that sets a variable on first use wouldn't set it again.
+            return f"the run set the variable {min(variables)}, and {name} may remember that it has. Set it at import"
         try:
             self._baseline.restore(now)
         except (OSError, ValueError) as error:

@@ -117,6 +117,7 @@ class InlineExecution:
         if spent:
             with suppress(TaskStopped):  # The deadline may come while the cancelled tasks unwind.
                 self._loop.close()
+        self._loop.put_back()
         if self._borrowed:
             self._host.loops.give_back(self._borrowed)
         self._process.end_run(spent)

@@ -1,6 +1,8 @@
 """An app that has chosen no level sees its own INFO lines, and no library's."""
 
 import logging
+import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,3 +23,20 @@ def test_only_the_apps_own_loggers_default_to_info(scheduler, start, logged, mon
     assert scheduler.wait(talker.enqueue().id).result == logging.WARNING
     assert [line["logger"] for line in logged("task.output")] == ([] if has_chosen else [__name__, "billing"])
     assert not logging.getLogger("billing").isEnabledFor(logging.INFO)
+
+
+@pytest.mark.parametrize(
+    ("source", "has_chosen"),
+    [
+        ("log = logging.getLogger()\nlog.setLevel(logging.WARNING)", True),
+        ("logging.root.setLevel(30)", True),
+        ("logging.config.dictConfig(SETTINGS)", True),
+        ("log = logging.getLogger()\nlog.info(logging.root.level)", False),
+        ("logging.getLogger('botocore').setLevel('ERROR')", False),
+        ("# logging.basicConfig(level=30)\nHELP = 'basicConfig()'", False),
+    ],
+)
+def test_app_has_chosen_a_level_only_if_its_code_sets_up_the_root(tmp_path, monkeypatch, source, has_chosen):
+    (tmp_path / "store.py").write_text(source + "\n")
+    monkeypatch.setitem(sys.modules, "store", SimpleNamespace(__file__=str(tmp_path / "store.py")))
+    assert bool(log_levels.app_module_with(log_levels._SETS_UP_ROOT, ["store"])) == has_chosen

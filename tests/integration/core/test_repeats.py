@@ -1,12 +1,14 @@
 """Work that is asked for happens, and work that has been done doesn't happen again, whatever has expired."""
 
+import time
 from datetime import timedelta
+from decimal import Decimal
 
 import boto3
 import pytest
 
 from tests.integration.core.support import at, expire_by_ttl, history, throttled
-from tickwork import BulkError, DefinitionError, Lock, Scheduler, StateError, current_run
+from tickwork import BulkError, DefinitionError, Lock, Retry, Scheduler, StateError, current_run
 
 
 def test_batch_that_is_sent_again_after_a_resume_runs_again(scheduler, start, aws):
@@ -210,3 +212,116 @@ def test_replacing_call_brings_its_own_key_for(scheduler, start, upload, first, 
     upload.options(key="k", key_for=first, delay="1h").enqueue(2)
     scheduler.wait(upload.options(key="k", key_for=last, replace=True).enqueue(3).id)
     assert (upload.find("k") is None) == (last == 0)
+
+
+@pytest.fixture
+def index(scheduler):
+    @scheduler.task(retry=Retry(2, backoff="5m"))
+    def index(version):
+        time.sleep(30)
+        assert version != "flaky" or current_run().attempt == 2
+        index.written.append(version)
+
+    index.written = []
+    return index
+
+
+def test_replacing_call_lands_after_the_older_call_that_is_being_retried(start, index):
+    box = start()
+    index.options(key="k").enqueue("flaky")
+    box.advance("1m")
+    index.options(key="k", replace=True).enqueue("new")
+    box.advance("10m")
+    assert index.written == ["flaky", "new"]
+
+
+@pytest.mark.parametrize("again", ["retry", "enqueue"])
+def test_run_never_overlaps_one_that_its_cancelled_forerunner_waited_for(scheduler, start, index, again):
+    box, debounced = start(), index.options(key="k", debounce=1)
+    first = debounced.enqueue("old")
+    box.advance(2)
+    second = scheduler.cancel(debounced.enqueue("new").id)
+    third = scheduler.retry(second.id) if again == "retry" else index.options(key="k").enqueue("new")
+    assert scheduler.wait(third.id).started_at == scheduler.get_run(first.id).finished_at
+
+
+def test_cancelling_by_key_stops_the_run_that_a_debounced_one_waits_for(scheduler, start, index):
+    box, debounced = start(), index.options(key="k", debounce=1)
+    debounced.enqueue("old")
+    box.advance(2)
+    debounced.enqueue("new")
+    assert len(scheduler.cancel_many(task=index, key="k")) == 2
+    box.advance("2m")
+    assert index.written == []
+
+
+def test_key_that_is_sent_while_its_run_is_being_cancelled_gives_a_new_run(scheduler, start, index):
+    box = start()
+    first = index.options(key="k").enqueue("old")
+    box.advance(2)
+    scheduler.cancel(first.id)
+    scheduler.wait(index.options(key="k").enqueue("new").id)
+    assert index.written == ["new"]
+
+
+def test_key_is_refused_while_its_cancelled_run_is_still_being_undone(scheduler, start):
+    undo = scheduler.task(name="undo")(lambda _: time.sleep(60))
+
+    @scheduler.task
+    def saga():
+        current_run().options(undo=undo).step("first", int)
+        current_run().sleep("nap", "1h")
+
+    box = start()
+    first = saga.options(key="k").enqueue()
+    box.advance(2)
+    scheduler.cancel(first.id)
+    with pytest.raises(StateError, match="still being cancelled, so nothing was enqueued"):
+        saga.options(key="k").enqueue()
+
+
+def test_retry_does_not_repeat_an_occurrence_that_a_backfill_has_made_good(scheduler, start):
+    @scheduler.job("1 0 * * *")
+    def bill():
+        assert current_run().origin != "schedule"
+
+    box = start()
+    box.advance("2m")
+    (failed,) = scheduler.runs()
+    scheduler.backfill("bill", failed.scheduled_at, box.now)
+    box.advance(1)
+    assert (scheduler.retry(failed.id).origin, len(history(scheduler))) == ("backfill", 2)
+    assert scheduler.retry(failed.id, fresh=True).retry_of == failed.id
+
+
+def test_backfill_goes_by_the_shortest_history_that_a_job_has_had(sandbox):
+    def version(history):
+        scheduler = Scheduler(history=history)
+        scheduler.job("@hourly", name="bill")(lambda: None)
+        return scheduler
+
+    box = sandbox(version("2h"), now="2027-03-01T00:00:30Z")
+    box.advance("4h")
+    expire_by_ttl(box.now)
+    box.deploy(version("30d"))
+    with pytest.raises(StateError, match=r"2 occurrences.*a history of 2h"):
+        box.scheduler.backfill("bill", at("2027-03-01T00:30:00"), box.now)
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "charges"),
+    [([], {"net": Decimal(10)}, 1), ([Decimal("10.00"), 1], {}, 1), ([Decimal(10), 2], {}, 2)],
+)
+def test_key_goes_on_from_its_steps_however_equal_arguments_are_spelt(scheduler, start, args, kwargs, charges):
+    charged = []
+
+    @scheduler.task
+    def bill(net: Decimal, copies: int = 1):
+        current_run().step("charge", lambda: charged.append(1))
+        assert current_run().id != first.id
+
+    start()
+    first = bill.options(key="k").enqueue(Decimal(10))
+    scheduler.wait(first.id)
+    assert scheduler.wait(bill.options(key="k").enqueue(*args, **kwargs).id).state == "succeeded"
+    assert len(charged) == charges

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from tests.integration.core.support import history, seconds
-from tickwork import Lock, LockLost, Scheduler, Throttle, current_run
+from tickwork import Lock, LockLost, Retry, Scheduler, Throttle, current_run
 
 MAIL = Throttle("mail", 1, "5s")
 
@@ -270,3 +270,22 @@ def test_triggers_keep_their_order_through_a_halt(scheduler, start):
     scheduler.unhalt("report")
     starts = [scheduler.wait(run.id).started_at for run in runs]
     assert starts == sorted(starts)
+
+
+@pytest.mark.parametrize("limit", [{"throttle": Throttle("mail", 2, "1s")}, {"lock": Lock("db", at_least_for=0.5)}])
+def test_line_moves_at_once_after_a_halt_of_everything(sandbox, version, starts, limit):
+    box = sandbox(version(send=limit))
+    enqueue(box, "send", 20)
+    box.advance(1.2)
+    box.scheduler.halt()
+    box.advance(3)
+    box.scheduler.unhalt()
+    box.advance(11)
+    assert len(starts) == 20
+
+
+def test_occurrences_retry_takes_a_slot_of_its_own(scheduler, start):
+    scheduler.job("1 * * * *", name="doomed", throttle=Throttle("mail", 1, 45), retry=Retry(3, 2))(lambda: 1 / 0)
+    start().advance("5m")
+    (run,) = scheduler.runs()
+    assert seconds([each.started_at for each in run.attempts], run.scheduled_at) == [0, 45, 90]

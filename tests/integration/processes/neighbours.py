@@ -164,3 +164,33 @@ async def leave_on_the_loop(what):
 @scheduler.task(timeout=1)
 def take(seconds):
     time.sleep(seconds)
+
+
+@scheduler.task
+async def meddle_with_the_loop():
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(print)
+    loop.set_debug(True)
+    with ThreadPoolExecutor(1) as pool:
+        loop.set_default_executor(pool)
+        return await asyncio.to_thread(bool, 1)
+
+
+@scheduler.task
+async def look_at_the_loop():
+    loop = asyncio.get_running_loop()
+    return [loop.get_exception_handler(), loop.get_debug(), await asyncio.to_thread(str, "answered")]
+
+
+@scheduler.task
+async def leave_a_generator():
+    async def pages():
+        try:
+            yield 1
+            yield 2
+        finally:
+            await asyncio.sleep(0.01)
+            KEPT["closed by"] = current_run().id
+
+    async for _ in pages():
+        break

@@ -179,3 +179,40 @@ def test_slow_preparation_uses_none_of_a_real_timeout(new_worker):
         slow + "p._Preparation.carry_out = lambda self, f=p._Preparation.carry_out: time.sleep(1.2) or f(self)"
     )
     assert worker.run("take", 0.1).state == "succeeded"
+
+
+def test_what_a_run_sets_on_the_event_loop_is_put_back(host):
+    assert host.result("meddle_with_the_loop")
+    assert host.result("look_at_the_loop") == [None, False, "answered"]
+
+
+@pytest.mark.parametrize("remembers", ["cached", "flagged"])
+def test_variable_that_is_set_on_first_use_is_there_in_every_run(tmp_path, remembers):
+    source = """
+        import functools, os
+        from tickwork import Scheduler
+        scheduler, loaded = Scheduler(), False
+
+        @functools.cache
+        def cached():
+            os.environ["KEY"] = "live"
+
+        def flagged():
+            global loaded
+            if not loaded:
+                os.environ["KEY"], loaded = "live", True
+
+        @scheduler.task
+        def use(loader):
+            globals()[loader]()
+            return os.environ.get("KEY")
+    """
+    (tmp_path / "app.py").write_text(textwrap.dedent(source))
+    with Worker("app", cwd=tmp_path) as worker:
+        assert [worker.result("use", remembers) for _ in range(2)] == ["live", "live"]
+        assert "Set it at import" in worker.logged("process.replaced")[0]["message"]
+
+
+def test_async_generator_that_a_run_leaves_early_is_closed_within_that_run(host):
+    run = host.run("leave_a_generator")
+    assert host.result("evaluate", "KEPT.get('closed by')") == run.id

@@ -60,7 +60,7 @@ BUSTLE = Weather(
     actions=(
         *("flood", "flood", "enqueue_many", "enqueue", "trigger_many", "saga", "replace_waiter", "hold_lock"),
         *("cancel_waiter", "cancel_waiter", "retry", "retry_many", "halt_task", "pause", "unlock", "backfill"),
-        *("add_job", "remove_job", "deploy_rarely"),
+        *("add_job", "remove_job", "deploy_rarely", "halt"),
     ),
 )
 CALM = Weather(skew=0)

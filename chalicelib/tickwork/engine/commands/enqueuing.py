@@ -8,9 +8,10 @@ from tickwork.engine import Engine
 from tickwork.engine.chain import CHAIN
 from tickwork.engine.commands.bulk import store_each
 from tickwork.engine.gates import lines
-from tickwork.engine.queries.lists import key_and_holder
+from tickwork.engine.queries.lists import key_and_holder, still_going, wait
 from tickwork.engine.steps import resuming
 from tickwork.engine.steps.kin import leave_journal
+from tickwork.errors import StateError, WaitTimeout
 from tickwork.model import keys
 from tickwork.model.instants import SECOND, Micros
 from tickwork.model.lines import Ticket
@@ -19,6 +20,8 @@ from tickwork.model.runs import StoredRun
 from tickwork.model.stored import Stored
 
 _KEYS_REMEMBERED = 1000
+# A live worker takes at most 7 s to notice a cancellation and to kill its task.
+_STOPPING: Micros = 10 * SECOND
 
 
 def _new_run(engine: Engine, request: Request, now: Micros) -> StoredRun:
@@ -33,6 +36,8 @@ def _store(engine: Engine, request: Request, run: StoredRun) -> tuple[StoredRun,
         return engine.values.as_sent(engine.table.create(run), run), True
     last = engine.movable.get((run.task, request.key)) if request.supersedes else None
     pointer, before = _read_key(engine, run, request.key, last[0] if last and last[1] > engine.host.now() else None)
+    if before and before.cancelling and not before.finished and not request.supersedes:
+        pointer, before = _once_stopped(engine, before, request.key)
     holder = before
     for _ in engine.table.tries():
         with suppress(Conflict):
@@ -51,6 +56,18 @@ def _read_key(engine: Engine, call: StoredRun, key: str, likely: str | None) -> 
     if likely and (holder := engine.table.run(likely)) and not holder.started:
         return keys.RunKey(task=call.task, key=key), holder
     return key_and_holder(engine, call.task, key)
+
+
+def _once_stopped(engine: Engine, holder: StoredRun, key: str) -> tuple[keys.RunKey, StoredRun | None]:
+    """A run that is being cancelled won't do the new call's work, and only its end tells what is left to do."""
+    try:
+        wait(engine, holder.id, _STOPPING)
+    except WaitTimeout:
+        raise StateError(
+            f"Key {key!r} is with run {holder.id}, which is still being cancelled, so nothing was enqueued. "
+            "Wait for that run to end, and send the call again."
+        ) from None
+    return key_and_holder(engine, holder.task, key)
 
 
 def _remember(engine: Engine, key: str, run: StoredRun) -> None:
@@ -85,17 +102,12 @@ def _store_keyed(
             return holder, False
         run = going_on_from(run, holder)
         others += resuming.takeover(engine, run, holder)
-    if holder and request.debounce is not None and (predecessor := _still_going(engine, holder)):
+    if holder and (predecessor := still_going(engine, holder)):
         run = following(run, predecessor)
         others.append(predecessor.succeeded_by(run.id))
     if holder and holder.key is None and not others:
         others.append(holder.told_its_key(pointer.key))
     return engine.table.transact([run, pointer.given_to(run), *others])[0], True
-
-
-def _still_going(engine: Engine, holder: StoredRun) -> StoredRun | None:
-    """A run that was cancelled before it started passes on the one that it was waiting for."""
-    return engine.table.unfinished(holder.after) if holder.finished else holder
 
 
 def enqueue(engine: Engine, request: Request) -> StoredRun:

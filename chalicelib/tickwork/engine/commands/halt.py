@@ -1,5 +1,8 @@
 """Halting the system or one task, and starting it again."""
 
+from itertools import chain
+from typing import cast, get_args
+
 from tickwork.engine import Engine
 from tickwork.engine.gates import lines
 from tickwork.engine.queries.known_names import require_task
@@ -7,8 +10,10 @@ from tickwork.engine.tick.dispatcher import sweep
 from tickwork.engine.tick.lanes import copy_halt_switch
 from tickwork.errors import DefinitionError
 from tickwork.model.control import Halt, Ticks
-from tickwork.model.lines import Line
+from tickwork.model.instants import MINUTE
+from tickwork.model.lines import Line, Watch
 from tickwork.model.names import suggestion
+from tickwork.model.waits import LineKind
 
 # Every wake-up reads the list, which must stay small.
 MAX_HALTED = 100
@@ -45,4 +50,25 @@ def unhalt(engine: Engine, task: str | None) -> None:
         lines.visit_soon(engine, Line("halt", task))
     elif control.halt.stops_everything:
         # Workers dropped their wake-ups meanwhile. Whatever this doesn't send, the next tick does.
+        _restart_lines(engine)
         sweep(engine, Ticks(), None, range(control.layout.lanes))
+
+
+def _restart_lines(engine: Engine) -> None:
+    """A run in a line isn't due, so its line's watch has to wake it again."""
+    now = engine.host.now()
+
+    def labels_in(shard: int) -> list[str]:
+        pages = engine.listings.due(shard, now + 2 * MINUTE)
+        return [each.name for page in pages for each in page if each.kind == "watch"]
+
+    def restart(label: str) -> Watch | None:
+        kind, _, name = label.partition(" ")
+        if kind not in get_args(LineKind):
+            return None
+        return engine.table.change(
+            engine.table.stored(Watch(kind=cast(LineKind, kind), name=name)), Watch.restarted, now
+        )
+
+    labels = chain.from_iterable(engine.host.map(labels_in, engine.listings.shards("job")))
+    engine.announce(*(watch for watch in engine.host.map(restart, labels) if watch and watch.version))

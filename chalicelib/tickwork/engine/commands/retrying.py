@@ -10,7 +10,7 @@ from tickwork.engine import Engine
 from tickwork.engine.commands.bulk import OnProgress, store_each
 from tickwork.engine.gates import turn
 from tickwork.engine.queries import lists
-from tickwork.engine.queries.occurrences import is_made_good
+from tickwork.engine.queries.occurrences import is_made_good, later_run_of
 from tickwork.engine.steps import resuming
 from tickwork.errors import StateError
 from tickwork.model import keys
@@ -18,7 +18,7 @@ from tickwork.model.action_records import PassedOver
 from tickwork.model.cursors import present_occurrence_of
 from tickwork.model.instants import MINUTE, SECOND, to_datetime
 from tickwork.model.mentions import Mention
-from tickwork.model.requests import retry_of
+from tickwork.model.requests import following, retry_of
 from tickwork.model.runs import RunState, StoredRun
 from tickwork.model.stored import Stored
 
@@ -49,11 +49,17 @@ def _retry(engine: Engine, run_id: str, fresh: bool, from_step: str | None = Non
             raise StateError(f"Run {old.id} is a child of {parent}, which runs it again. Retry that{step}.")
         if old.last is not None:
             raise StateError(f"Run {old.id} can't be retried: {_about_stretch(old)}.")
+        is_plain = old.job and old.state is not RunState.SUCCEEDED and not fresh and from_step is None
+        if is_plain and (other := later_run_of(engine, old)):
+            return other, new is not None and new.id == other.id
         engine.queues.url(old.queue)
         job = engine.table.job(engine.job_of(old)) if old.job else None
         new = new or retry_of(old, now, fresh=fresh, from_step=from_step)
         new = job.asked_for(new) if job else new
+        predecessor = lists.still_going(engine, old)
+        new = following(new, predecessor) if predecessor else new
         writes: list[Stored] = [new, *resuming.takeover(engine, new, old)]
+        writes += [predecessor.succeeded_by(new.id)] if predecessor else []
         writes += [Mention.of_rerun(new)] if new.is_rerun else []
         if old.key is not None:
             pointer, holder = lists.key_and_holder(engine, old.task, old.key)

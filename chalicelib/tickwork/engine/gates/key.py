@@ -1,4 +1,4 @@
-"""The key: a debounced run waits for the run that had its key before it."""
+"""The key: a run waits for the run that had its key before it, so that an older call never lands after a newer."""
 
 from tickwork.engine import Engine
 from tickwork.engine.gates.contract import Candidate, Gate, Go, Stay, Verdict

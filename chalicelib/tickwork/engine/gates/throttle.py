@@ -37,8 +37,8 @@ def _admit(candidate: Candidate, *, take: bool) -> Verdict:
     if not begins_a_try or (policy := candidate.task.throttle_for(*candidate.arguments)) is None:
         return Go()
     ticket = Ticket.of(run, Line("throttle", policy.name))
-    # Each claim gives the run another owner, so a slot that is taken under this name starts it at most once.
-    taker = f"{run.id} {run.owner}"
+    # Each claim adds an attempt or changes the owner, so a slot that is taken under this name starts the run once.
+    taker = f"{run.id} {len(run.attempts)} {run.owner}"
     for _ in engine.table.tries():
         (state, calls), now = _read(engine, policy), engine.host.now()
         if calls.include(ticket):
@@ -85,7 +85,7 @@ def _read(engine: Engine, policy: Throttle) -> tuple[StoredThrottle, ThrottleCal
 
 def advance(engine: Engine, name: str, event: Event) -> None:
     """Wakes those at the front who haven't been. It looks again after each write, for any who came or went."""
-    line, is_reminder = Line("throttle", name), event.kind == "reminder"
+    line = Line("throttle", name)
     for _ in engine.table.tries():
         (state, calls), now = _stored(engine, name), engine.host.now()
         if (ticket := event.ticket) and calls.are_for(state):
@@ -97,7 +97,8 @@ def advance(engine: Engine, name: str, event: Event) -> None:
                 )
         openings = state.openings(now)
         front = lines.front(engine, line, len(openings))
-        stand = calls.are_for(state) and not (is_reminder and calls.have_lapsed(now))
+        are_lost = event.kind == "restart" or (event.kind == "reminder" and calls.have_lapsed(now))
+        stand = calls.are_for(state) and not are_lost
         new = [each for each in zip(front, openings, strict=False) if not (stand and calls.include(each[0]))]
         changed = calls.made_to(front, openings, state)
         if not new and (changed.woken, changed.end) == (calls.woken, calls.end):
@@ -105,7 +106,7 @@ def advance(engine: Engine, name: str, event: Event) -> None:
         with suppress(Conflict):
             engine.table.save(changed)
             lines.call(engine, [(ticket, _early(slot, engine.host.now())) for ticket, slot in new])
-            event, is_reminder = Event("left"), False
+            event = Event("left")
     return None
 
 

@@ -42,7 +42,7 @@ def advance(engine: Engine, name: str, event: Event) -> None:
         if not (job := engine.table.job(name)).readable:
             return
         with suppress(Conflict):
-            _pass_on(engine, job, None, crowded=event.kind in ("joined", "reminder"))
+            _pass_on(engine, job, None, crowded=event.kind not in ("started", "left"))
             return
 
 

@@ -99,6 +99,11 @@ def key_and_holder(engine: Engine, task: str, key: str) -> tuple[RunKey, StoredR
     return RunKey(task=task, key=key, version=pointer.version) if pointer.fault else pointer, holder
 
 
+def still_going(engine: Engine, holder: StoredRun) -> StoredRun | None:
+    """The key's unfinished run. One that was cancelled before it started passes on the one that it was waiting for."""
+    return engine.table.unfinished(holder.after) if holder.finished else holder
+
+
 def find(engine: Engine, task: str, key: str) -> StoredRun | None:
     holder = key_and_holder(engine, task, key)[1]
     return None if holder is None or keys.has_lapsed(holder, engine.history, engine.host.now()) else holder

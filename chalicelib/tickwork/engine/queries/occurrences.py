@@ -64,9 +64,18 @@ def is_made_good(engine: Engine, run: StoredRun) -> bool:
     return bool(instants) and len(made_good(engine, run.job or "", job.timing, instants)) == len(instants)
 
 
+def later_run_of(engine: Engine, run: StoredRun) -> StoredRun | None:
+    """A later run of the same occurrence, such as a backfill's, that has succeeded or is under way."""
+    timing = engine.table.job(engine.job_of(run)).timing
+    if not timing.usable or (occurrence := present_occurrence_of(run, timing)) is None:
+        return None
+    (others,) = _runs_of(engine, run.job or "", timing, [occurrence + timing.offset]).values()
+    return next((each for each in others if each.state in _GOOD and each.asked >= run.asked and each != run), None)
+
+
 def forgotten(engine: Engine, job: StoredJob, timing: Timing, instants: Sequence[Micros]) -> list[Micros]:
     """Those of the instants whose occurrence has no record left, and may have had a success that has expired."""
-    horizon = engine.host.now() - engine.history + MINUTE
+    horizon = engine.host.now() - min(engine.history, job.shortest_history or engine.history) + MINUTE
     doubtful = [instant for instant in instants if job.may_have_run(instant, by=horizon)]
 
     def tells(run: StoredRun) -> bool:

@@ -60,13 +60,14 @@ def _address(run: StoredRun) -> tuple[str, str]:
 
 
 def _with_key(engine: Engine, wanted: RunFilter, key: str) -> Iterator[StoredRun]:
-    """The run that had the key last, and those that it is a retry of. Each task has keys of its own."""
+    """The run that had the key last, and those that it is a retry of or waited for. Each task has keys of its own."""
     named = wanted.task or wanted.name
     tasks = [named] if named else list(engine.registry.tasks)
     for run in engine.host.map(lambda task: lists.key_and_holder(engine, task, key)[1], tasks):
         while run:
             yield run
-            run = engine.table.run(run.retry_of) if run.retry_of else None
+            earlier = run.retry_of or run.after
+            run = engine.table.run(earlier) if earlier else None
 
 
 def _by_activity(engine: Engine, wanted: RunFilter, after: str | None, page: int) -> Iterator[StoredRun]:

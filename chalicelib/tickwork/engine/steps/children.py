@@ -12,6 +12,7 @@ from tickwork.engine.steps import rounds
 from tickwork.engine.steps.base import ChildCall
 from tickwork.engine.steps.log import StepLog
 from tickwork.engine.steps.results import from_stored
+from tickwork.engine.steps.resuming import is_same_call
 from tickwork.errors import DefinitionError
 from tickwork.model.large_values import MAX_INLINE
 from tickwork.model.lines import Watch
@@ -147,7 +148,9 @@ class Children:
                 request = engine.registry.with_context(by_key[keys[position]].request, self.context)
                 run = request.new_run(made.began, parent.depth + 1)
                 if (outcome := earlier.get(keys[position])) and (old := outcome.record):
-                    is_same = engine.registry.renamed.get(old.task, old.task) == run.task and old.has_arguments_of(run)
+                    is_same = engine.registry.renamed.get(old.task, old.task) == run.task and is_same_call(
+                        engine, run, old
+                    )
                     run = going_on_from(run, old) if is_same and not old.obstacle else replace(run, retry_of=old.id)
                 yield as_child(run, entry.child_id(last, position), entry.parentage(position, parent))
 

@@ -22,7 +22,21 @@ def steps_have_expired(engine: Engine, run: StoredRun) -> bool:
 def continues(engine: Engine, new: StoredRun, old: StoredRun) -> bool:
     """Whether a new run is the same work as one that stopped partway through its steps."""
     has_steps = old.journal is not None and old.finished and old.state is not RunState.SUCCEEDED
-    return has_steps and old.retried_by is None and old.has_arguments_of(new) and not steps_have_expired(engine, old)
+    can_go_on = has_steps and old.retried_by is None and not steps_have_expired(engine, old)
+    return can_go_on and is_same_call(engine, new, old)
+
+
+def is_same_call(engine: Engine, new: StoredRun, old: StoredRun) -> bool:
+    """Equal arguments are the same however they are spelt: by position or by keyword, with a default or without."""
+    if old.has_arguments_of(new):
+        return True
+    if (task := engine.task_of(new)) is None:
+        return False
+    try:
+        first, second = (task.parameters.by_name(*engine.values.arguments(run)) for run in (old, new))
+    except (DefinitionError, StateError):  # The old ones no longer fit the task, or have expired.
+        return False
+    return first == second
 
 
 def takeover(engine: Engine, new: StoredRun, old: StoredRun) -> list[Stored]:

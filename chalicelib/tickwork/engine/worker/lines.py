@@ -22,14 +22,15 @@ def visit_line(engine: Engine, watch: Watch) -> None:
     is_limit = line.kind in ("lock", "throttle")
     if is_limit and (watch.terms != engine.registry.terms or watch.checked_to):
         watch = _apply_deploy(engine, watch)
-    if watch.due > now:
+    if watch.due > now and not watch.restarts:
         return advance(engine, line, Event("left"))
     first = next((ticket for ticket in lines.front(engine, line, LINE_PAGE) if not ticket.is_process), None)
     if watch.closing and not engine.table.tickets(line, 1):
         return engine.table.delete_if_unchanged(watch)
+    event = Event("restart" if watch.restarts else "reminder")
     with suppress(Conflict):
         watch = engine.table.save(watch.visited(first, now))
-    advance(engine, line, Event("reminder"))
+    advance(engine, line, event)
     if first and line.kind not in ("pause", "halt"):
         # It looks for itself, and so brings a limit that a deploy has changed into force.
         lines.call(engine, [(first, now)])

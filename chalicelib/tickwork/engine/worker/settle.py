@@ -92,6 +92,8 @@ class Settlement:
             # What is due behind a run that was late to start didn't meet it, so it waits rather than being skipped.
             if self.job is before or self.mine:
                 break
+        if self.job.last_run != read.last_run or self.job.turn != read.turn:
+            self.job = self.job.recorded_under(self.engine.history)
         self.job = turn.store(self.engine, read, self.job, self.holder, self.mine)
         if was_changed:
             self.engine.announce(self.job)

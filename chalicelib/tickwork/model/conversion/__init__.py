@@ -21,6 +21,7 @@ class _TypedValues(NamedTuple):
     written: Callable[[object, int, bool], Any]
     read: Callable[..., Any]
     difference: Callable[..., str | None]
+    misread_text: Callable[..., str | None]
     scalars: dict[str, type]
 
 
@@ -28,7 +29,9 @@ class _TypedValues(NamedTuple):
 def _typed_values() -> _TypedValues:
     from tickwork.model.conversion import comparing, reading, scalars, writing
 
-    return _TypedValues(writing.written, reading.read, comparing.difference, scalars.SCALARS_BY_NAME)
+    return _TypedValues(
+        writing.written, reading.read, comparing.difference, comparing.misread_text, scalars.SCALARS_BY_NAME
+    )
 
 
 def json_form(value: object, what: str, limit: int, *, brief: bool = False) -> Any:
@@ -118,6 +121,9 @@ def _checked(
             else:
                 arriving = _read_back(stored, annotation, what)
                 change = _typed_values().difference(value, arriving, what, exactly=exactly)
+                if not (change or exactly or stored is None):
+                    meant = _typed_values().read(stored, annotation, what, "meant")
+                    change = _typed_values().misread_text(value, arriving, meant, what)
         except DefinitionError as error:
             return str(error)
         return change and f"{change}. Use what the annotation says, or make the annotation say what is used."
@@ -149,7 +155,7 @@ def _change_of_json(
     # A float stands for a Decimal only where JSON is all that the sender has.
     is_inexact = exactly and isinstance(value, float) and scalar_name(arriving) == "Decimal"
     meant = value if is_inexact else read(stored, annotation, what, "meant")
-    return difference(meant, arriving, what)
+    return difference(meant, arriving, what) or _typed_values().misread_text(value, arriving, meant, what)
 
 
 def _how_to_annotate(annotation: Any, kind: type) -> str:

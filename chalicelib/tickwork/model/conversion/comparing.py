@@ -1,5 +1,6 @@
 """Whether a value that was read back is the one that was sent. `==` alone would let 1 pass for Decimal("1.0")."""
 
+import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, time
@@ -13,11 +14,14 @@ from zoneinfo import ZoneInfo
 from tickwork.model.conversion import zoned
 from tickwork.model.conversion.annotations import JSON_TYPES, UNIONS, bare, field_names, is_model, is_record, stand_in
 from tickwork.model.conversion.pydantic_types import is_secret
-from tickwork.model.values import a_kind
+from tickwork.model.conversion.writing import written
+from tickwork.model.values import MAX_RESULT, a_kind, dumps
 
 Parts = list[tuple[str, Any]]
 
 _KEY = "'s key"
+# A model has checked its fields, so a string in one is meant as text.
+_VALIDATED = object()
 
 
 def difference(sent: Any, arriving: Any, what: str, *, exactly: bool = True) -> str | None:
@@ -44,6 +48,32 @@ def difference(sent: Any, arriving: Any, what: str, *, exactly: bool = True) -> 
             if found := difference(part, other, step, exactly=is_exact):
                 return what + found
     return None
+
+
+def misread_text(sent: Any, arriving: Any, meant: Any, what: str) -> str | None:
+    """Says where a string that may be meant as text would be taken for the JSON form of something else.
+
+    `meant` is the value as it is read with each string left alone wherever a union allows that.
+    """
+    if type(sent) is str:
+        is_text = isinstance(arriving, bytes | bytearray) or (meant is _VALIDATED or type(meant) is str)
+        is_misread = is_text and not isinstance(arriving, str)
+        return f"{what} is a string, but would arrive as {a_kind(type(arriving))}" if is_misread else None
+    kinds: list[Any] = [type(sent), type(arriving)]
+    if not all(splitters := list(map(_splitter, kinds))) or is_record(kinds[0]) != is_record(kinds[1]):
+        return None
+    parts, others = (split(each) for split, each in zip(splitters, (sent, arriving), strict=True) if split)
+    if meant is _VALIDATED or is_model(kinds[0]):
+        meants = [_VALIDATED] * len(parts)
+    else:
+        split = _splitter(meant.__class__)
+        meants = [part for _, part in split(meant)] if split else []
+    found = (
+        misread_text(part, other, each, step)
+        for (step, part), (_, other), each in zip(parts, others, meants, strict=False)
+        if part is not other
+    )
+    return next((what + each for each in found if each), None)
 
 
 def _other_value(sent: Any, arriving: Any, what: str) -> str | None:
@@ -78,7 +108,10 @@ def _is_json_form(sent: Any, arriving: Any) -> bool:
     if isinstance(sent, tuple) and isinstance(arriving, dict):
         return False  # Unpacking it would give a named tuple's names.
     is_json = isinstance(sent, JSON_TYPES) and not isinstance(sent, Enum)
-    return is_json or type(arriving) in JSON_TYPES or bool(sent == arriving)
+    if not is_json and type(arriving) in JSON_TYPES:
+        # No annotation reads it, so it must have nothing in it that only an annotation would.
+        return bool(json.loads(dumps(written(sent, 2 * MAX_RESULT, brief=True))) == arriving)
+    return is_json or bool(sent == arriving)
 
 
 @lru_cache(maxsize=4096)

@@ -214,7 +214,18 @@ def _with_fields(value: Any, fields: dict[str, str], stored: dict[str, Any], dro
         object.__setattr__(value, name, new)
     if unset and is_model(type(value)):
         value.model_fields_set.difference_update(fields.get(key) for key in unset)
+        if gone := set(unset) - fields.keys():
+            value.model_fields_set.intersection_update(_set_without(gone, stored, value))
     return value
+
+
+def _set_without(gone: set[str], stored: dict[str, Any], value: Any) -> Any:
+    """A validator may have moved an unset field to its new name. Reading the JSON without it shows which that is."""
+    text = dumps(_stripped({key: each for key, each in stored.items() if key not in gone}))
+    try:
+        return _validated(text, type(value)).model_fields_set
+    except (sys.modules["pydantic_core"].ValidationError, LookupError):  # The new field has no default.
+        return value.model_fields_set
 
 
 def _ignores(value: object) -> bool:
