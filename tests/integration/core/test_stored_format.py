@@ -2,11 +2,12 @@
 
 import json
 import re
+from datetime import timedelta
 
 import boto3
 import pytest
 
-from tests.integration.core import mid_flight, mid_steps, stored_format
+from tests.integration.core import mid_flight, mid_lines, mid_steps, stored_format
 from tests.integration.core.stored_format import FIXTURES
 from tickwork.aws.items import from_item, to_item
 from tickwork.model.instants import DAY
@@ -181,3 +182,25 @@ def test_format_1_item_that_is_not_such_a_record_is_set_aside_and_the_list_goes_
         ("b", True),
         ("c", False),
     ]
+
+
+def test_runs_that_the_last_release_left_in_line_go_in_order_and_at_their_pace(sandbox):
+    starts, stored = [], fixture("mid-lines-2")
+    box = sandbox(scheduler := mid_lines.application(starts), now=mid_lines.ENDS)
+    load(stored)
+    sqs = boto3.client("sqs")
+    for message in stored["messages"]:
+        sqs.send_message(QueueUrl=sqs.get_queue_url(QueueName="fixture_default")["QueueUrl"], MessageBody=message)
+    waiting = sorted(run.id for run in scheduler.runs(state="queued"))
+    assert len(waiting) == 13 + 3 + 2 + 2 + 1
+    scheduler.resume("paused")
+    scheduler.unhalt("halted")
+    box.advance(55)
+    assert [run.task for run in scheduler.runs(state="queued")] == ["moved"]
+    for name in ("crowded", "paused", "paced"):
+        assert [run for run, _ in starts if run.startswith(name)] == [run for run in waiting if run.startswith(name)]
+    paced = [at for run, at in starts if run.startswith("paced")]
+    assert [at - paced[0] for at in paced] == [0, 2, 4]
+    box.advance("5m")
+    assert sorted(run for run, _ in starts) == waiting
+    assert [run.task for run in scheduler.runs(since=box.now - timedelta(minutes=2))] == ["moved"]
