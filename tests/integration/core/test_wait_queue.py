@@ -289,3 +289,19 @@ def test_occurrences_retry_takes_a_slot_of_its_own(scheduler, start):
     start().advance("5m")
     (run,) = scheduler.runs()
     assert seconds([each.started_at for each in run.attempts], run.scheduled_at) == [0, 45, 90]
+
+
+def test_run_that_was_given_the_turn_is_woken_again_although_it_is_not_first_in_line(scheduler, start, aws):
+    scheduler.job("@yearly", name="report", lock="db")(lambda: None)
+    box = start()
+    with scheduler.lock("db"):
+        earlier, later = (scheduler.trigger("report") for _ in range(2))
+        box.advance(1)
+        scheduler.pause("report")
+    with aws.rewriting_messages(lambda entry: [] if later.id in entry["MessageBody"] else [entry]):
+        box.advance(1)
+        scheduler.resume("report")
+        box.advance(1)
+    assert scheduler.get_job("report").turn == later.id
+    box.advance("2m")
+    assert [scheduler.get_run(run.id).state for run in (earlier, later)] == ["succeeded"] * 2

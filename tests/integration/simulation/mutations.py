@@ -220,7 +220,7 @@ MUTATIONS = {
     "undos go in reverse": Mutation(Journal, "to_undo", lambda real, journal: real(journal)[::-1], SAGAS),
     "an undo is begun once": Mutation(Unwinding, "_append", appended_anywhere, replace(SAGAS, duplicate=0.5)),
     "a lock is kept through a crash": Mutation(
-        leasing, "keep_through_a_crash", always(None), replace(SAGAS, death=0.03)
+        leasing, "keep_through_a_crash", always(None), only(SAGAS, "saga", death=0.03, busyness=3)
     ),
     "a lock is kept for the undos": Mutation(StoredRun, "keeps_lock", lambda _, run: run.continuing, SAGAS),
     "on_stale is called once": Mutation(

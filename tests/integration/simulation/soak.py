@@ -14,6 +14,8 @@ import tests.conftest  # noqa: F401  (dummy credentials)
 from tests.integration.simulation.mutations import MUTATIONS
 from tests.integration.simulation.world import Result, simulate
 
+SEEDS = Path(__file__).with_name("quickest_seeds.json")
+
 
 def outcome(seed, weather=None):
     try:
@@ -25,13 +27,13 @@ def outcome(seed, weather=None):
 def quickest_seed(guard):
     """A seed that keeps the promises with the guard and breaks one without it, in as little time as can be found."""
     mutation, found, began = MUTATIONS[guard], [], time.process_time()
-    for seed in range(30):
+    for seed in dict.fromkeys((json.loads(SEEDS.read_text()).get(guard, 0), *range(60))):
         start = time.process_time()
         with mutation.apply():
             broken = outcome(seed, mutation.weather).broken
         if broken and not broken[0].startswith("Traceback"):
             found.append((time.process_time() - start, seed, broken[0]))
-        if found and (min(found)[0] < 0.5 or time.process_time() - began > 8):
+        if found and (min(found)[0] < 2 or time.process_time() - began > 6):
             break
     took, seed, why = min(found, default=(0, None, "NOT CAUGHT"))
     if found and (sound := outcome(seed, mutation.weather).broken):
@@ -41,11 +43,10 @@ def quickest_seed(guard):
 
 
 def renew_seeds(pool, pattern):
-    path = Path(__file__).with_name("quickest_seeds.json")
     guards = [guard for guard in MUTATIONS if re.search(pattern, guard)]
-    seeds = json.loads(path.read_text()) | dict(zip(guards, pool.imap(quickest_seed, guards), strict=True))
+    seeds = json.loads(SEEDS.read_text()) | dict(zip(guards, pool.imap(quickest_seed, guards), strict=True))
     kept = {guard: seeds[guard] for guard in MUTATIONS if seeds.get(guard) is not None}
-    path.write_text(json.dumps(kept, indent=0) + "\n")
+    SEEDS.write_text(json.dumps(kept, indent=0) + "\n")
     return int(any(guard not in kept for guard in guards))
 
 

@@ -42,7 +42,11 @@ def advance(engine: Engine, name: str, event: Event) -> None:
         if not (job := engine.table.job(name)).readable:
             return
         with suppress(Conflict):
-            _pass_on(engine, job, None, crowded=event.kind not in ("started", "left"))
+            _, holder = _pass_on(engine, job, None, crowded=event.kind not in ("started", "left"))
+            # The run with the turn may have missed the news, and an earlier one may stand ahead of it by now.
+            wait = holder.waiting_for if holder and holder.id == job.turn else None
+            if holder and wait and wait.kind in ("turn", "pause") and event.ticket is None:
+                engine.nudge("run", holder.id, holder.queue)
             return
 
 

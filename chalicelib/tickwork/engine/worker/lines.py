@@ -31,7 +31,7 @@ def visit_line(engine: Engine, watch: Watch) -> None:
     with suppress(Conflict):
         watch = engine.table.save(watch.visited(first, now))
     advance(engine, line, event)
-    if first and line.kind not in ("pause", "halt"):
+    if first and is_limit:
         # It looks for itself, and so brings a limit that a deploy has changed into force.
         lines.call(engine, [(first, now)])
     if first and is_limit and first.order == watch.front and now > watch.front_since + RUN_PATIENCE:
