@@ -34,7 +34,8 @@ def resume(model):
     if model.paused:
         model.paused, model.cursor = False, occurrence_after(model.now)
         for run in model.unfinished(JOB_TASK):
-            run.gave_way, run.ignores_pause = not run.ignores_pause, False
+            run.gave_way += not run.ignores_pause
+            run.ignores_pause = False
 
 
 def _in_turn(model):

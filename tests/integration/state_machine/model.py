@@ -50,8 +50,8 @@ class Run:
     is_occurrence: bool = False
     # Whether a backfill skipped it, because it couldn't tell if the occurrence had succeeded.
     is_doubtful: bool = False
-    # Whether a pause has let other runs of the job pass it.
-    gave_way: bool = False
+    # How many pauses have let other runs of the job pass it.
+    gave_way: int = 0
     # Whether it was triggered during the present pause.
     ignores_pause: bool = False
 

@@ -35,6 +35,8 @@ class Referee:
         run = self._identify(event.run)
         if event.kind == "refused":
             return all(each.forbids_until <= event.at + EXACT for each in obstacles(self._model, run))
+        if event.kind == "stopped":
+            return run.suspended
         return event.kind != "skipped" or is_full(self._model, run)
 
     def _changed(self):
