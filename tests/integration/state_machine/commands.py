@@ -39,8 +39,7 @@ def enqueue(model, answer, task, order, *, delay=0, at=None, key=None, key_for=H
         expect(answer == last.id, "key", f"the call should have given {last}, which holds the key")
     else:
         expect(_is_new(model, answer), "key", "the call should have made a run")
-        follows = [last, *([] if last.attempts else last.follows)] if last and debounce else []
-        model.add(task, instant, id=answer, key=key, follows=follows, **call)
+        model.add(task, instant, id=answer, key=key, **call)
 
 
 def trigger(model, answer):
@@ -75,6 +74,10 @@ def _add_retry(model, new_id, old):
     old.retried_by = model.add(old.task, instant, **fields)
 
 
+def _good_runs(model, instant):
+    return [run for run in model.runs_of_occurrence(instant) if not run.ended or run.state == "succeeded"]
+
+
 def retry(model, answer, run):
     last = model.last_with_key(run.task, run.key)
     if not run.ended or run.through or (run.is_doubtful and not run.retried_by):
@@ -84,6 +87,10 @@ def retry(model, answer, run):
     elif last and last is not run:
         # Once a key has lapsed, it may have been forgotten.
         allowed = [last.id, *["a new run"] * (last.deleted or model.now >= last.key_lapses)]
+    elif run.is_occurrence and run.state != "succeeded" and (good := _good_runs(model, run.scheduled)):
+        # Only another run that was asked for later, and still has its record, is sure to stand in the way.
+        is_sure = any(other.number > run.number and not other.deleted for other in good)
+        allowed = [*(other.id for other in good), *["a new run"] * (not is_sure)]
     else:
         allowed = [run.id if last and _holds_key(model, run) else "a new run"]
     given = "a new run" if _is_new(model, answer) else answer
@@ -93,10 +100,7 @@ def retry(model, answer, run):
 
 
 def _is_made_good(model, run):
-    return all(
-        any(not other.ended or other.state == "succeeded" for other in model.runs_of_occurrence(instant))
-        for instant in job.occurrences(run.scheduled, (run.through or run.scheduled) + 1)
-    )
+    return all(_good_runs(model, at) for at in job.occurrences(run.scheduled, (run.through or run.scheduled) + 1))
 
 
 def _bulk_retry_may(model, run):

@@ -38,7 +38,7 @@ class Run:
     key: str | None = None
     key_for: float = HISTORY
     first_call: float | None = None
-    # The runs of its key that a debounced run must not start beside.
+    # The runs of its key that it must not start beside.
     follows: list = field(default_factory=list)
     is_retry: bool = False
     retried_by: "Run | None" = None
@@ -114,7 +114,9 @@ class Model:
         run = Run(len(self.runs) + 1, task, scheduled, **fields)
         self.runs.append(run)
         if run.key:
-            self.keys.setdefault((task, run.key), []).append(run)
+            earlier = self.keys.setdefault((task, run.key), [])
+            run.follows = [other for other in earlier if not other.ended]
+            earlier.append(run)
         return run
 
     def end(self, run, state):

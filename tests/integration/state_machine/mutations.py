@@ -83,12 +83,8 @@ MUTATIONS = {
         story(send(), do("cancel", "queued", 0), do("retry", "cancelled", 0), do("retry", "cancelled", 0)),
     ),
     "retry_many": (
-        Mutation(retrying, "is_made_good", always(False)),
-        story(
-            *(do("wait", 570.1), do("cancel", "running", 0), do("wait", 10), do("backfill", 100, 100, False), MOMENT),
-            do("retry_many", {"state": "cancelled"}),
-            has_job=True,
-        ),
+        Mutation(retrying, "_why_passed_over", always("it is in doubt")),
+        story(send(), do("cancel", "queued", 0), do("retry_many", {"state": "cancelled"})),
     ),
     "skip": (
         Mutation(StoredLock, "is_reserved", lambda _, lock, now: lock.granted > now - 60 * SECOND),

@@ -103,7 +103,8 @@ def stands_in_line(model, run):
 def has_imminent_slot(model, run):
     """A worker takes a throttle's slot, and a place in the lock, up to two seconds before the run starts."""
     is_waiting = run.state == "queued" and not run.suspended and model.code[f"{run.task} throttle"]
-    return is_waiting and max(each.forbids_until for each in obstacles(model, run)) <= model.now + 2
+    times = (each.excuses_until if each.check == "throttle" else each.forbids_until for each in obstacles(model, run))
+    return is_waiting and max(times) <= model.now + 2
 
 
 def _throttle(model, run):

@@ -9,7 +9,7 @@ from tests.integration.state_machine import commands, job, records
 from tests.integration.state_machine.application import HISTORY, JOB, to_instant, to_seconds
 from tests.integration.state_machine.model import expect
 from tests.integration.state_machine.obstacles import has_imminent_slot
-from tests.integration.state_machine.referee import Referee
+from tests.integration.state_machine.referee import TIME_TO_STOP, Referee
 from tickwork import Run, Scheduler, TickworkError
 
 _INSTANTS = ("at", "since", "until")
@@ -21,6 +21,8 @@ class User:
         self._transcript, self._told, self._followed = transcript, defaultdict(list), set()
 
     def do(self, name, arguments):
+        if name.startswith("enqueue") and any(run.key and "cancel" in run.stops for run in self._model.unfinished()):
+            self.wait(TIME_TO_STOP)  # A call with that run's key would wait for it, and the model's calls take no time.
         getattr(self, name)(*arguments)
         records.compare_runs(self._model, self._box.scheduler.runs())
         records.compare_keys(self._model, self._box.scheduler.find)
