@@ -36,7 +36,8 @@ def is_paused(model, run):
 
 
 def _switches(model, run):
-    if model.is_stopped(run.task):
+    # An outage forbids nothing, since a worker that already has its wake-up goes on.
+    if model.halted & {None, run.task}:
         yield Obstacle("halt")
     if is_paused(model, run):
         yield Obstacle("pause")
