@@ -53,6 +53,10 @@ class StoredThrottle(Stored):
         paced = replace(self, rested_at=latest + round(used * policy.spacing), asked_at=latest, fault=None)
         return replace(paced, limit=policy.limit, per=policy.period, burst=policy.burst, spacing=policy.spacing)
 
+    def slot_returned(self, taker: str) -> "StoredThrottle":
+        require(self.taken_for == taker)
+        return replace(self, rested_at=self.rested_at - self.spacing, asked_at=0, taken_for="")
+
     def openings(self, now: Micros) -> list[Micros]:
         """When each of the first in line can expect a slot: those who have one already, and two seconds' worth more."""
         claimed_soon = max(self.latest_slot - now - HEAD_START, 0)

@@ -305,3 +305,16 @@ def test_run_that_was_given_the_turn_is_woken_again_although_it_is_not_first_in_
     assert scheduler.get_job("report").turn == later.id
     box.advance("2m")
     assert [scheduler.get_run(run.id).state for run in (earlier, later)] == ["succeeded"] * 2
+
+
+@pytest.mark.parametrize("leave", [cancel, move])
+def test_slot_goes_to_the_next_if_its_run_leaves_while_sleeping_for_it(sandbox, version, starts, leave):
+    box = sandbox(version(send={"throttle": Throttle("mail", 1, "30s")}))
+    origin, _ = box.now, enqueue(box, "send", 1)
+    box.advance(0.1)
+    first = box.scheduler.enqueue("send", key="k")
+    enqueue(box, "send", 2)
+    box.advance(29.5)
+    leave(box, first)
+    box.advance(40)
+    assert seconds(starts, origin) == [0, 30, 60]

@@ -17,6 +17,7 @@ from tickwork.engine.gates.contract import Candidate, Gate, Go, Verdict
 from tickwork.model.instants import NEVER, SECOND, Micros
 from tickwork.model.lines import Event, Line, Ticket
 from tickwork.model.policies import Throttle
+from tickwork.model.runs import StoredRun
 from tickwork.model.throttles import HEAD_START, StoredThrottle, ThrottleCalls
 
 # How long a worker sleeps for a slot rather than put the run in line: for a newcomer, and for one that has waited.
@@ -37,8 +38,7 @@ def _admit(candidate: Candidate, *, take: bool) -> Verdict:
     if not begins_a_try or (policy := candidate.task.throttle_for(*candidate.arguments)) is None:
         return Go()
     ticket = Ticket.of(run, Line("throttle", policy.name))
-    # Each claim adds an attempt or changes the owner, so a slot that is taken under this name starts the run once.
-    taker = f"{run.id} {len(run.attempts)} {run.owner}"
+    taker = _taker(run)
     for _ in engine.table.tries():
         (state, calls), now = _read(engine, policy), engine.host.now()
         if calls.include(ticket):
@@ -58,6 +58,23 @@ def _admit(candidate: Candidate, *, take: bool) -> Verdict:
             engine.sleep_until(candidate.slot - HEAD_START)
             return Go()
     raise AssertionError
+
+
+def _taker(run: StoredRun) -> str:
+    """Each claim adds an attempt or changes the owner, so a slot that is taken under this name starts the run once."""
+    return f"{run.id} {len(run.attempts)} {run.owner} {run.last_call}"
+
+
+def hand_back(candidate: Candidate, run: StoredRun) -> None:
+    """Returns the slot of a run that was cancelled or moved as it slept for it, unless a later one has been taken."""
+    engine, read = candidate.engine, candidate.run
+    is_unclaimed = (run.owner, len(run.attempts)) == (read.owner, len(read.attempts))
+    if candidate.slot is None or not is_unclaimed or not (run.finished or run.last_call != read.last_call):
+        return
+    if policy := candidate.task.throttle_for(*candidate.arguments):
+        state = engine.table.stored(StoredThrottle(name=policy.name))
+        if engine.table.change(state, StoredThrottle.slot_returned, _taker(read)) is not state:
+            advance(engine, policy.name, Event("restart"))
 
 
 def _wait(candidate: Candidate, ticket: Ticket, state: StoredThrottle, calls: ThrottleCalls) -> Verdict:

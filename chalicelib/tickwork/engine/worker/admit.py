@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from tickwork.aws.connection import Conflict
-from tickwork.engine.gates import leasing, lock
+from tickwork.engine.gates import leasing, lock, throttle
 from tickwork.engine.gates.contract import Candidate, End, Go, Stay, Verdict
 from tickwork.engine.gates.order import GATES, advance, leave
 from tickwork.engine.worker.finish import finish_unexecuted
@@ -90,6 +90,8 @@ def claim(candidate: Candidate) -> StoredRun | None:
     if not run.owned_by(candidate.owner):
         if grant:
             lock.hand_back(engine, run, grant)
+        with suppress(AwsError):
+            throttle.hand_back(candidate, run)
         if run.state is RunState.QUEUED:
             raise Conflict
         return None
