@@ -111,6 +111,9 @@ class Flows:
                 unlocked = (old.name, old.token) in self.world.promises.unlocked
                 going = self.children_going(old.run)
                 self.require(unlocked or not going, "overlap", f"the lock of {old.run} went on before {going} ended")
+                keeper = self.world.promises.runs[old.run]
+                may_undo = not keeper.finished and self.undoable.get(keeper.journal)
+                self.require(unlocked or not may_undo, "overlap", f"the lock of {old.run} went on before its undos")
 
     def saw_entry(self, entry):
         step, undoable = (entry.journal, entry.name), self.undoable[entry.journal]

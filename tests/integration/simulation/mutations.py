@@ -177,7 +177,7 @@ MUTATIONS = {
     "a line is watched": Mutation(Watch, "opened", lambda _, watch, *rest: watch, replace(FLOODS, loss=0.2)),
     "only spent tickets are deleted": Mutation(Ticket, "is_spent", always(True), FLOODS),
     "a claim is for the run that was admitted": Mutation(
-        StoredRun, "is_as_admitted", always(True), replace(CROWD, latency=2, minutes=1)
+        StoredRun, "is_as_admitted", always(True), only(CROWD, "replace_waiter", latency=1.5, minutes=1)
     ),
     "a debounced run takes the last call's arguments": Mutation(
         StoredRun, "called_again", lambda _, run, *call: replace(run), DEBOUNCES
