@@ -118,7 +118,7 @@ class Stage:
     """One queue, with its mapping and its worker function. The task "work" sleeps for the seconds that it is given."""
 
     weather = CALM
-    promises = flows = SimpleNamespace(saw_write=lambda old, new: None)
+    promises = flows = lines = SimpleNamespace(saw_write=lambda *records: None)
 
     def __init__(self, model, seed):
         self.model, self.random, self.timeline = model, random.Random(seed), Timeline(START)

@@ -261,9 +261,16 @@ class Table:
         raise AssertionError
 
     def transact(
-        self, saves: Sequence[Stored], deletes: Sequence[Stored] = (), marker: Stored | None = None
+        self,
+        saves: Sequence[Stored],
+        deletes: Sequence[Stored] = (),
+        marker: Stored | None = None,
+        kept: Stored | None = None,
     ) -> list[Any]:
-        """Writes all or nothing, on condition of each saved record's version and of the marker's. Returns the saved."""
+        """Writes all or nothing, on condition of each saved record's version and of the marker's. Returns the saved.
+
+        `kept` is like `marker`, for programs whose policy has no condition checks: it is written again just as it is.
+        """
 
         def operation(record: Stored, **options: Any) -> dict[str, Any]:
             return self._connection.get_operation_kwargs(self.name, *Key.of(record), **options)
@@ -271,6 +278,9 @@ class Table:
         checks = [operation(marker, condition=unchanged(marker))] if marker else []
         versioned = [self._versioned(record) for record in saves]
         puts = [operation(saved, key="Item", **write) for saved, write in versioned]
+        if kept:
+            attributes = to_item(kept, self._clock.now(), self._history, self.lanes())
+            puts.append(operation(kept, key="Item", attributes=attributes, condition=unchanged(kept)))
         # The SDK repeats any other request that is throttled, but not a transaction.
         for pause in (*_THROTTLED_PAUSES, None):
             try:

@@ -37,9 +37,9 @@ def signal(engine: Engine, run_id: str, name: str, value: object) -> bool:
             return False
         sent = replace(sent, version=earlier.version) if earlier else sent
         with suppress(Conflict):
-            # A run that has nothing more to learn is only checked, so that many senders don't take turns to rewrite it.
+            # A run that has nothing more to learn keeps its version, so that its senders don't conflict.
             is_told = signalled == run
-            engine.table.transact([sent] if is_told else [sent, signalled], marker=run if is_told else None)
+            engine.table.transact([sent] if is_told else [sent, signalled], kept=run if is_told else None)
             if signalled.due != run.due:
                 engine.nudge("run", run.id, run.queue)
             return True
