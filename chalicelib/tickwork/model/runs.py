@@ -249,7 +249,7 @@ class StoredRun(Stored):
     @property
     def is_moved(self) -> bool:
         """Whether its time isn't the one in its id, as after `replace` or `debounce`, or for a delayed child."""
-        is_movable = self.fault is None and self.origin == "enqueue"
+        is_movable = self.fault is None and self.origin == "enqueue" and not self.task.startswith(PROBE_PREFIX)
         return is_movable and not self.id.startswith(run_id(self.id.partition("@")[0], self.scheduled))
 
     @property
