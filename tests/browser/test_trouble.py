@@ -20,7 +20,8 @@ def tidy(scheduler):
     for job in list(scheduler.jobs()):
         if job.name not in before:
             scheduler.remove_job(job.name)
-    scheduler.cancel_many()
+    for state in ("queued", "running"):
+        scheduler.cancel_many(state=state)
 
 
 @pytest.fixture

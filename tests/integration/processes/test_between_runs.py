@@ -144,7 +144,8 @@ def test_pools_that_outlive_a_run_see_the_run_that_uses_them(host):
     for _ in range(2):
         run = host.run("use_shared_threads")
         assert run.result == {"seen": [run.id] * 3, "bound": None}
-    host.result("execute", "KEPT.pop('pool').close(); KEPT['calls'].put(None)")
+    # From Python 3.14 a ThreadPool starts a helper process, so the task process has been replaced by now.
+    host.result("execute", "if 'pool' in KEPT: KEPT.pop('pool').close(); KEPT['calls'].put(None)")
 
 
 @pytest.mark.parametrize("what", ["timer", "coroutine inside a library's"])
