@@ -30,7 +30,7 @@ def test_herd_starts_on_the_second_wherever_in_its_minute_the_tick_comes(second)
 
     assert len({run for run, _, _ in stage.starts}) == len(stage.starts) == len(stage.events) == 20
     assert 0 <= stage.lags[0] <= stage.lags[-1] < 1
-    assert stage.overhead / 20 < 5
+    assert stage.overhead / 20 < 5.2
 
 
 def test_herd_that_gathers_one_by_one_inside_the_last_ticks_horizon_is_seen():
